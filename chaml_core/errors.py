@@ -1,0 +1,5 @@
+"""Failures that a user can act on. The command line prints their message and no traceback."""
+
+
+class ChamlError(Exception):
+    """A mistake in the input or the settings. The message names the cause and, where there is one, the remedy."""

@@ -1,0 +1,66 @@
+"""Atomic writes: a reader sees the old file or folder, or the new one, and never a part of either."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+@contextmanager
+def _staging(target: Path) -> Iterator[Path]:
+    """A scratch folder beside `target`, so that a rename never crosses file systems."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{target.name}.partial-", dir=target.parent) as scratch:
+        yield Path(scratch)
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb+") as stream:
+        os.fsync(stream.fileno())
+
+
+@contextmanager
+def atomic_file(target: Path) -> Iterator[Path]:
+    """Yield a path to write. It replaces `target` only if the block succeeds."""
+    with _staging(target) as scratch:
+        draft = scratch / target.name
+        yield draft
+        _flush(draft)
+        draft.replace(target)
+
+
+@contextmanager
+def atomic_folder(target: Path) -> Iterator[Path]:
+    """Yield an empty folder to fill. It replaces `target` only if the block succeeds."""
+    target = target.resolve()
+    with _staging(target) as scratch:
+        draft = scratch / "new"
+        draft.mkdir()
+        yield draft
+        for path in draft.rglob("*"):
+            if path.is_file():
+                _flush(path)
+        # A folder cannot be renamed over a full one. The old one steps aside, outside the scratch
+        # folder, so that it outlives a kill between the two renames.
+        previous = target.with_name(f".{target.name}.previous")
+        with FileLock(target.with_name(f".{target.name}.lock")):
+            if target.exists():
+                shutil.rmtree(previous, ignore_errors=True)
+                target.rename(previous)
+            try:
+                draft.rename(target)
+            except BaseException:
+                if previous.exists():
+                    previous.rename(target)
+                raise
+            shutil.rmtree(previous, ignore_errors=True)
