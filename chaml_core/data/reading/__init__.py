@@ -1,0 +1,1 @@
+"""Reads events, places and requests from the files that users have."""

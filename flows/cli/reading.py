@@ -1,0 +1,69 @@
+"""The flags of every command that reads users' files."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from chaml_core.data.reading.config import ReadConfig
+
+Command = Callable[..., Any]
+
+
+def _absolute(_context: click.Context, _option: click.Parameter, path: str | None) -> str | None:
+    return None if path is None else str(Path(path).expanduser().absolute())
+
+
+def _column_map(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str] | None:
+    columns = {}
+    for pair in pairs:
+        role, equals, name = pair.partition("=")
+        if not equals:
+            raise click.BadParameter(f"write ROLE=NAME, such as user_id=Member, not {pair!r}.")
+        columns[role.strip()] = name
+    return columns or None
+
+
+# Flag and click's arguments, by ReadConfig field. The help is the field's description unless given here.
+_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
+    "places": ("--places", {"metavar": "FILE", "callback": _absolute}),
+    "city": ("--city", {"metavar": "NAME"}),
+    "columns": (
+        "--column",
+        {
+            "metavar": "ROLE=NAME",
+            "multiple": True,
+            "callback": _column_map,
+            "help": "The column, by name or position from 1, that fills a role, such as user_id=Member. "
+            "Start the role with 'places.' or 'requests.' for that file alone. Repeatable.",
+        },
+    ),
+    "time_format": ("--time-format", {"metavar": "FORMAT"}),
+    "timezone": ("--timezone", {"metavar": "ZONE"}),
+    "encoding": ("--encoding", {"metavar": "NAME"}),
+    "table": ("--table", {"metavar": "NAME"}),
+    "group_cities": ("--group-cities", {"type": click.Choice(["auto", "always", "never"])}),
+    "radius_km": ("--radius-km", {"type": click.FloatRange(1, 1000), "metavar": "KM"}),
+    "max_bad_share": ("--max-bad-share", {"type": click.FloatRange(0, 1), "metavar": "SHARE"}),
+    "rejects": ("--rejects", {"metavar": "FILE", "callback": _absolute}),
+}
+
+
+def _help(name: str) -> str:
+    field = ReadConfig.model_fields[name]
+    return f"{field.description}" + ("" if field.default is None else f"  [default: {field.default}]")
+
+
+def reading_options(command: Command) -> Command:
+    """Add the reading flags. The command gets `reading`: the `ReadConfig` fields that the user gave, and no others."""
+
+    @functools.wraps(command)
+    def with_reading(*args: Any, **options: Any) -> Any:
+        given = {name: options.pop(name) for name in _FLAGS}
+        return command(*args, reading={name: value for name, value in given.items() if value is not None}, **options)
+
+    for name, (flag, arguments) in reversed(_FLAGS.items()):
+        with_reading = click.option(flag, name, **{"help": _help(name), **arguments})(with_reading)
+    return with_reading
