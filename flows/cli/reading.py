@@ -1,6 +1,7 @@
 """The flags of every command that reads users' files."""
 
 import functools
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ Command = Callable[..., Any]
 
 
 def _absolute(_context: click.Context, _option: click.Parameter, path: str | None) -> str | None:
-    return None if path is None else str(Path(path).expanduser().absolute())
+    return None if path is None else str(Path(path).absolute())
 
 
 def _column_map(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str] | None:
@@ -24,6 +25,12 @@ def _column_map(_context: click.Context, _option: click.Parameter, pairs: tuple[
             raise click.BadParameter(f"write ROLE=NAME, such as user_id=Member, not {pair!r}.")
         columns[role.strip()] = name
     return columns or None
+
+
+def _finite(_context: click.Context, _option: click.Parameter, number: float | None) -> float | None:
+    if number is not None and math.isnan(number):  # NaN passes every range check
+        raise click.BadParameter("give a number.")
+    return number
 
 
 # Flag and click's arguments, by ReadConfig field. The help is the field's description unless given here.
@@ -45,8 +52,8 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
     "encoding": ("--encoding", {"metavar": "NAME"}),
     "table": ("--table", {"metavar": "NAME"}),
     "group_cities": ("--group-cities", {"type": click.Choice(["auto", "always", "never"])}),
-    "radius_km": ("--radius-km", {"type": click.FloatRange(1, 1000), "metavar": "KM"}),
-    "max_bad_share": ("--max-bad-share", {"type": click.FloatRange(0, 1), "metavar": "SHARE"}),
+    "radius_km": ("--radius-km", {"type": click.FloatRange(1, 1000), "metavar": "KM", "callback": _finite}),
+    "max_bad_share": ("--max-bad-share", {"type": click.FloatRange(0, 1), "metavar": "SHARE", "callback": _finite}),
     "rejects": ("--rejects", {"metavar": "FILE", "callback": _absolute}),
 }
 
@@ -61,8 +68,8 @@ def reading_options(command: Command) -> Command:
 
     @functools.wraps(command)
     def with_reading(*args: Any, **options: Any) -> Any:
-        given = {name: options.pop(name) for name in _FLAGS}
-        return command(*args, reading={name: value for name, value in given.items() if value is not None}, **options)
+        flags = {name: options.pop(name) for name in _FLAGS}
+        return command(*args, reading={name: value for name, value in flags.items() if value is not None}, **options)
 
     for name, (flag, arguments) in reversed(_FLAGS.items()):
         with_reading = click.option(flag, name, **{"help": _help(name), **arguments})(with_reading)

@@ -1,9 +1,9 @@
-"""Reads events that have the contract's columns."""
+"""Reads events, for training or as the history that a saved model is given."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import duckdb
@@ -11,74 +11,154 @@ import pyarrow as pa
 
 from chaml_core.data.database import connect
 from chaml_core.data.reading.config import ReadConfig
+from chaml_core.data.reading.rejects import Loss, account_for_rejects, count_by_reason
 from chaml_core.data.reading.report import ReadReport
-from chaml_core.data.reading.sources import Source
+from chaml_core.data.reading.roles import EVENTS, PLACES
+from chaml_core.data.reading.sources import Source, source_files
+from chaml_core.data.reading.staging import Staging
+from chaml_core.data.reading.swaps import check_for_swaps
+from chaml_core.data.reading.times import check_timezone, describe_clocks, release_times, settle_times
+from chaml_core.errors import ChamlError
+
+_WORKING_COLUMNS = ("file", "line", "listed", "zoneless", "lost_position", "problem", "value")
 
 
 @dataclass(frozen=True)
 class EventLog:
+    """The tables on `connection`, in no particular order:
+
+    events(city, user_id, poi_id, time_us, utc_offset, lat, lon, category, user_lat, user_lon), where `time_us` is
+    UTC in epoch microseconds and `utc_offset` the seconds to add for local time at the place;
+    listed_places(city, poi_id, lat, lon, category), the place table's rows.
+    """
+
     connection: duckdb.DuckDBPyConnection
     report: ReadReport
 
 
-def scan(connection: duckdb.DuckDBPyConnection, source: Source, optional: list[str]) -> duckdb.DuckDBPyRelation:
-    if not isinstance(source, str | Path):
-        rows = connection.from_df(source)
-    elif str(source).endswith(".parquet"):
-        rows = connection.read_parquet(str(source))
-    else:
-        rows = connection.read_csv(str(source), all_varchar=True, header=True)
-    return rows.select(", ".join(["*", *(f"NULL AS {name}" for name in optional if name not in rows.columns)]))
+def _stage(staging: Staging, sources: Sequence[Source]) -> None:
+    config = staging.config
+    check_timezone(config.timezone)
+    rejects = [Path(config.rejects)] if config.rejects else []
+    places = [config.places] if config.places else []
+    staging.add(sources, EVENTS, leave_out=[*source_files(places), *rejects])
+    staging.add(places, PLACES, leave_out=rejects)
+    check_for_swaps(staging)
+    if places:
+        # A table with no coordinates only lends its categories and cities.
+        located = [number for number, file in enumerate(staging.files) if "lat" in file.report.columns]
+        staging.run("borrow_from_places", located_files=located)
+
+
+def _require_coordinates(staging: Staging) -> None:
+    if any(file.kind is PLACES and "lat" in file.report.columns for file in staging.files):
+        return
+    for file in staging.files:
+        if file.kind is EVENTS and file.report.rows and "lat" not in file.report.columns:
+            raise ChamlError(
+                f"{file.report.name} has no columns for lat and lon. Give a place table that has them "
+                "(--places FILE), or name them (--column lat=NAME --column lon=NAME)."
+            )
+
+
+def _match_model(staging: Staging, known_places: pa.Table) -> None:
+    config = staging.config
+    policy = {
+        "radius_km": config.radius_km,
+        "trust_labels": config.city is not None or config.group_cities == "never",
+        "ignore_labels": config.city is None and config.group_cities == "always",
+    }
+    staging.connection.register("known_places", known_places)
+    staging.run("borrow_from_model", **policy)
+    if staging.run("outside_model")[0][0]:
+        staging.run("nearest_model_city", **policy)
+    staging.connection.unregister("known_places")
+
+
+def _give_cities(staging: Staging) -> None:
+    ((unlabelled, several_labels),) = staging.run("label_survey")
+    if unlabelled or (several_labels and staging.config.group_cities != "never"):
+        from chaml_core.data.reading.cities import group_cities  # SciPy takes a moment to load
+
+        group_cities(staging, unlabelled)
+
+
+def _moment(time_us: int | None) -> datetime | None:
+    return None if time_us is None else datetime.fromtimestamp(0, UTC) + timedelta(microseconds=time_us)
+
+
+def _report(staging: Staging, losses: list[Loss]) -> ReadReport:
+    config = staging.config
+    ((events, users, places, first, last, listed, zoneless, lost_positions, dates_only, rounded_id),) = staging.run(
+        "summary"
+    )
+    if events:
+        describe_clocks(staging, zoneless)
+    if config.encoding is None and any(file.report.encoding == "Windows-1252" for file in staging.files):
+        staging.assumptions.append("Text that is not UTF-8 is read as Windows-1252. If names look wrong: --encoding.")
+    if config.city and any("city" in file.report.columns for file in staging.files):
+        staging.assumptions.append(f"The city column is ignored: --city puts every row in {config.city!r}.")
+    if lost_positions:
+        staging.warnings.append(f"Events kept without their unusable user_lat and user_lon: {lost_positions:,}.")
+    if dates_only and events > 1:
+        staging.warnings.append("Every time is midnight. Without the time of day, one day's visits have no order.")
+    if rounded_id:
+        staging.warnings.append(f"Ids such as {rounded_id!r} look rounded by a spreadsheet, which merges distinct ids.")
+    return ReadReport(
+        events=events,
+        users=users,
+        places=places,
+        first=_moment(first),
+        last=_moment(last),
+        dropped=count_by_reason(staging, losses, EVENTS),
+        listed_places=listed,
+        dropped_places=count_by_reason(staging, losses, PLACES),
+        files=[file.report for file in staging.files],
+        assumptions=staging.assumptions,
+        warnings=list(dict.fromkeys(staging.warnings)),
+    )
 
 
 @contextmanager
-def _read(sources: Sequence[Source], config: ReadConfig, known: pa.Table | None) -> Iterator[EventLog]:
-    from tzfpy import get_tz
-
+def _read(sources: Sequence[Source], config: ReadConfig, known_places: pa.Table | None) -> Iterator[EventLog]:
     with connect() as connection:
-        connection.execute(
-            "CREATE TABLE raw(city TEXT, user_id TEXT, poi_id TEXT, timestamp TIMESTAMPTZ, lat DOUBLE, lon DOUBLE,"
-            " category TEXT, user_lat DOUBLE, user_lon DOUBLE);"
-            "CREATE TABLE listed_places(city TEXT, poi_id TEXT, lat DOUBLE, lon DOUBLE, category TEXT)"
-        )
-        for source in sources:
-            rows = scan(connection, source, ["city", "lat", "lon", "category", "user_lat", "user_lon"])
-            rows.select("city, user_id, poi_id, timestamp, lat, lon, category, user_lat, user_lon").insert_into("raw")
-        connection.execute("UPDATE raw SET city = coalesce(?, city)", [config.city])
-        if known is not None:
-            connection.register("known", known)
-            connection.execute(
-                "UPDATE raw SET lat = k.lat, lon = k.lon, city = k.city FROM known k WHERE raw.poi_id = k.poi_id"
-                " AND raw.lat IS NULL AND coalesce(raw.city = k.city, true)"
-            )
-        points = connection.sql(
-            "SELECT city, median(lon), median(lat) FROM raw WHERE lat NOTNULL GROUP BY 1"
-        ).fetchall()
-        zones = pa.table(
-            [[p[0] for p in points], [get_tz(*p[1:]) for p in points]],
-            schema=pa.schema({"city": pa.string(), "name": pa.string()}),
-        )
-        connection.register("zones", zones)
-        connection.execute(
-            "CREATE TABLE events AS SELECT DISTINCT ON (city, user_id, poi_id, timestamp) city, user_id, poi_id,"
-            " epoch_us(timestamp) AS time_us, (epoch(timezone(name, timestamp)) - epoch(timestamp))::INT AS utc_offset,"
-            " lat, lon, category, user_lat, user_lon FROM raw JOIN zones USING (city) WHERE lat NOTNULL"
-        )
-        events, users, places, first, last = connection.sql(
-            "SELECT count(*), count(DISTINCT user_id), count(DISTINCT (city, poi_id)), min(time_us), max(time_us)"
-            " FROM events"
-        ).fetchall()[0]
-        first, last = (None if t is None else datetime.fromtimestamp(t / 1e6, UTC) for t in (first, last))
-        yield EventLog(
-            connection, ReadReport(events=events, users=users, places=places, first=first, last=last, dropped={})
-        )
+        staging = Staging(connection, config)
+        _stage(staging, sources)
+        if known_places is None:
+            _require_coordinates(staging)
+        else:
+            _match_model(staging, known_places)
+        settle_times(staging)
+        staging.run("judge_events")
+        release_times(staging)
+        staging.run("reject_problems")
+        staging.run("delete_problems")
+        if known_places is None:
+            _give_cities(staging)
+        staging.run("reject_duplicates")
+        staging.run("delete_duplicates")
+        report = _report(staging, account_for_rejects(staging))
+        if known_places is None and not report.events:
+            names = ", ".join(file.name for file in report.files[:5] if file.kind == EVENTS.name)
+            raise ChamlError(f"{names or 'The input'}: no events. " + " ".join(report.notes() or ["It has no rows."]))
+        staging.run("listed_places")
+        connection.execute("DELETE FROM events WHERE listed; DROP TABLE rejected")
+        for column in _WORKING_COLUMNS:
+            connection.execute(f"ALTER TABLE events DROP COLUMN {column}")
+        yield EventLog(connection, report)
 
 
 def read_events(sources: Sequence[Source], config: ReadConfig) -> AbstractContextManager[EventLog]:
+    """Read events from files, folders, globs and DataFrames. A mistake in them raises `ChamlError`."""
     return _read(sources, config, None)
 
 
 def read_history(
     sources: Sequence[Source], config: ReadConfig, known_places: pa.Table
 ) -> AbstractContextManager[EventLog]:
+    """Read events for a saved model, whose catalogue (city, poi_id, lat, lon, category) is `known_places`.
+
+    The input may be empty. The catalogue supplies what a row lacks, and the model's cities stand in for grouping.
+    A row labelled with a city that the model lacks, and far from those that it has, keeps its label.
+    """
     return _read(sources, config, known_places)

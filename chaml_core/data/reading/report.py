@@ -5,13 +5,38 @@ from datetime import datetime
 from pydantic import BaseModel
 
 
+class FileReport(BaseModel):
+    """One input. `columns` maps each role to its column, and `rows` leaves out titles, the header and empty rows."""
+
+    name: str
+    kind: str
+    format: str
+    encoding: str | None
+    layout: str | None
+    columns: dict[str, str]
+    rows: int
+
+
 class ReadReport(BaseModel):
+    """The rows of the event files number `events` plus the sum of `dropped`."""
+
     events: int
     users: int
     places: int
     first: datetime | None
     last: datetime | None
     dropped: dict[str, int]
+    listed_places: int = 0
+    dropped_places: dict[str, int] = {}
+    files: list[FileReport] = []
+    assumptions: list[str] = []
+    warnings: list[str] = []
 
     def notes(self) -> list[str]:
-        return [f"Dropped {count:,} rows: {reason}." for reason, count in self.dropped.items()]
+        """Return the few lines that a user should see whenever this input is read."""
+        losses = []
+        for what, counts in (("Rows", self.dropped), ("Rows of the place table", self.dropped_places)):
+            if counts:
+                reasons = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts.items())
+                losses.append(f"{what} dropped: {reasons}. --rejects FILE lists them.")
+        return [*self.assumptions, *losses, *self.warnings]

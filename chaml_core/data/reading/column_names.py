@@ -1,0 +1,77 @@
+"""The names that people give to each role's column."""
+
+import re
+from functools import lru_cache
+
+_PLACE = "(poi|venue|place|location|loc|business|spot)"
+_PLACES = f"({_PLACE}|store|shop|geo|gps|coordinates|coords){{0,2}}"
+_PERSON = "(member|customer|visitor|account|person|client)"
+_VISIT = "(checkin|checkedin|visit|visited|event|request|requested|search|query|click)"
+_MOMENT = "(timestamp|datetime|time|ts)"
+_UNIT = "(s|sec|seconds|ms|millis|us|ns)?"
+_LAT = "lat(itude)?"
+_LON = "(lon|lng|long|longitude)"
+
+# Patterns over folded names, best first. The role's own name comes before them all.
+_LIKELY = {
+    "request_id": ["(req|query|search)id"],
+    "user_id": [f"uid|{_PERSON}id"],
+    "poi_id": [f"{_PLACE}id"],
+    "timestamp": [
+        f"{_VISIT}?((utc|gmt){_MOMENT}|{_MOMENT}(utc|gmt))",
+        f"{_VISIT}?(timestamp|datetime|ts){_UNIT}|{_VISIT}(time|at)|datetaken|(unix|epoch){_MOMENT}?{_UNIT}",
+    ],
+    "date": [],
+    "lat": [_PLACES + _LAT],
+    "lon": [_PLACES + _LON],
+    "city": [f"{_PLACE}{{0,2}}city(name)?"],
+    "category": [f"{_PLACE}?(category|cat)name", f"{_PLACE}?(category|categories|cat|theme)"],
+    "user_lat": [f"(user|{_PERSON}|device)(location)?{_LAT}"],
+    "user_lon": [f"(user|{_PERSON}|device)(location)?{_LON}"],
+    "timezone": [],
+}
+# Taken when nothing above is found, and otherwise passed over without remark.
+_POSSIBLE = {
+    "request_id": ["request", "id"],
+    "user_id": [f"user|{_PERSON}", "username|deviceid"],
+    "poi_id": ["(item|store|shop|merchant|restaurant|gmap)id", _PLACE, f"{_PLACE}name"],
+    "timestamp": [
+        f"time{_UNIT}|created(at|time)?|(start|arrival)time",
+        f"{_VISIT}?(local{_MOMENT}|{_MOMENT}local)",
+        f"{_VISIT}?date",
+    ],
+    "date": [f"({_VISIT}|local|utc)?date", "day"],
+    "city": ["metro(area)?|town", "city(id|code)"],
+    "category": [f"{_PLACE}type", f"{_PLACE}?(category|cat)id"],
+    "timezone": ["tz|tzname|timezone(name|id)", "(timezone|tz|utc|gmt)offset(min|mins|minutes|hours|seconds)?"],
+}
+ROLES = tuple(_LIKELY)
+
+_PATTERNS = {
+    role: [re.compile(pattern) for pattern in [role.replace("_", ""), *_LIKELY[role], *_POSSIBLE.get(role, [])]]
+    for role in ROLES
+}
+
+
+def fold(name: str) -> str:
+    """Reduce a name to its letters and digits, so that 'User ID' and 'user_id' are one."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+@lru_cache(maxsize=4096)
+def ranks(name: str) -> dict[str, int]:
+    """Return the roles that a column of this name could fill, each with a rank. Lower is better."""
+    if len(name) > 80:
+        return {}
+    # RecBole adds ':token' or ':float' to a name, and people add a unit in brackets.
+    folded = fold(re.sub(r":(token|float)(_seq)?$|(?<=\w)\s*[(\[].*[)\]]$", "", name.strip(), flags=re.IGNORECASE))
+    return {
+        role: rank
+        for role, patterns in _PATTERNS.items()
+        for rank, pattern in reversed(list(enumerate(patterns)))
+        if pattern.fullmatch(folded)
+    }
+
+
+def is_likely(role: str, rank: int) -> bool:
+    return rank <= len(_LIKELY[role])

@@ -1,0 +1,1 @@
+DELETE FROM events WHERE problem IS NOT NULL

@@ -1,0 +1,1 @@
+SELECT count(*) - count(city), coalesce(min(city) < max(city), false) FROM events

@@ -1,0 +1,16 @@
+SELECT
+    count(*),
+    count(DISTINCT user_id),
+    (SELECT count(*) FROM (SELECT DISTINCT city, poi_id FROM events WHERE NOT listed)),
+    min(time_us),
+    max(time_us),
+    (SELECT count(*) FROM events WHERE listed),
+    coalesce(list(DISTINCT file) FILTER (zoneless), []),
+    count(*) FILTER (lost_position),
+    bool_and(time_us % 86400000000 = 0 OR (time_us // 1000000 + utc_offset) % 86400 = 0),
+    min(CASE
+        WHEN contains(user_id, 'E+') AND regexp_full_match(user_id, '\d[.,]\d+E\+\d\d') THEN user_id
+        WHEN contains(poi_id, 'E+') AND regexp_full_match(poi_id, '\d[.,]\d+E\+\d\d') THEN poi_id
+    END)
+FROM events
+WHERE NOT listed
