@@ -1,0 +1,160 @@
+"""The one config: the YAML file, the flow's parameters and, flattened, MLflow's parameters."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from pydantic import Field, ValidationError
+
+from chaml_core.data.config import RolesConfig, SampleConfig
+from chaml_core.data.reading.config import ReadConfig
+from chaml_core.errors import ChamlError
+from chaml_core.models.config import DinConfig, RelationalConfig
+from chaml_core.settings import Settings, suggestion
+from chaml_core.training.config import (
+    AdaptConfig,
+    CurriculumConfig,
+    FinetuneConfig,
+    HardnessConfig,
+    MetaConfig,
+    TeacherConfig,
+    TransferName,
+    VectorConfig,
+)
+
+
+class RankingConfig(Settings):
+    """Ranking a city's catalogue, in evaluation and in serving."""
+
+    shortlist: int = Field(
+        default=2000, ge=10, description="In a larger catalogue, only this many likely places are scored."
+    )
+
+
+class GateConfig(Settings):
+    """Registering a model, and moving the alias `champion`."""
+
+    model_name: str = Field(
+        default="chaml", pattern=r"^\w[\w.-]*$", description="Name of the MLflow experiment and registered model."
+    )
+    margin: float = Field(default=0.01, ge=0, description="NDCG@10 by which a challenger may trail the champion.")
+    min_requests: int = Field(default=200, ge=1, description="Fresh requests needed for a decision.")
+
+
+class TrainConfig(Settings):
+    """Everything that a training run depends on, besides its events."""
+
+    recommender: Literal["relational", "din"] = Field(default="relational", description="The network that is trained.")
+    transfer: TransferName = Field(default="chaml", description="How base cities help the target cities.")
+    steps: int = Field(default=1500, ge=1, description="Training budget (M). Teachers and pretraining scale with it.")
+    seed: int = Field(default=1, ge=0, description="The same seed, data and thread count give the same weights.")
+    reading: ReadConfig = ReadConfig()
+    roles: RolesConfig = RolesConfig()
+    samples: SampleConfig = SampleConfig()
+    relational: RelationalConfig = RelationalConfig()
+    din: DinConfig = DinConfig()
+    vectors: VectorConfig = VectorConfig()
+    teachers: TeacherConfig = TeacherConfig()
+    curriculum: CurriculumConfig = CurriculumConfig()
+    hardness: HardnessConfig = HardnessConfig()
+    meta: MetaConfig = MetaConfig()
+    adapt: AdaptConfig = AdaptConfig()
+    finetune: FinetuneConfig = FinetuneConfig()
+    ranking: RankingConfig = RankingConfig()
+    gate: GateConfig = GateConfig()
+
+    def share_of_steps(self, budget: float) -> int:
+        return math.ceil(budget * self.steps)
+
+
+RECIPES: dict[str, dict[str, Any]] = {
+    "default": {},
+    "paper": {
+        "recommender": "din",
+        "steps": 50_000,
+        "teachers": {"metric": "auc", "budget": 0.05, "rate": 0.001},
+        "meta": {"rate": 0.001, "final_rate_share": 1, "weight_decay": 0, "averaging": 0, "select_by": "ndcg"},
+        "adapt": {"steps": 1, "rate": 0.001, "scope": "all", "learn_rates": False},
+        "curriculum": {"start_share": 0.5, "switch_at": 0.5},
+        "hardness": {"keep_users": 0.5, "keep_cities": 0.5},
+    },
+}
+
+
+def make_config(*layers: Mapping[str, Any]) -> TrainConfig:
+    """Merge `layers`, later ones winning, over the recipe that their key `recipe` names."""
+    given = _merged(*layers)
+    recipe = str(given.pop("recipe", "default"))
+    if recipe not in RECIPES:
+        raise ChamlError(f"There is no recipe {recipe!r}. {suggestion(recipe, RECIPES)}")
+    try:
+        return TrainConfig.model_validate(_merged(RECIPES[recipe], given))
+    except ValidationError as error:
+        raise ChamlError(describe_invalid(error)) from None
+
+
+def describe_invalid(error: ValidationError) -> str:
+    return " ".join(
+        f"{'.'.join(map(str, problem['loc'])) or 'config'}: {problem['msg'].removeprefix('Value error, ')}"
+        for problem in error.errors()
+    )
+
+
+def read_config_file(path: Path) -> dict[str, Any]:
+    values = _parse_yaml(path.read_bytes(), str(path)) or {}
+    if not isinstance(values, dict):
+        raise ChamlError(f"{path} must hold settings as `key: value` lines.")
+    return values
+
+
+def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
+    """Turn `meta.rate=0.01` into `{"meta": {"rate": "0.01"}}`."""
+    layers = []
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise ChamlError(f"--set takes KEY=VALUE, such as meta.rate=0.01, not {assignment!r}.")
+        value = _parse_yaml(text, f"--set {key}") if text.startswith(("[", "{")) or text in ("", "null") else text
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        layers.append(value)
+    return _merged(*layers)
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    """The inverse of `parse_assignments`."""
+    flat = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping) and not prefix.startswith("reading"):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return flat
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as text for pydantic to read. YAML itself takes the cities `007` and `No` for 7 and false."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [rule for rule in rules if rule[0].endswith((":null", ":merge"))]
+        for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+def _parse_yaml(text: str | bytes, source: str) -> Any:
+    try:
+        return yaml.load(text, _TextLoader)
+    except yaml.YAMLError as error:
+        raise ChamlError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def _merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for layer in layers:
+        for key, value in layer.items():
+            both = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
+            result[key] = _merged(result[key], value) if both else value
+    return result

@@ -1,0 +1,149 @@
+"""A city as tensors: what every recommender reads, in training, evaluation and serving alike."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from chaml_core.data.clock import DAY_US, HOUR_US
+
+
+@dataclass(frozen=True)
+class Places:
+    xy: Tensor  # [P, 2] km
+    category: Tensor  # [P] from 1; 0 is unknown
+    vectors: Tensor  # [P, d] frozen; d is 0 for a recommender that reads none
+
+    def __len__(self) -> int:
+        return len(self.xy)
+
+    def followed_by(self, more: "Places") -> "Places":
+        return Places(*(torch.cat([getattr(self, field.name), getattr(more, field.name)]) for field in fields(self)))
+
+
+@dataclass(frozen=True)
+class Requests:
+    """R moments at which to recommend. They hold no answer. Rows `start` to `end` of `Visits` are the history."""
+
+    start: Tensor
+    end: Tensor
+    time: Tensor  # microseconds, UTC
+    local_time: Tensor  # microseconds on the local clock
+    position: Tensor  # [R, 2] km where the log or the caller gives it, else NaN
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def __getitem__(self, rows: Tensor | slice) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    @property
+    def length(self) -> Tensor:
+        return self.end - self.start
+
+    def window(self, size: int) -> tuple[Tensor, Tensor]:
+        """Return the rows [R, size] of the latest visits, latest first, and which of them are real."""
+        rows = self.end[:, None] - 1 - torch.arange(size)
+        return rows.clamp(min=0), rows >= self.start[:, None]
+
+
+@dataclass(frozen=True)
+class Visits:
+    """N events, ordered by user and time. Each is also a request, with its place as the answer (Eq. 1)."""
+
+    places: Places
+    user: Tensor
+    place: Tensor
+    moments: Requests
+
+    def __len__(self) -> int:
+        return len(self.user)
+
+    @property
+    def time(self) -> Tensor:
+        return self.moments.time
+
+    def origin(self, requests: Requests) -> Tensor:
+        """Where the user is, [R, 2] km: the given position, else the previous place, else NaN. Never the answer."""
+        if not len(self):
+            return requests.position
+        previous = self.places.xy[self.place[(requests.end - 1).clamp(min=0)]]
+        previous = previous.masked_fill((requests.length == 0)[:, None], torch.nan)
+        return torch.where(requests.position.isnan(), previous, requests.position)
+
+    @cached_property
+    def origins(self) -> Tensor:
+        return self.origin(self.moments)
+
+    @cached_property
+    def travelled(self) -> Tensor:
+        """[N] km from the user's position to the place (d_i, Eq. 7); NaN with neither position nor history."""
+        return (self.origins - self.places.xy[self.place]).norm(dim=1)
+
+    @cached_property
+    def previous(self) -> Tensor:
+        """[N] the row of the user's last strictly earlier visit, or -1."""
+        return torch.where(self.moments.length > 0, self.moments.end - 1, -1)
+
+    @cached_property
+    def previous_place(self) -> Tensor:
+        return torch.where(self.previous >= 0, self.place[self.previous], -1)
+
+    @cached_property
+    def gap(self) -> Tensor:
+        """[N] hours since the user's previous visit; NaN for the first."""
+        return torch.where(self.previous >= 0, hours(self.time - self.time[self.previous]), torch.nan)
+
+    @cached_property
+    def _by_pair(self) -> tuple[Tensor, Tensor]:
+        """The keys of (user, place) in order, and the rows that they came from."""
+        return (self.user * len(self.places) + self.place).sort(stable=True)
+
+    @cached_property
+    def visit_number(self) -> Tensor:
+        """[N] how many times the user had been to the place before."""
+        keys, rows = self._by_pair
+        return torch.empty_like(rows).scatter_(0, rows, torch.arange(len(rows)) - torch.searchsorted(keys, keys))
+
+    @cached_property
+    def next_visit(self) -> Tensor:
+        """[N] the row of the user's next visit to the same place, or N. Compare it only with a request's `end`."""
+        keys, rows = self._by_pair
+        following = torch.full_like(rows, len(rows))
+        following[rows[:-1]] = torch.where(keys[1:] == keys[:-1], rows[1:], len(rows))
+        return following
+
+    def visited_before(self, rows: Tensor, places: Tensor) -> Tensor:
+        """Whether the user of each of `rows` [R] had been to each of `places` [R, C] before that event."""
+        keys, order = self._by_pair
+        wanted = self.user[rows, None] * len(self.places) + places
+        first = torch.searchsorted(keys, wanted).clamp(max=len(keys) - 1)
+        return (keys[first] == wanted) & (order[first] < self.moments.end[rows, None])
+
+
+@dataclass(frozen=True)
+class City:
+    """What a model may be fitted on. Its catalogue is `visits.places`."""
+
+    name: str
+    visits: Visits
+    listed: Tensor  # [P] in the place table, so known before anybody visits
+    seen: Tensor  # [N] may enter statistics and place vectors: all but the query records of the paper's split
+    is_support: Tensor  # [N]
+    is_query: Tensor  # [N]
+    slice_end: int  # the place vectors saw only events before this time
+
+
+def hours(span_us: Tensor) -> Tensor:
+    return (span_us.double() / HOUR_US).float()
+
+
+def hour_of_day(local_time: Tensor) -> Tensor:
+    return hours(local_time % DAY_US)
+
+
+def weekday(local_time: Tensor) -> Tensor:
+    """Monday is 0."""
+    return (local_time // DAY_US + 3) % 7

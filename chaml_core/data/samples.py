@@ -1,0 +1,48 @@
+"""Events become ordered histories and samples (Eq. 1), in DuckDB."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from duckdb import DuckDBPyConnection
+
+from chaml_core.data.config import SampleConfig
+from chaml_core.data.database import connect, statement
+
+
+def city_histories(connection: DuckDBPyConnection) -> Iterator[tuple[str, pa.Table]]:
+    """Stream the connection's `events` one city at a time, ordered by user, time and place."""
+
+    def pieces() -> Iterator[tuple[str, pa.RecordBatch]]:
+        for batch in connection.cursor().execute(statement("histories")).to_arrow_reader(200_000):
+            runs, start = pc.run_end_encode(batch["city"]), 0
+            for city, end in zip(runs.values.to_pylist(), runs.run_ends.to_pylist(), strict=True):
+                yield city, batch.slice(start, end - start).drop_columns("city")
+                start = end
+
+    for city, batches in groupby(pieces(), key=lambda piece: piece[0]):
+        yield city, pa.Table.from_batches([batch for _, batch in batches]).combine_chunks()
+
+
+def listed_places(connection: DuckDBPyConnection, city: str) -> pa.Table:
+    return connection.execute(statement("listed_places"), {"city": city}).to_arrow_table()
+
+
+def mark_samples(histories: pa.Table, config: SampleConfig, cut_us: int | None, *, is_base: bool) -> pa.Table:
+    """Add `history` (its length), `held_out`, `is_support`, `is_query` and `is_test` to one city's events.
+
+    With no `cut_us`, the split is the paper's.
+    """
+    bounds: dict[str, float]
+    if cut_us is None:
+        split = config.user_split
+        name = "samples_by_user"
+        bounds = split.model_dump(include={"last_records", "min_history", "support"})
+        bounds |= {"max_users": split.max_base_users if is_base else split.max_other_users, "is_base": is_base}
+    else:
+        name = "samples_by_time"
+        bounds = {"cut_us": cut_us, "min_history": config.min_history, "support_share": config.support_share}
+    with connect() as connection:
+        connection.register("histories", histories)
+        return connection.execute(statement(name), bounds).to_arrow_table()

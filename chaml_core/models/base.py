@@ -1,0 +1,118 @@
+"""What the training loops and the ranker ask of a recommender."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from chaml_core.data.city import City, Requests, Visits
+
+Weights = dict[str, Tensor]
+Statistics = dict[str, Tensor]
+RATE_PREFIX = "rate:"  # learned local rates travel with the starting weights
+
+
+@dataclass(frozen=True)
+class Batch:
+    """R requests with C candidates each. The answer is column 0."""
+
+    inputs: Any  # what the recommender's network reads
+    user: Tensor  # [R]
+    weight: Tensor  # [R] in the loss
+    stands_for: Tensor  # [R, C] how many places each candidate represents; 0 is padding
+
+    def __len__(self) -> int:
+        return len(self.user)
+
+
+class Episode(Protocol):
+    """One view of a city to train on. A task (section 3.2) is an episode and some of its users."""
+
+    users: Tensor  # those who have a query
+
+    def support(self, users: Tensor, rng: torch.Generator) -> Batch | None: ...
+
+    def query(self, users: Tensor, rng: torch.Generator) -> Batch: ...
+
+    def mixed(self, users: Tensor, rng: torch.Generator) -> Batch:
+        """Samples of both kinds, for training that has no local step."""
+
+
+class Recommender(ABC):
+    """Scores [requests, candidates], and owns its batches, its loss and what makes a request hard.
+
+    It holds no weights: they are passed in, so that one object serves every city's adapted weights.
+    """
+
+    city_vector: str  # the bias that shifts the whole network, and so can stand for a city
+
+    def __init__(self, network: nn.Module, vector_width: int) -> None:
+        """`vector_width` is that of the pretrained place vectors that it reads; 0 for none."""
+        self.network, self.vector_width = network, vector_width
+        self._lock = threading.Lock()
+
+    @abstractmethod
+    def initial_weights(self, rng: torch.Generator) -> Weights: ...
+
+    @abstractmethod
+    def statistics(self, city: City) -> Statistics:
+        """Everything about a city, besides its places, that scoring reads. It is saved with the model."""
+
+    @abstractmethod
+    def inputs(self, statistics: Statistics, visits: Visits, requests: Requests, candidates: Tensor) -> Any:
+        """The network's inputs for `candidates` [R, C]. Every request has a history."""
+
+    @abstractmethod
+    def episodes(self, city: City, seed: int) -> Sequence[Episode]: ...
+
+    @abstractmethod
+    def adaptation_batch(self, city: City, rng: torch.Generator) -> Batch | None:
+        """The support set on which local steps adapt the starting weights to a whole city."""
+
+    @abstractmethod
+    def loss(self, scores: Tensor, batch: Batch) -> Tensor: ...
+
+    @abstractmethod
+    def hardness(self, scores: Tensor, batch: Batch) -> Tensor:
+        """[R] from 0, served well, to 1."""
+
+    def task_weight(self, query: Batch) -> float:
+        """A task's part in the sum of Eq. 6."""
+        return 1.0
+
+    def adapting(self, scope: str) -> list[str]:
+        """Names of the weights that local steps change, for a value of `adapt.scope`."""
+        prefix = {"all": "", "head": "head.", "city": self.city_vector}[scope]
+        return [name for name, _ in self.network.named_parameters() if name.startswith(prefix)]
+
+    def scores(self, weights: Weights, inputs: Any, rng: torch.Generator | None = None) -> Tensor:
+        """[R, C], higher is better. Dropout is on only when `rng` is given."""
+        own = {name: value for name, value in weights.items() if not name.startswith(RATE_PREFIX)}
+        # functional_call swaps the weights into the module for the call, and a server calls from many threads.
+        with self._lock:
+            return functional_call(self.network, own, (inputs, rng), tie_weights=False)
+
+
+def dropout(values: Tensor, rate: float, rng: torch.Generator | None) -> Tensor:
+    if rng is None or not rate:
+        return values
+    return values * ((torch.rand(values.shape, generator=rng) >= rate) / (1 - rate))
+
+
+def xavier_weights(network: nn.Module, rng: torch.Generator) -> Weights:
+    """Xavier-normal matrices and zero biases."""
+    weights = {name: torch.zeros(value.shape) for name, value in network.named_parameters()}
+    for value in weights.values():
+        if value.dim() > 1 and value.numel():
+            nn.init.xavier_normal_(value, generator=rng)
+    return weights
+
+
+def estimated_rank(scores: Tensor, batch: Batch) -> Tensor:
+    """[R] the answer's rank among all the places that the candidates stand for. Ties count against it."""
+    return 1 + ((scores[:, 1:] >= scores[:, :1]) * batch.stands_for[:, 1:]).sum(1)

@@ -1,0 +1,91 @@
+"""The paper's training samples (Eq. 1): each answer with one negative, under binary cross-entropy."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from chaml_core.data.city import City
+from chaml_core.data.history import ragged
+from chaml_core.models.base import Batch, Episode, Recommender
+
+NEGATIVE_TRIES = 8
+MAX_ADAPTATION_SAMPLES = 4096
+
+
+def draw_negatives(city: City, rows: Tensor, rng: torch.Generator) -> tuple[Tensor, Tensor]:
+    """One place of the city for each sample, neither its answer nor in its history, and whether one was found.
+
+    The tries are counted, so a user who has been everywhere costs a negative and not an endless loop.
+    """
+    visits = city.visits
+    tries = torch.randint(len(visits.places), (len(rows), NEGATIVE_TRIES), generator=rng)
+    allowed = ~visits.visited_before(rows, tries) & (tries != visits.place[rows, None])
+    first = allowed.byte().argmax(1, keepdim=True)
+    return tries.gather(1, first)[:, 0], allowed.any(1)
+
+
+class PairwiseRecommender(Recommender):
+    support_samples: int
+    query_samples: int
+
+    def episodes(self, city: City, seed: int) -> Sequence[Episode]:
+        return [SampleEpisode(self, city)]
+
+    def adaptation_batch(self, city: City, rng: torch.Generator) -> Batch | None:
+        rows = (city.seen & (city.is_support | city.is_query)).nonzero()[:, 0]
+        rows = rows[torch.randperm(len(rows), generator=rng)[:MAX_ADAPTATION_SAMPLES]]
+        return SampleEpisode(self, city).batch(rows, rng) if len(rows) else None
+
+    def loss(self, scores: Tensor, batch: Batch) -> Tensor:
+        """Cross-entropy, as the mean over positive and negative rows."""
+        return (softplus(-_margins(scores)) * batch.stands_for).sum() / batch.stands_for.sum()
+
+    def hardness(self, scores: Tensor, batch: Batch) -> Tensor:
+        """One minus the accuracy (section 3.3.2)."""
+        return ((_margins(scores) <= 0) * batch.stands_for).sum(1) / batch.stands_for.sum(1)
+
+
+def _margins(scores: Tensor) -> Tensor:
+    return torch.cat([scores[:, :1], -scores[:, 1:]], 1)
+
+
+class SampleEpisode:
+    """A whole city, with each user's samples split into support and query."""
+
+    def __init__(self, recommender: PairwiseRecommender, city: City) -> None:
+        self._recommender, self._city = recommender, city
+        self._statistics = recommender.statistics(city)
+        # Under the paper's split a target city has only support samples, and trains on those.
+        is_query = city.is_query if city.is_query.any() else city.is_support
+        self._support, self._query = city.is_support.nonzero()[:, 0], is_query.nonzero()[:, 0]
+        self.users = city.visits.user[self._query].unique()
+
+    def support(self, users: Tensor, rng: torch.Generator) -> Batch | None:
+        rows = self._draw(self._support, users, self._recommender.support_samples, rng)
+        return self.batch(rows, rng) if len(rows) else None
+
+    def query(self, users: Tensor, rng: torch.Generator) -> Batch:
+        return self.batch(self._draw(self._query, users, self._recommender.query_samples, rng), rng)
+
+    def mixed(self, users: Tensor, rng: torch.Generator) -> Batch:
+        support = self._draw(self._support, users, self._recommender.support_samples, rng)
+        return self.batch(torch.cat([support, self._draw(self._query, users, self._recommender.query_samples, rng)]), rng)
+
+    def batch(self, rows: Tensor, rng: torch.Generator) -> Batch:
+        visits = self._city.visits
+        negative, found = draw_negatives(self._city, rows, rng)
+        candidates = torch.stack([visits.place[rows], negative], 1)
+        inputs = self._recommender.inputs(self._statistics, visits, visits.moments[rows], candidates)
+        ones = torch.ones(len(rows))
+        return Batch(inputs, visits.user[rows], ones, torch.stack([ones, found.float()], 1))
+
+    def _draw(self, rows: Tensor, users: Tensor, count: int, rng: torch.Generator) -> Tensor:
+        """Up to `count` of each user's `rows`: a run that starts anywhere and wraps around."""
+        owners = self._city.visits.user[rows]
+        first = torch.searchsorted(owners, users)
+        have = torch.searchsorted(owners, users, right=True) - first
+        user, within = ragged(have.clamp(max=count))
+        start = torch.randint(2**31, (len(users),), generator=rng)
+        return rows[first[user] + (start[user] + within) % have[user]]

@@ -1,0 +1,60 @@
+"""The relational recommender as the training loops see it: listwise loss, and hardness from rank."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from chaml_core.data.city import City, Requests, Visits
+from chaml_core.models.base import Batch, Episode, Recommender, Statistics, Weights, estimated_rank, xavier_weights
+from chaml_core.models.config import RelationalConfig
+from chaml_core.models.relational.episodes import SUPPORT_CUT, CutEpisode, draw_episodes
+from chaml_core.models.relational.features import RelationalInputs, relational_inputs
+from chaml_core.models.relational.network import RelationalNetwork
+from chaml_core.models.relational.statistics import city_statistics
+from chaml_core.randomness import stream
+
+MAX_ADAPTATION_REQUESTS = 2048
+
+
+class Relational(Recommender):
+    city_vector = "context.bias"
+
+    def __init__(self, config: RelationalConfig, categories: int) -> None:
+        super().__init__(RelationalNetwork(config, categories), config.vector_width)
+        self.config = config
+
+    def initial_weights(self, rng: torch.Generator) -> Weights:
+        weights = xavier_weights(self.network, rng)
+        # What training never sees keeps a weight of zero, so it does no harm when a request brings it.
+        for name in {"optional.weight", "categories", "modulation.weight"} & weights.keys():
+            weights[name].zero_()
+        return weights
+
+    def statistics(self, city: City) -> Statistics:
+        return city_statistics(city, city.seen)
+
+    def inputs(
+        self, statistics: Statistics, visits: Visits, requests: Requests, candidates: Tensor
+    ) -> RelationalInputs:
+        return relational_inputs(statistics, visits, requests, candidates, self.config.history)
+
+    def episodes(self, city: City, seed: int) -> Sequence[Episode]:
+        return draw_episodes(city, self.config, stream(seed, "episodes", city.name))
+
+    def adaptation_batch(self, city: City, rng: torch.Generator) -> Batch | None:
+        episode = CutEpisode.at_share(city, city.seen, SUPPORT_CUT, self.config)
+        return episode.sample(MAX_ADAPTATION_REQUESTS, rng) if episode else None
+
+    def loss(self, scores: Tensor, batch: Batch) -> Tensor:
+        """Softmax cross-entropy over the catalogue, its denominator estimated from the sampled candidates."""
+        surprise = (scores + batch.stands_for.log()).logsumexp(1) - scores[:, 0]
+        return (surprise * batch.weight).sum() / batch.weight.sum()
+
+    def hardness(self, scores: Tensor, batch: Batch) -> Tensor:
+        """One minus the answer's discounted gain. Accuracy against one negative would be near 1 for everybody."""
+        return 1 - 1 / (1 + estimated_rank(scores, batch)).log2()
+
+    def task_weight(self, query: Batch) -> float:
+        """A city of a few hundred events would be learnt by heart if it counted as much as a large one."""
+        return len(query) / self.config.query_requests

@@ -1,0 +1,74 @@
+"""Simple rules, scored beside every model on the same requests and candidates."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from chaml_core.data.city import City, Requests, Visits
+from chaml_core.data.history import Columns, History, look_up, ragged, sum_cells
+from chaml_core.models.base import Statistics
+
+HISTORY = 256
+REVISIT_HALF_LIFE = 10  # visits
+
+
+def count_visits(city: City) -> Statistics:
+    """Visits to each place (and 0 for an unknown one), and moves between places."""
+    visits = city.visits
+    moved = city.seen & (visits.previous >= 0)
+    keys, moves = (visits.previous_place[moved] << 32 | visits.place[moved]).unique(return_counts=True)
+    count = torch.bincount(visits.place[city.seen], minlength=len(visits.places) + 1)
+    return {"visits": count.float(), "move_keys": keys, "moves": moves.float()[:, None]}
+
+
+def moves_from(counts: Statistics, places: Tensor) -> tuple[Tensor, Tensor]:
+    """Every place that somebody went to from one of `places` [R], and from which of them."""
+    first, end = (torch.searchsorted(counts["move_keys"], (places + step) << 32) for step in (0, 1))
+    source, within = ragged(end - first)
+    return source, counts["move_keys"][first[source] + within] & 0xFFFFFFFF
+
+
+def near_and_popular(count: Tensor, xy: Tensor, origin: Tensor) -> Tensor:
+    """[R, P] a cheap guess at where somebody at `origin` [R, 2] goes; popularity alone where the origin is NaN."""
+    km = torch.hypot(xy[:, 0] - origin[:, :1], xy[:, 1] - origin[:, 1:])
+    return (count + 0.5) ** 0.75 * (1 / (km + 0.3) + 0.03).nan_to_num(1.0)
+
+
+def _tie_breaker(counts: Statistics, candidates: Tensor) -> Tensor:
+    """Popularity, scaled to below 1. Equal places go by id, as in a served list, so no rule loses on ties."""
+    count = counts["visits"].double()
+    return (count[candidates.clamp(max=len(count) - 1)] + 1 / (candidates.double() + 2)) / (count.max() + 1)
+
+
+def popular(counts: Statistics, visits: Visits, requests: Requests, candidates: Tensor) -> Tensor:
+    """The city's most visited places."""
+    return _tie_breaker(counts, candidates)
+
+
+def nearest(counts: Statistics, visits: Visits, requests: Requests, candidates: Tensor) -> Tensor:
+    """The places nearest to the user's position."""
+    km = (visits.places.xy[candidates] - visits.origin(requests)[:, None]).norm(dim=-1)
+    return 1e-6 * _tie_breaker(counts, candidates) - km
+
+
+def revisit(counts: Statistics, visits: Visits, requests: Requests, candidates: Tensor) -> Tensor:
+    """The user's own places, each visit weighted by recency; then the most visited."""
+    history = History.of(visits, requests, HISTORY)
+    cells = Columns(candidates).find_cells(history.request, visits.place[history.row])
+    weight = sum_cells(0.5 ** (history.age.double()[:, None] / REVISIT_HALF_LIFE), cells, *candidates.shape)[..., 0]
+    return torch.where(weight > 0, 1 + weight, _tie_breaker(counts, candidates))
+
+
+def markov(counts: Statistics, visits: Visits, requests: Requests, candidates: Tensor) -> Tensor:
+    """Where people went next from the user's last place; then the most visited."""
+    keys = visits.place[requests.end - 1, None] << 32 | candidates
+    return look_up(counts["move_keys"], counts["moves"], keys)[..., 0] + _tie_breaker(counts, candidates)
+
+
+RULES: dict[str, Callable[[Statistics, Visits, Requests, Tensor], Tensor]] = {
+    "popular": popular,
+    "nearest": nearest,
+    "revisit": revisit,
+    "markov": markov,
+}

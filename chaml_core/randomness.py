@@ -1,0 +1,34 @@
+"""Random streams named by their purpose. Nothing reads or sets a global seed."""
+
+import hashlib
+
+import torch
+from torch import Tensor
+
+
+def seed_of(*parts: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()) >> 1
+
+
+def stream(*parts: object) -> torch.Generator:
+    """Return the stream for, say, `(seed, "meta", step)`. A resumed run can name it again, so it is never stored."""
+    return torch.Generator().manual_seed(seed_of(*parts))
+
+
+def draw_index(count: int, rng: torch.Generator) -> int:
+    return int(torch.randint(count, (), generator=rng))
+
+
+def priority_sample(weights: Tensor, count: int, rng: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Draw `count` columns of `weights` [..., N] without replacement (priority sampling).
+
+    Returns the columns and the chance that each had of being drawn, 0 for a column of weight 0.
+    Dividing by that chance makes a sum over the sample an unbiased estimate of the sum over all columns.
+    """
+    if weights.shape[-1] <= count:
+        return torch.arange(weights.shape[-1]).expand_as(weights), (weights > 0).to(weights.dtype)
+    priority = weights / (1 - torch.rand(weights.shape, generator=rng))
+    top = priority.topk(count + 1)
+    columns = top.indices[..., :count]
+    threshold = top.values[..., count:].clamp(min=1e-30)
+    return columns, (weights.gather(-1, columns) / threshold).clamp(max=1)

@@ -1,0 +1,77 @@
+"""One city's fitted model, and the one path from requests to ranked places."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from chaml_core.data.catalogue import Catalogue
+from chaml_core.data.city import Requests, Visits
+from chaml_core.data.history import History
+from chaml_core.errors import ChamlError
+from chaml_core.models import rules
+from chaml_core.models.base import Recommender, Statistics, Weights
+
+PAIRS_AT_ONCE = 16_384  # of a request and a candidate: small enough for the processor's cache
+
+
+@dataclass(frozen=True)
+class Candidates:
+    places: Tensor  # [R, C]
+    is_real: Tensor  # [R, C]
+
+
+def chunks(requests: int, candidates: int) -> Iterator[slice]:
+    size = max(PAIRS_AT_ONCE // max(candidates, 64), 1)
+    return (slice(start, start + size) for start in range(0, requests, size))
+
+
+@dataclass(frozen=True)
+class CityModel:
+    name: str
+    recommender: Recommender
+    weights: Weights
+    catalogue: Catalogue
+    statistics: Statistics
+    counts: Statistics  # for the rules, the shortlist and requests with no history
+    last_event_us: int
+    shortlist: int
+
+    @torch.no_grad()
+    def score(self, visits: Visits, requests: Requests, places: Tensor) -> Tensor:
+        """[R, C] for requests that have a history."""
+        inputs = self.recommender.inputs(self.statistics, visits, requests, places)
+        scores = self.recommender.scores(self.weights, inputs)
+        if not scores.isfinite().all():
+            raise ChamlError(f"The model gives scores that are not numbers in {self.name}: its training diverged.")
+        return scores
+
+    def prior(self, visits: Visits, requests: Requests) -> Tensor:
+        """[R, P] popularity, discounted by distance where the user's position is known."""
+        return rules.near_and_popular(self.counts["visits"][:-1], self.catalogue.places.xy, visits.origin(requests))
+
+    def candidates(self, visits: Visits, requests: Requests, limit: int) -> Candidates:
+        """The catalogue in the order of its ids, then the places that only the request's history knows.
+
+        Of a catalogue above `limit`: the user's own places, where people went from the last one, and the prior's best.
+        """
+        size, own = len(self.catalogue), History.of(visits, requests, rules.HISTORY).own
+        if size <= limit:
+            listed = torch.arange(size).expand(len(requests), -1)
+        else:
+            prior = torch.nn.functional.pad(self.prior(visits, requests), (0, 1))
+            prior[rules.moves_from(self.counts, own[:, 0])] *= 100
+            prior.scatter_(1, torch.where((own >= 0) & (own < size), own, size), torch.inf)
+            listed = prior[:, :size].topk(limit, sorted=False).indices.sort().values
+        extra = own.sort(descending=True).values[:, : int((own >= size).sum(1).max())]
+        is_real = torch.cat([torch.ones_like(listed, dtype=torch.bool), extra >= size], 1)
+        return Candidates(torch.cat([listed, torch.where(extra >= size, extra, listed[:, :1])], 1), is_real)
+
+    def rank(self, visits: Visits, requests: Requests, k: int = 0) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """Yield a slice of `requests`, its candidates [r, C] and their scores, -inf for padding."""
+        limit = max(self.shortlist, k)
+        for part in chunks(len(requests), min(len(self.catalogue), limit)):
+            candidates = self.candidates(visits, requests[part], limit)
+            scores = self.score(visits, requests[part], candidates.places)
+            yield part, candidates.places, scores.masked_fill(~candidates.is_real, -torch.inf)

@@ -1,0 +1,43 @@
+"""Starting weights and one city's events become that city's model."""
+
+from chaml_core.config import TrainConfig
+from chaml_core.data.catalogue import Catalogue
+from chaml_core.data.city import City
+from chaml_core.models.base import RATE_PREFIX, Recommender, Weights
+from chaml_core.models.rules import count_visits
+from chaml_core.randomness import stream
+from chaml_core.serving.city_model import CityModel
+from chaml_core.training.config import TRANSFERS
+from chaml_core.training.maml import frozen, local_steps, trainable
+from chaml_core.training.single_city import fit_city
+
+
+def adapt_weights(recommender: Recommender, start: Weights, city: City, config: TrainConfig) -> Weights:
+    transfer, finetune = TRANSFERS[config.transfer], config.finetune
+    if transfer.meta:
+        rng = stream(config.seed, "adapt", city.name)
+        support = recommender.adaptation_batch(city, rng) if config.adapt.steps else None
+        adapted = local_steps(recommender, trainable(start), support, config.adapt)
+        return frozen({name: value for name, value in adapted.items() if not name.startswith(RATE_PREFIX)})
+    if transfer.uses_base:
+        steps, rate = config.share_of_steps(finetune.budget), ("finetune.rate", finetune.rate)
+    else:
+        steps, rate = config.share_of_steps(finetune.scratch_budget), ("finetune.scratch_rate", finetune.scratch_rate)
+    return fit_city(recommender, start, city, steps, rate, config.seed).weights if steps else start
+
+
+def fit_city_model(
+    recommender: Recommender, start: Weights, city: City, catalogue: Catalogue, config: TrainConfig
+) -> CityModel:
+    """Adapt on episodes, and only then take the statistics of all the events: the other way round they hold the answers."""
+    weights = adapt_weights(recommender, start, city, config)
+    return CityModel(
+        name=city.name,
+        recommender=recommender,
+        weights=weights,
+        catalogue=catalogue,
+        statistics=recommender.statistics(city),
+        counts=count_visits(city),
+        last_event_us=int(city.visits.time[city.seen].max()),
+        shortlist=config.ranking.shortlist,
+    )

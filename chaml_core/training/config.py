@@ -1,0 +1,107 @@
+"""Settings of the training stages."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import Field
+
+from chaml_core.settings import Settings
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """How base cities become starting weights. The meta methods are one loop with these parts on or off."""
+
+    uses_base: bool = True
+    meta: bool = True
+    hard_users: bool = False
+    hard_cities: bool = False
+    curriculum: bool = False
+
+
+TransferName = Literal["none", "pooled", "maml", "hard-city", "hard-user", "haml", "caml", "chaml"]
+TRANSFERS: dict[TransferName, Transfer] = {
+    "none": Transfer(uses_base=False, meta=False),
+    "pooled": Transfer(meta=False),
+    "maml": Transfer(),
+    "hard-city": Transfer(hard_cities=True),
+    "hard-user": Transfer(hard_users=True),
+    "haml": Transfer(hard_users=True, hard_cities=True),
+    "caml": Transfer(curriculum=True),
+    "chaml": Transfer(hard_users=True, hard_cities=True, curriculum=True),
+}
+
+
+class VectorConfig(Settings):
+    """NeuMF pretraining of each city's place vectors (appendix A.1.1)."""
+
+    slice_share: float = Field(default=0.5, gt=0, lt=1, description="A city's earliest training events that it sees.")
+    epochs: int = Field(default=20, ge=1, description="Most passes over that slice.")
+    budget: float = Field(default=0.3, gt=0, description="Most steps, as a share of `steps`.")
+    batch_size: int = Field(default=1024, ge=1, description="Visits in a step.")
+    negatives: int = Field(default=4, ge=1, description="Negatives for each visit.")
+    rate: float = Field(default=0.01, gt=0, description="Adam's learning rate.")
+
+
+class TeacherConfig(Settings):
+    """The teachers that measure each base city's difficulty (Eq. 10)."""
+
+    metric: Literal["auc", "ndcg"] = Field(default="ndcg", description="Score on the held-out users (Φ).")
+    budget: float = Field(default=0.04, gt=0, description="A teacher's steps, as a share of `steps`.")
+    valid_share: float = Field(default=0.25, gt=0, lt=1, description="Share of the city's users held out.")
+    rate: float = Field(default=0.005, gt=0, description="Adam's learning rate.")
+
+
+class AdaptConfig(Settings):
+    """Local steps of the meta methods (Eq. 5), in training and when adapting to a city."""
+
+    steps: int = Field(default=1, ge=0, description="Local steps; 0 leaves the starting weights as they are.")
+    rate: float = Field(default=0.02, gt=0, description="Local learning rate (α).")
+    scope: Literal["all", "head", "city"] = Field(
+        default="all", description="What adapts: every weight, the last layer, or one vector for the city."
+    )
+    learn_rates: bool = Field(default=False, description="Meta-learn a local rate for each parameter.")
+
+
+class MetaConfig(Settings):
+    """The loop over base cities (Eq. 6, Algorithm 1)."""
+
+    rate: float = Field(default=0.004, gt=0, description="Adam's learning rate (β).")
+    final_rate_share: float = Field(default=0.05, ge=0, le=1, description="The rate falls linearly to this share.")
+    weight_decay: float = Field(default=0.05, ge=0, description="Decoupled weight decay.")
+    second_order: bool = Field(default=True, description="Differentiate through the local steps.")
+    city_batch: int = Field(default=4, ge=1, description="Cities in a step (B_c).")
+    user_batch: int = Field(default=256, ge=1, description="Users of each city in a step (B_u).")
+    cap_batches: bool = Field(
+        default=True, description="Draw at most a third of a city's users, and leave a city of the pool out."
+    )
+    averaging: float = Field(
+        default=0.1, ge=0, le=1, description="Keep a moving average of the weights over this share of the steps."
+    )
+    validations: int = Field(default=8, ge=1, description="Checkpoints scored on the validation cities.")
+    select_by: Literal["ndcg", "likelihood"] = Field(
+        default="likelihood", description="The validation figure that picks the checkpoint."
+    )
+
+
+class HardnessConfig(Settings):
+    """Hardness-aware sampling (section 3.3.2)."""
+
+    keep_users: float = Field(default=0.5, ge=0, le=1, description="Share of hardest users kept (k_u, Eq. 8).")
+    keep_cities: float = Field(default=0.5, ge=0, le=1, description="Share of hardest cities kept (k_c, Eq. 9).")
+
+
+class CurriculumConfig(Settings):
+    """The single-step curriculum (Eq. 11)."""
+
+    start_share: float = Field(default=0.5, gt=0, le=1, description="Share of easiest cities to start with (ξ).")
+    switch_at: float = Field(default=0.5, ge=0, le=1, description="Share of the steps after which all join (η / M).")
+
+
+class FinetuneConfig(Settings):
+    """Training on one city with Adam, which is how `pooled` and `none` adapt. Held-out users pick the best step."""
+
+    budget: float = Field(default=0.02, ge=0, description="Steps under `pooled`, as a share of `steps`.")
+    rate: float = Field(default=0.0005, gt=0, description="Learning rate under `pooled`.")
+    scratch_budget: float = Field(default=0.1, gt=0, description="Steps under `none`, as a share of `steps`.")
+    scratch_rate: float = Field(default=0.003, gt=0, description="Learning rate under `none`.")

@@ -1,0 +1,54 @@
+"""The `chaml` command."""
+
+import errno
+import importlib
+import sys
+
+import click
+
+from chaml_core.errors import ChamlError
+
+# Name -> summary. A command's module is imported only when it runs: PyTorch and Prefect take seconds.
+COMMANDS = {
+    "demo": "Train on simulated cities and show some recommendations.",
+    "inspect": "Show what is understood of event files, without training.",
+    "train": "Train on events, evaluate, and save a model.",
+    "recommend": "Write the best places for each request.",
+    "evaluate": "Score a saved model on later events.",
+    "adapt": "Give a saved model a new city.",
+    "up": "Start Prefect, a worker and the MLflow UI on this machine.",
+    "rollback": "Give the alias champion back to the previous champion.",
+    "prune": "Delete cached results that have not been used lately.",
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return getattr(importlib.import_module(f"chaml.flows.cli.{cmd_name}"), cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except ChamlError as error:
+            message = str(error)
+        except OSError as error:
+            if error.errno in (None, errno.EPIPE):
+                raise
+            message = f"{error.strerror}: {error.filename}" if error.filename else str(error.strerror)
+        click.echo(f"Error: {message}", file=sys.stderr)
+        ctx.exit(2)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="chaml")
+def main() -> None:
+    """Next-place recommenders for cities with little data, meta-learned from cities with plenty."""

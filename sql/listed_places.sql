@@ -1,0 +1,1 @@
+SELECT poi_id, lat, lon, category FROM listed_places WHERE city = $city ORDER BY poi_id
