@@ -1,3 +1,3 @@
--- The share of place ids that are used under more than one label, on more than one spot.
+-- The share of place ids that are used under more than one label within the same square of one degree.
 SELECT avg(shared::INTEGER)
-FROM (SELECT min(city) < max(city) AND min(cell) < max(cell) AS shared FROM sites WHERE city IS NOT NULL GROUP BY place)
+FROM (SELECT min(city) < max(city) AS shared FROM sites WHERE city IS NOT NULL GROUP BY place, floor(lat), floor(lon))

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from chaml_core.data.reading.cells import split_rows
-from chaml_core.data.reading.layouts import Layout, headerless_layout
+from chaml_core.data.reading.layouts import headerless_layout
 from chaml_core.data.reading.limits import MAX_COLUMNS, MAX_LINES_ABOVE_HEADER
 from chaml_core.data.reading.roles import RoleFinder
 from chaml_core.data.reading.table import Record, Table, check_width, text_batches
@@ -24,7 +24,7 @@ class _Dialect:
     delimiter: str
     columns: list[str]
     header_line: int = 0
-    layout: Layout | None = None
+    layout: str | None = None
 
 
 def _is_blank(cells: list[str]) -> bool:
@@ -67,7 +67,7 @@ def _find_dialect(path: Path, head: list[tuple[int, str]], finder: RoleFinder) -
         return _Dialect(",", [])
     layout = headerless_layout([cells for _, cells in rows])
     if layout and any(character.isdigit() for character in "".join(rows[0][1])):
-        return _Dialect(delimiter, list(layout.columns), layout=layout)
+        return _Dialect(delimiter, list(layout.columns), layout=layout.name)
     if finder.has_positions() and any(character.isdigit() for character in "".join(rows[0][1])):
         return _Dialect(delimiter, [f"column {position + 1}" for position in range(width)])
     return _with_header(delimiter, *rows[0])

@@ -1,4 +1,4 @@
-"""Public data sets that their column names alone do not explain."""
+"""Public data sets that have no header, known by the shape of their cells."""
 
 import re
 from collections.abc import Sequence
@@ -9,8 +9,7 @@ from dataclasses import dataclass
 class Layout:
     name: str
     columns: tuple[str, ...]
-    shapes: tuple[str, ...] = ()
-    local_clock: bool = False
+    shapes: tuple[str, ...]
 
 
 _ID = r"\S+"
@@ -43,11 +42,6 @@ _HEADERLESS = (
     ),
 )
 
-# Its authors' script cuts the offset from each local time.
-_MASSIVE_STEPS = Layout(
-    "Massive-STEPS", ("trail_id", "venue_id", "venue_city", "venue_city_latitude"), local_clock=True
-)
-
 
 def headerless_layout(rows: Sequence[Sequence[str]]) -> Layout | None:
     """Return the layout whose shapes fit most of these rows."""
@@ -60,8 +54,3 @@ def headerless_layout(rows: Sequence[Sequence[str]]) -> Layout | None:
         if 2 * fitting > len(rows):
             return layout
     return None
-
-
-def named_layout(columns: Sequence[str]) -> Layout | None:
-    names = {column.casefold() for column in columns}
-    return _MASSIVE_STEPS if names.issuperset(_MASSIVE_STEPS.columns) else None

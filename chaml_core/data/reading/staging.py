@@ -13,7 +13,6 @@ from chaml_core.data.database import statement
 from chaml_core.data.reading.column_names import ROLES, fold
 from chaml_core.data.reading.config import ReadConfig
 from chaml_core.data.reading.formats import naming_failures, open_file
-from chaml_core.data.reading.layouts import named_layout
 from chaml_core.data.reading.report import FileReport
 from chaml_core.data.reading.roles import PLACES, Kind, RoleFinder
 from chaml_core.data.reading.sources import Source, source_files
@@ -108,7 +107,7 @@ class Staging:
             if not isinstance(source, str | Path):
                 self._add_table(open_frame(source, f"The DataFrame of {kind.name}"), finder)
 
-    def _clock(self, table: Table, columns: dict[str, str]) -> str | None:
+    def _clock(self, columns: dict[str, str]) -> str | None:
         if self.config.timezone:
             return self.config.timezone
         name = fold(columns.get("timestamp", ""))
@@ -116,8 +115,7 @@ class Staging:
             return "UTC"
         if "timezone" in columns:
             return None
-        layout = named_layout(table.columns)
-        return "local" if "local" in name or (layout and layout.local_clock) else "UTC"
+        return "local" if "local" in name else "UTC"
 
     def _add_table(self, table: Table, finder: RoleFinder) -> None:
         positions, notes = finder.assign(table.name, table.columns) if table.columns else ({}, [])
@@ -125,17 +123,16 @@ class Staging:
         # The parts of one export would repeat every remark.
         if not any(file.report.columns == columns for file in self.files):
             self.assumptions += notes
-        clock = self._clock(table, columns)
+        clock = self._clock(columns)
         with naming_failures(table.name):
             batches = table.batches(list(positions.values())) if positions else iter([])
             rows = sum(self._insert(group, list(positions), finder.kind, clock) for group in _groups(batches))
-        layout = table.layout or named_layout(table.columns)
         report = FileReport(
             name=table.name,
             kind=finder.kind.name,
             format=table.format,
             encoding=table.encoding,
-            layout=layout.name if layout else None,
+            layout=table.layout,
             columns=columns,
             rows=rows,
         )

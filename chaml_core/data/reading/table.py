@@ -6,7 +6,6 @@ from itertools import islice
 
 import pyarrow as pa
 
-from chaml_core.data.reading.layouts import Layout
 from chaml_core.data.reading.limits import MAX_COLUMNS
 from chaml_core.errors import ChamlError
 
@@ -33,7 +32,7 @@ class Table:
     batches: Callable[[list[int]], Iterator[Batch]]
     row_word: str = "row"
     encoding: str | None = None
-    layout: Layout | None = None
+    layout: str | None = None
 
     def __post_init__(self) -> None:
         check_width(self.name, len(self.columns))
