@@ -92,7 +92,7 @@ def measure_cities(
         "min_history": samples.user_split.min_history if by_user else samples.min_history,
         "min_samples": samples.user_split.support + 1 if by_user else 1,
     }
-    sizes = connection.execute(statement("city_sizes"), bounds).to_arrow_table()
+    sizes = connection.sql(statement("city_sizes"), params=bounds).to_arrow_table()
     cities = [CityPlan(**row) for row in sizes.to_pylist()]
     when = "" if cut_us is None else f" before the cut at {to_iso(cut_us)}"
     for city in cities:

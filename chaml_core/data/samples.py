@@ -26,7 +26,7 @@ def city_histories(connection: DuckDBPyConnection) -> Iterator[tuple[str, pa.Tab
 
 
 def listed_places(connection: DuckDBPyConnection, city: str) -> pa.Table:
-    return connection.execute(statement("listed_places"), {"city": city}).to_arrow_table()
+    return connection.sql(statement("listed_places"), params={"city": city}).to_arrow_table()
 
 
 def mark_samples(histories: pa.Table, config: SampleConfig, cut_us: int | None, *, is_base: bool) -> pa.Table:
@@ -45,4 +45,4 @@ def mark_samples(histories: pa.Table, config: SampleConfig, cut_us: int | None, 
         bounds = {"cut_us": cut_us, "min_history": config.min_history, "support_share": config.support_share}
     with connect() as connection:
         connection.register("histories", histories)
-        return connection.execute(statement(name), bounds).to_arrow_table()
+        return connection.sql(statement(name), params=bounds).to_arrow_table()
