@@ -41,7 +41,8 @@ class GateConfig(Settings):
         default="chaml", pattern=r"^\w[\w.-]*$", description="Name of the MLflow experiment and registered model."
     )
     margin: float = Field(default=0.01, ge=0, description="NDCG@10 by which a challenger may trail the champion.")
-    min_requests: int = Field(default=200, ge=1, description="Fresh requests needed for a decision.")
+    min_requests: int = Field(default=200, ge=1, description="Fresh requests needed to replace a champion.")
+    may_drop_cities: bool = Field(default=False, description="Promote a model that lacks a city of the champion.")
 
 
 class TrainConfig(Settings):
@@ -51,6 +52,7 @@ class TrainConfig(Settings):
     transfer: TransferName = Field(default="chaml", description="How base cities help the target cities.")
     steps: int = Field(default=1500, ge=1, description="Training budget (M). Teachers and pretraining scale with it.")
     seed: int = Field(default=1, ge=0, description="The same seed, data and thread count give the same weights.")
+    label: str = Field(default="", max_length=200, description="A few words shown with the run and its figures.")
     reading: ReadConfig = ReadConfig()
     roles: RolesConfig = RolesConfig()
     samples: SampleConfig = SampleConfig()

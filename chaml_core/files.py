@@ -16,6 +16,11 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
+def folder_digests(folder: Path) -> dict[str, str]:
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): file_digest(path) for path in paths}
+
+
 @contextmanager
 def _staging(target: Path) -> Iterator[Path]:
     """A scratch folder beside `target`, so that a rename never crosses file systems."""

@@ -21,7 +21,11 @@ def column(table: pa.Table, name: str) -> Tensor:
     return torch.from_numpy(table[name].to_numpy().copy())
 
 
-def _index_in(values: pa.ChunkedArray, known: pa.Array | pa.ChunkedArray) -> np.ndarray:
+def categories_of(table: pa.Table) -> list[str]:
+    return sorted(pc.unique(table["category"]).drop_null().to_pylist())
+
+
+def index_in(values: pa.ChunkedArray, known: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return pc.index_in(values, known.cast(values.type)).fill_null(-1).to_numpy().astype(np.int64)
 
 
@@ -38,7 +42,7 @@ class PlaceVectors:
         return cls(pa.array([], pa.string()), torch.empty(0, 0), 0)
 
     def of(self, ids: pa.ChunkedArray) -> Tensor:
-        found = torch.from_numpy(_index_in(ids, self.ids))
+        found = torch.from_numpy(index_in(ids, self.ids))
         vectors = torch.empty(len(ids), self.values.shape[1])
         vectors[found >= 0] = self.values[found[found >= 0]]
         vectors[found < 0] = vectors_from_ids(ids.filter((found < 0).numpy()), self.values.shape[1])
@@ -67,17 +71,23 @@ class Catalogue:
     table: pa.Table  # PLACE_COLUMNS, ordered by id
     vectors: Tensor
     projection: Projection
-    categories: Sequence[str]
+    categories: Sequence[str]  # those that the network has weights for
 
     def __len__(self) -> int:
         return len(self.table)
+
+    @cached_property
+    def _all_categories(self) -> pa.Array:
+        """The city's own come after the shared ones: they have no weights, but still tell which places are alike."""
+        own = set(categories_of(self.table)) - set(self.categories)
+        return pa.array([*self.categories, *sorted(own)], pa.string())
 
     @cached_property
     def places(self) -> Places:
         return self._as_places(self.table, self.vectors)
 
     def _as_places(self, table: pa.Table, vectors: Tensor) -> Places:
-        category = _index_in(table["category"], pa.array(self.categories, pa.string())) + 1
+        category = index_in(table["category"], self._all_categories) + 1
         xy = self.projection(table["lat"].to_numpy(), table["lon"].to_numpy())
         return Places(xy, torch.from_numpy(category), vectors)
 
@@ -92,7 +102,7 @@ class Catalogue:
         user = torch.from_numpy(users.indices.to_numpy().astype(np.int64))
         end = torch.searchsorted(user, user) + column(events, "earlier")
         start = end - column(events, "history" if "history" in events.column_names else "earlier")
-        place = _index_in(events["poi_id"], self.table["poi_id"])
+        place = index_in(events["poi_id"], self.table["poi_id"])
         places, place_ids = self.places, self.table["poi_id"]
         unknown = np.flatnonzero(place < 0)
         if len(unknown):
@@ -130,7 +140,7 @@ def build_city(
     city = City(
         name,
         catalogue.encode(events).visits,
-        listed=torch.from_numpy(_index_in(table["poi_id"], listed["poi_id"]) >= 0),
+        listed=torch.from_numpy(index_in(table["poi_id"], listed["poi_id"]) >= 0),
         seen=~column(events, "held_out"),
         is_support=column(events, "is_support"),
         is_query=column(events, "is_query"),

@@ -62,6 +62,12 @@ class Plan(BaseModel):
         unused = [f"{city.name} ({city.reason})" for city in self.cities if city.role == "unused"]
         if unused:
             lines.append("unused: " + "; ".join(unused[:5]) + (f"; and {len(unused) - 5} more" if unused[5:] else ""))
+        used = [city for city in self.cities if city.role != "unused"]
+        if short := sum(city.users - city.training_users for city in used):
+            lines.append(
+                f"{short:,} of {sum(city.users for city in used):,} users give no training sample: "
+                f"their history{'' if self.cut_us is None else ' before the cut'} is too short."
+            )
         return lines
 
 

@@ -10,6 +10,13 @@ from duckdb import DuckDBPyConnection
 from chaml_core.data.config import SampleConfig
 from chaml_core.data.database import connect, statement
 
+NO_HISTORY = pa.schema(
+    dict.fromkeys(["user_id", "poi_id", "category"], pa.string())
+    | dict.fromkeys(["time_us", "utc_offset", "earlier"], pa.int64())
+    | dict.fromkeys(["lat", "lon", "user_lat", "user_lon"], pa.float64())
+).empty_table()
+_MARKS = ["history", "held_out", "is_support", "is_query", "is_test"]
+
 
 def city_histories(connection: DuckDBPyConnection) -> Iterator[tuple[str, pa.Table]]:
     """Stream the connection's `events` one city at a time, ordered by user, time and place."""
@@ -30,7 +37,7 @@ def listed_places(connection: DuckDBPyConnection, city: str) -> pa.Table:
 
 
 def mark_samples(histories: pa.Table, config: SampleConfig, cut_us: int | None, *, is_base: bool) -> pa.Table:
-    """Add `history` (its length), `held_out`, `is_support`, `is_query` and `is_test` to one city's events.
+    """Set `history` (its length), `held_out`, `is_support`, `is_query` and `is_test` on one city's events.
 
     With no `cut_us`, the split is the paper's.
     """
@@ -44,5 +51,5 @@ def mark_samples(histories: pa.Table, config: SampleConfig, cut_us: int | None, 
         name = "samples_by_time"
         bounds = {"cut_us": cut_us, "min_history": config.min_history, "support_share": config.support_share}
     with connect() as connection:
-        connection.register("histories", histories)
+        connection.register("histories", histories.select([c for c in histories.column_names if c not in _MARKS]))
         return connection.sql(statement(name), params=bounds).to_arrow_table()

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
+from torch.nn.functional import embedding, pad
 
 from chaml_core.data.city import City, Requests, Visits
 
@@ -102,6 +103,11 @@ def dropout(values: Tensor, rate: float, rng: torch.Generator | None) -> Tensor:
     if rng is None or not rate:
         return values
     return values * ((torch.rand(values.shape, generator=rng) >= rate) / (1 - rate))
+
+
+def category_vectors(table: Tensor, category: Tensor) -> Tensor:
+    """Rows of `table` for categories counted from 1. One that is unknown, or past the table, is zeros."""
+    return embedding(category * (category <= len(table)), pad(table, (0, 0, 1, 0)))
 
 
 def xavier_weights(network: nn.Module, rng: torch.Generator) -> Weights:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding, linear, pad, relu
+from torch.nn.functional import embedding, linear, relu
 
 from chaml_core.data.city import City, Requests, Visits, hour_of_day
-from chaml_core.models.base import Statistics, Weights, dropout, xavier_weights
+from chaml_core.models.base import Statistics, Weights, category_vectors, dropout, xavier_weights
 from chaml_core.models.config import DinConfig
 from chaml_core.models.pairwise import PairwiseRecommender
 
@@ -48,7 +48,7 @@ class DinNetwork(nn.Module):
         """[R, n, w]: place, category and hour, then the distance (Eq. 7). An unknown category is zeros."""
         parts = [records.vectors]
         if self.categories is not None:
-            parts.append(embedding(records.category, pad(self.categories, (0, 0, 1, 0))))
+            parts.append(category_vectors(self.categories, records.category))
         parts.append(embedding(records.hour, self.hours))
         if self.config.distance:
             parts.append(records.distance[..., None])

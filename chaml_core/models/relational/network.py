@@ -2,10 +2,10 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding, pad, relu, silu, softplus
+from torch.nn.functional import relu, silu, softplus
 
 from chaml_core.data.history import sum_cells
-from chaml_core.models.base import dropout
+from chaml_core.models.base import category_vectors, dropout
 from chaml_core.models.config import RelationalConfig
 from chaml_core.models.relational import features
 from chaml_core.models.relational.features import RelationalInputs
@@ -55,9 +55,9 @@ class RelationalNetwork(nn.Module):
             hidden = hidden + self.attended(self.attend(inputs))
         if self.uses_categories:
             # Whole categories are dropped, since a new city brings some that no base city had.
-            table = pad(self.categories * dropout(torch.ones(len(self.categories), 1), CATEGORY_DROPOUT, rng), (0, 0, 1, 0))
-            hidden = hidden + self.category(embedding(inputs.category, table))
-            context = context + self.last_category(embedding(inputs.last_category, table))
+            table = self.categories * dropout(torch.ones(len(self.categories), 1), CATEGORY_DROPOUT, rng)
+            hidden = hidden + self.category(category_vectors(table, inputs.category))
+            context = context + self.last_category(category_vectors(table, inputs.last_category))
         shift, scale, gate = self.modulation(silu(context))[:, None].split(self.config.hidden, -1)
         hidden = dropout(relu(torch.addcmul(shift, hidden, 1 + scale)), self.config.dropout, rng)
         explore, revisit = self.head(relu(self.second(hidden))).unbind(-1)

@@ -1,0 +1,45 @@
+"""Writes recommendations in the format that the file's name asks for."""
+
+import gzip
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as csv
+import pyarrow.parquet as pq
+
+from chaml_core.errors import ChamlError
+from chaml_core.files import atomic_file
+
+
+def _json_lines(table: pa.Table, stream: Any) -> None:
+    table.to_pandas().to_json(stream, orient="records", lines=True, force_ascii=False, double_precision=15)
+
+
+WRITERS: dict[str, Callable[[pa.Table, Any], None]] = {
+    ".parquet": pq.write_table,
+    ".csv": csv.write_csv,
+    ".tsv": lambda table, stream: csv.write_csv(table, stream, csv.WriteOptions(delimiter="\t")),
+    ".jsonl": _json_lines,
+}
+
+
+def output_format(path: Path) -> str:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix not in WRITERS or path.is_dir():
+        raise ChamlError(f"{path}: give a file whose name ends in {', '.join(WRITERS)}.")
+    return suffix
+
+
+def write_lists(table: pa.Table, path: Path) -> list[str]:
+    """Write atomically, and return what the user should know. Ids are written exactly, since programs join on them."""
+    suffix, opener = output_format(path), gzip.open if path.suffix.lower() == ".gz" else open
+    with atomic_file(path) as draft, opener(draft, "wb") as stream:
+        WRITERS[suffix](table, stream)
+    ids = pa.chunked_array([*table["request_id"].chunks, *table["poi_id"].chunks], pa.string())
+    formulas = ids.filter(pc.match_substring_regex(ids, r"^([=@\t\r]|[+-].*[^0-9.])"))
+    if suffix in (".csv", ".tsv") and len(formulas):
+        return [f"A spreadsheet would take ids such as {formulas[0].as_py()!r} for formulas. Import them as text."]
+    return []
