@@ -1,0 +1,100 @@
+"""Cities, metropolitan areas and the place table."""
+
+import pytest
+from reading.support import EXPECTED, HEADER, ROWS, read, refusal
+
+POINTS = {
+    "manhattan": (40.758, -73.985),
+    "midtown": (40.754, -73.984),
+    "brooklyn": (40.678, -73.944),
+    "queens": (40.728, -73.795),
+    "shibuya": (35.659, 139.700),
+    "shinjuku": (35.690, 139.700),
+}
+NEW_YORK = ["manhattan", "midtown", "brooklyn", "queens"]
+
+
+@pytest.fixture
+def labelled(save):
+    """A file of one visit to each place, under the city given."""
+    return lambda cities, points=POINTS: save(
+        [HEADER[:6], *(["u", place, 1333476009, *points[place], city] for place, city in cities.items())]
+    )
+
+
+def test_no_city_column_gives_named_areas(save):
+    result = read(save([HEADER[:5], *(["u", place, 1333476009, *point] for place, point in POINTS.items())]))
+    assert result.by_place("city") == {place: "New York City" if place in NEW_YORK else "Tokyo" for place in POINTS}
+    assert "grouped into 2 areas with a radius of 50 km" in result.notes
+
+
+def test_radius_sets_the_size_of_an_area(labelled):
+    cities = read(labelled(dict.fromkeys(NEW_YORK, "")), radius_km=5).by_place("city")
+    assert cities["manhattan"] == cities["midtown"]
+    assert len(set(cities.values())) == 3
+
+
+def test_districts_are_merged_unless_refused(labelled):
+    labels = {place: place.title() for place in POINTS}
+    merged = read(labelled(labels))
+    assert set(merged.column("city")) == {"New York City", "Tokyo"}
+    assert "look like districts" in merged.notes
+    assert read(labelled(labels), group_cities="never").by_place("city") == labels
+
+
+def test_twin_cities_stay_apart_unless_asked(labelled):
+    labels = {"manhattan": "NYC", "midtown": "NYC", "brooklyn": "Brooklyn", "shibuya": "Tokyo"}
+    kept = read(labelled(labels))
+    assert kept.by_place("city") == labels
+    assert "'Brooklyn' lies within 25 km of a larger city" in kept.notes
+    assert read(labelled(labels), group_cities="always").by_place("city") == labels | {"brooklyn": "NYC"}
+
+
+def test_empty_city_goes_to_the_city_nearby_or_a_new_area(labelled):
+    result = read(labelled({"manhattan": "NYC", "brooklyn": "", "queens": "NULL", "shibuya": ""}))
+    assert result.by_place("city") == {"manhattan": "NYC", "brooklyn": "NYC", "queens": "NYC", "shibuya": "Tokyo"}
+
+
+def test_area_spans_the_date_line_and_a_remote_one_is_named_by_position(labelled):
+    points = {"west": (-16.8, 179.99), "east": (-16.8, -179.99), "desert": (-25.0, 127.0)}
+    cities = read(labelled(dict.fromkeys(points, ""), points)).by_place("city")
+    assert cities["west"] == cities["east"]
+    assert cities["desert"] == "Area 25.00S 127.00E"
+
+
+def test_city_option_overrides_the_column(clean):
+    result = read(clean, city="東京")
+    assert result.column("city") == ["東京"] * 4
+    assert "The city column is ignored" in result.notes
+
+
+@pytest.fixture
+def place_rows():
+    return [["ID", *HEADER[3:]], *([row[1], *row[3:]] for row in ROWS[1:])]
+
+
+def test_place_table_supplies_columns_and_unvisited_places(save, place_rows):
+    places = save([*place_rows, ["new", "35.7", "139.8", "Tokyo", "Zoo"]], "places.csv")
+    result = read(save([row[:3] for row in [HEADER, *ROWS]] + [["u", "p9", ROWS[0][2]]]), places=places)
+    assert result.events == EXPECTED
+    assert ("Tokyo", "new", 35.7, 139.8, "Zoo") in result.listed
+    assert (result.report.places, result.report.listed_places) == (3, 4)
+    assert result.report.dropped == {"unlisted_place": 1}
+
+
+def test_place_ids_need_be_unique_only_within_a_city(save):
+    places = save("poi_id,lat,lon,city\n1,35.68,139.76,Tokyo\n1,40.75,-73.98,NYC\n", "places.csv")
+    events = save("user_id,poi_id,time,city\na,1,1333476009,Tokyo\nb,1,1333476009,NYC\nc,1,1333476009,\n")
+    result = read(events, places=places)
+    assert result.column("lat") == [35.68, 40.75]
+    assert result.report.places == 2
+    assert result.report.dropped == {"ambiguous_place": 1}
+
+
+def test_place_table_has_its_own_column_map_and_losses(save, place_rows):
+    rows = [["Nr", *HEADER[3:]], *place_rows[1:], place_rows[1], ["bad", "", "", "Tokyo", ""]]
+    events, places = save([row[:3] for row in [HEADER, *ROWS]]), save(rows, "places.csv")
+    assert "--column places.poi_id=NAME" in refusal(events, places=places)
+    result = read(events, places=places, columns={"places.poi_id": "Nr"})
+    assert result.events == EXPECTED
+    assert result.report.dropped_places == {"duplicate": 1, "no_coordinates": 1}

@@ -1,0 +1,104 @@
+"""Requests and histories, which are read for a saved model."""
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+from reading.support import EXPECTED, HEADER, ROWS, read, us
+
+from chaml_core.data.reading.config import ReadConfig
+from chaml_core.data.reading.requests import read_requests
+from chaml_core.errors import ChamlError
+
+MOMENT = us("2012-04-03T18:00:09Z")
+CATALOGUE = pa.table(
+    {
+        "city": ["Tokyo", "Tokyo", "New York", "Tokyo", "New York"],
+        "poi_id": ["p1", "p2", "p3", "both", "both"],
+        "lat": [35.6812, 35.6586, 40.758, 35.7, 40.7],
+        "lon": [139.7671, 139.7454, -73.9855, 139.7, -74.0],
+        "category": ["Café", "Bar, wine", "Park", None, None],
+    }
+)
+
+
+def requests(source, **settings):
+    return [tuple(row.values()) for row in read_requests(source, ReadConfig(**settings), CATALOGUE).to_pylist()]
+
+
+def test_requests_get_the_same_reading_and_keep_their_order(save):
+    text = (
+        "Requests\r\nRequest ID;City;User ID;Time;User Lat;User Lng\r\n"
+        "9;São Paulo;007;03.04.2012 18:00:09;-23,55;-46,63\r\n;;;;;\r\n01;;7;1333476009;;\r\n"
+    )
+    assert requests(save(text, encoding="cp1252")) == [
+        ("9", "São Paulo", "007", MOMENT, None, -23.55, -46.63),
+        ("01", None, "7", MOMENT, None, None, None),
+    ]
+
+
+def test_request_never_takes_its_position_from_the_place():
+    frame = pd.DataFrame({"id": [1], "user_id": ["u"], "timestamp": [1333476009], "lat": [35.6], "lon": [139.7]})
+    assert requests(frame, city="Tokyo") == [("1", "Tokyo", "u", MOMENT, None, None, None)]
+
+
+def test_local_request_time_takes_its_citys_zone(save):
+    path = save("request_id,city,user_id,time\n1,Tokyo,u,2012-04-04 03:00:09\n2,New York,u,2012-04-03 14:00:09\n")
+    assert [row[3] for row in requests(path, timezone="local")] == [MOMENT, MOMENT]
+
+
+def test_zone_column_gives_a_requests_offset(save):
+    path = save("request_id,user_id,time,tz\n1,u,2012-04-04 03:00:09,Asia/Tokyo\n2,u,2012-04-03 18:00:09,UTC\n")
+    assert [row[3:5] for row in requests(path)] == [(MOMENT, 32400), (MOMENT, None)]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("1,u,1333476009,,", "request '1' appears twice"),
+        (",u,1333476009,,", "the request has no request id"),
+        (
+            "2,,1333476009,,",
+            "request '2' has no user id. If the wrong column was taken, give --column requests.user_id",
+        ),
+        ("2,u,soon,,", "request '2' has an unreadable time ('soon')"),
+        ("2,u,1333476009,35.6,", "request '2' has only one of user_lat and user_lon"),
+        ("2,u,1333476009,139.7,35.6", "request '2' has an impossible user_lat"),
+        ("2,u", "the request has cells that do not match"),
+    ],
+)
+def test_bad_request_is_an_error_with_its_line(save, line, cause):
+    with pytest.raises(ChamlError) as caught:
+        requests(save(f"request_id,user_id,timestamp,user_lat,user_lon\n1,u,1333476009,,\n{line}\n", "requests.csv"))
+    assert f"requests.csv, line 3: {cause}" in str(caught.value)
+
+
+def test_no_requests(save):
+    assert requests(save("request_id,user_id,timestamp\n")) == []
+    with pytest.raises(ChamlError, match="is empty"):
+        requests(save(""))
+
+
+def test_history_borrows_from_the_catalogue(save):
+    extra = [["u", "unheard of", ROWS[0][2]], ["u", "both", ROWS[0][2]]]
+    result = read(save([row[:3] for row in [HEADER, *ROWS, *extra]]), known_places=CATALOGUE)
+    assert result.events == EXPECTED
+    assert result.report.dropped == {"unknown_place": 1, "ambiguous_place": 1}
+
+
+def test_history_goes_to_the_models_cities(save):
+    rows = [
+        ["u", "both", 1333476009, 40.7, -74.0, ""],
+        ["u", "p1", 1333476009, 35.6812, 139.7671, "Chiyoda"],
+        ["u", "new", 1333476009, 35.69, 139.7, "Shinjuku"],
+        ["u", "labelled", 1333476009, 48.85, 2.35, "Paris"],
+        ["u", "nowhere", 1333476009, 48.85, 2.35, ""],
+    ]
+    result = read(save([HEADER[:6], *rows]), known_places=CATALOGUE)
+    assert result.by_place("city") == {"both": "New York", "p1": "Tokyo", "new": "Tokyo", "labelled": "Paris"}
+    assert result.report.dropped == {"outside_model": 1}
+
+
+@pytest.mark.parametrize("content", ["", "\n \n", "user_id,poi_id,timestamp\n"])
+def test_history_may_be_empty(save, content):
+    result = read(save(content), known_places=CATALOGUE)
+    assert (result.events, result.report.first, result.report.dropped) == ([], None, {})
