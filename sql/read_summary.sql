@@ -7,10 +7,6 @@ SELECT
     (SELECT count(*) FROM events WHERE listed),
     coalesce(list(DISTINCT file) FILTER (zoneless), []),
     count(*) FILTER (lost_position),
-    bool_and(time_us % 86400000000 = 0 OR (time_us // 1000000 + utc_offset) % 86400 = 0),
-    min(CASE
-        WHEN contains(user_id, 'E+') AND regexp_full_match(user_id, '\d[.,]\d+E\+\d\d') THEN user_id
-        WHEN contains(poi_id, 'E+') AND regexp_full_match(poi_id, '\d[.,]\d+E\+\d\d') THEN poi_id
-    END)
+    bool_and(time_us % 86400000000 = 0 OR (time_us // 1000000 + utc_offset) % 86400 = 0)
 FROM events
 WHERE NOT listed

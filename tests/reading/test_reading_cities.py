@@ -98,3 +98,35 @@ def test_place_table_has_its_own_column_map_and_losses(save, place_rows):
     result = read(events, places=places, columns={"places.poi_id": "Nr"})
     assert result.events == EXPECTED
     assert result.report.dropped_places == {"duplicate": 1, "no_coordinates": 1}
+
+
+def test_spellings_of_one_city_are_joined(labelled):
+    spellings = ["São Paulo", "São Paulo", "SÃO PAULO", "Sao Paulo.", "Ｓａｏ Ｐａｕｌｏ"]
+    labels = {f"p{number}": name for number, name in enumerate(spellings)} | {"far": "são paulo"}
+    path = labelled(labels, dict.fromkeys(labels, (-23.55, -46.63)) | {"far": (-3.1, -60.0)})
+    result = read(path)
+    assert result.by_place("city") == dict.fromkeys(labels, "São Paulo") | {"far": "são paulo"}
+    assert "Spellings of one city are joined" in result.notes
+    assert read(path, group_cities="never").by_place("city") == labels
+
+
+def test_place_table_may_spell_the_city_another_way(save):
+    places = save("poi_id,lat,lon,city\np,35.68,139.76,TOKYO\n", "places.csv")
+    events = save("user_id,poi_id,time,city\na,p,1333476009,Tokyo\nb,p,1333476009,Tokyo\n")
+    result = read(events, places=places)
+    assert (result.column("lat"), result.listed) == ([35.68] * 2, [("Tokyo", "p", 35.68, 139.76, None)])
+
+
+def test_one_name_for_two_towns_gets_a_warning(labelled):
+    points = {"oregon": (45.52, -122.68), "maine": (43.66, -70.26), "seattle": (47.6, -122.33)}
+    path = labelled({"oregon": "Portland", "maine": "Portland", "seattle": "Seattle"}, points)
+    assert "Many places of 'Portland' lie over 200 km" in read(path).notes
+    assert len(set(read(path, group_cities="always").column("city"))) == 3
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [("", "places.csv has no rows"), ("poi_id,lat,lon\np1,north,east\n", "places.csv: 1 of 1 rows cannot be used")],
+)
+def test_fault_in_the_place_table_is_not_blamed_on_the_events(save, content, cause):
+    assert cause in refusal(save([row[:3] for row in [HEADER, *ROWS]]), places=save(content, "places.csv"))

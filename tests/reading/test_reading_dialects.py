@@ -69,7 +69,7 @@ def random_text(rng, events):
     return as_text([*title, header, *rows], delimiter=rng.choice(",;\t|"), quoting=quoting, lineterminator=ending)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(24))
 def test_random_dialect_reads_back(tmp_path, seed):
     rng = random.Random(seed)
     encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])

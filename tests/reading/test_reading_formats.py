@@ -134,3 +134,11 @@ def test_workbook_and_missing_inputs_are_named(tmp_path):
     with zipfile.ZipFile(tmp_path / "book.xlsx", "w") as book:
         book.writestr("xl/workbook.xml", "")
     assert "Save the sheet as CSV" in refusal(tmp_path / "book.xlsx")
+
+
+def test_json_lines_under_a_comment(save):
+    assert read(save("// exported 2025-03-20\n" + JSON_LINES)).events == EXPECTED
+
+
+def test_times_in_float32_get_a_warning(frame):
+    assert "32-bit floats" in read(frame.assign(timestamp=1700000000).astype({"timestamp": "float32"})).notes

@@ -115,3 +115,8 @@ def test_city_limit(clean, monkeypatch):
     monkeypatch.setattr(cities, "MAX_CITIES", 1)
     assert "2 cities, more than 1. If the wrong column" in refusal(clean)
     assert "2 cities, more than 1. Give a larger --radius-km" in refusal(clean, columns={"city": ""})
+
+
+def test_swapped_user_position_is_noticed(save):
+    message = refusal(save([[*HEADER, "user_lat", "user_lon"], [*ROWS[3], "-73.98", "40.75"]]))
+    assert "--column user_lat=user_lon --column user_lon=user_lat" in message

@@ -98,7 +98,25 @@ def test_history_goes_to_the_models_cities(save):
     assert result.report.dropped == {"outside_model": 1}
 
 
-@pytest.mark.parametrize("content", ["", "\n \n", "user_id,poi_id,timestamp\n"])
+@pytest.mark.parametrize("content", ["", ",,\n \n", "user_id,poi_id,timestamp\n"])
 def test_history_may_be_empty(save, content):
     result = read(save(content), known_places=CATALOGUE)
     assert (result.events, result.report.first, result.report.dropped) == ([], None, {})
+
+
+def test_history_takes_the_models_spelling_of_a_city(save):
+    result = read(save("user_id,poi_id,time,city\nu,both,1333476009,new york\n"), known_places=CATALOGUE)
+    assert (result.column("city"), result.column("lat")) == (["New York"], [40.7])
+
+
+def test_history_that_the_model_cannot_match_gets_a_warning(save):
+    result = read(save("user_id,poi_id,time\nu,101.0,1333476009\n"), known_places=CATALOGUE)
+    assert "most rows have a place that the model lacks, such as '101.0'" in result.notes
+
+
+def test_swapped_request_position_stops_with_an_option_that_works(save):
+    path = save("request_id,user_id,time,user_lat,user_lon\n1,u,1333476009,-73.98,40.75\n")
+    with pytest.raises(ChamlError, match=r"look swapped.*--column requests\.user_lat=user_lon"):
+        requests(path)
+    columns = {"requests.user_lat": "user_lon", "requests.user_lon": "user_lat"}
+    assert requests(path, columns=columns)[0][5:] == (40.75, -73.98)

@@ -13,6 +13,7 @@ FORMS = {
     "empty rows": "\n" + CLEAN.replace("\n", "\n,,,,,,\n\n"),
     "title": "Check-ins by user, place and time\n\n" + CLEAN,
     "padded title": "Export 2012,,,,,,\n,,,,,,\n" + CLEAN,
+    "files joined end to end": as_text([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]),
     "sep line": "sep=;\n" + as_text([HEADER, *ROWS], delimiter=";"),
     "empty columns": as_text([["", *row, "", ""] for row in [HEADER, *ROWS]]),
     "padded cells": as_text([[f" {cell}\xa0" for cell in row] for row in [HEADER, *ROWS]]),
@@ -69,5 +70,19 @@ def test_awkward_ids_and_names_stay_text(save):
     assert read(save([HEADER, *rows])).events == events_of(rows)
 
 
-def test_ids_rounded_by_a_spreadsheet_get_a_warning(save):
-    assert "'9.0072E+15' look rounded" in read(save([HEADER, ["9.0072E+15", *ROWS[0][1:]]])).notes
+@pytest.mark.parametrize(
+    ("user", "warning"),
+    [
+        ("9.0072E+15", "'9.0072E+15' look rounded"),
+        ("\\N", "If it stands for no value"),
+        ("12.0", "'12.0' does not match '12'"),
+    ],
+)
+def test_ids_spoiled_by_an_export_are_kept_with_a_warning(save, user, warning):
+    result = read(save([HEADER, [user, *ROWS[0][1:]]]))
+    assert result.column("user_id") == [user]
+    assert warning in result.notes
+
+
+def test_unknown_delimiter_is_named(save):
+    assert "line 1: 'user poi time' is one column" in refusal(save("user poi time\nu p 1333476009\n"))

@@ -170,3 +170,9 @@ def test_utc_offsets_follow_the_change_of_clocks():
     times = np.array([us("2012-11-04T06:00:00Z"), us("2012-11-04T05:59:59Z"), MOMENT])
     assert utc_offsets(40.75, -73.98, times).tolist() == [-18000, -14400, -14400]
     assert utc_offsets(27.7, 85.3, times).tolist() == [20700] * 3
+
+
+def test_zone_abbreviation_gets_a_warning_whose_advice_works(visits):
+    path = visits("2012-04-03 19:00:09 BST")
+    assert "BST is Bangladesh" in read(path, time_format="%Y-%m-%d %H:%M:%S %Z").notes
+    assert read(path, time_format="%Y-%m-%d %H:%M:%S BST", timezone="Europe/London").column("time_us") == [MOMENT]

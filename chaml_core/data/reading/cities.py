@@ -39,6 +39,15 @@ def _holds_districts(staging: Staging, labels: Columns) -> bool:
     return False
 
 
+def _warn_if_scattered(staging: Staging) -> None:
+    km = 4 * staging.config.radius_km
+    for (city,) in staging.run("scattered_label", km=km):
+        staging.warnings.append(
+            f"Many places of {city!r} lie over {km:g} km from its centre. "
+            "If the name covers several cities: --group-cities always."
+        )
+
+
 def _majority_labels(staging: Staging, cells: np.ndarray, area_of_cell: np.ndarray, areas: int) -> list[str | None]:
     staging.connection.register("cell_areas", pa.table({"cell": cells, "area": area_of_cell}))
     labels = dict(staging.run("area_labels"))
@@ -96,4 +105,6 @@ def group_cities(staging: Staging, unlabelled: int) -> None:
         staging.assumptions.append(
             f"Rows with no city ({unlabelled:,}) go to a city within {config.radius_km:g} km, or to a new area."
         )
+    if not regroup:
+        _warn_if_scattered(staging)
     staging.connection.execute("DROP TABLE sites")

@@ -55,7 +55,7 @@ def _find_dialect(path: Path, head: list[tuple[int, str]], finder: RoleFinder) -
     splits = {
         delimiter: [row for row in split_rows(head, delimiter) if not _is_blank(row[1])] for delimiter in _DELIMITERS
     }
-    if not any(splits.values()):
+    if not all(splits.values()):
         return _Dialect(",", [])
     if dialect := _named_header(splits, finder):
         return dialect
@@ -63,8 +63,11 @@ def _find_dialect(path: Path, head: list[tuple[int, str]], finder: RoleFinder) -
     width = _usual_width(splits[delimiter])[1]
     check_width(path, width)
     rows = [row for row in splits[delimiter] if len(row[1]) == width]
-    if not rows:
-        return _Dialect(",", [])
+    if width == 1:
+        line, (text,) = splits[delimiter][0]
+        raise ChamlError(
+            f"{path}, line {line}: {text[:120]!r} is one column. Separate columns by commas, tabs, semicolons or bars."
+        )
     layout = headerless_layout([cells for _, cells in rows])
     if layout and any(character.isdigit() for character in "".join(rows[0][1])):
         return _Dialect(delimiter, list(layout.columns), layout=layout.name)
@@ -77,6 +80,9 @@ def _records(path: Path, encoding: str, dialect: _Dialect) -> Iterator[Record]:
     width = len(dialect.columns)
     for line, cells in split_rows(numbered_lines(path, encoding), dialect.delimiter):
         if line <= dialect.header_line or _is_blank(cells):
+            continue
+        # Files that were joined end to end repeat their header.
+        if cells[0].strip() == dialect.columns[0] and [cell.strip() for cell in cells[:width]] == dialect.columns:
             continue
         if len(cells) == width or (len(cells) > width and _is_blank(cells[width:])):
             yield line, cells

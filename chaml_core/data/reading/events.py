@@ -15,6 +15,7 @@ from chaml_core.data.reading.rejects import Loss, account_for_rejects, count_by_
 from chaml_core.data.reading.report import ReadReport
 from chaml_core.data.reading.roles import EVENTS, PLACES
 from chaml_core.data.reading.sources import Source, source_files
+from chaml_core.data.reading.spellings import unify_spellings
 from chaml_core.data.reading.staging import Staging
 from chaml_core.data.reading.swaps import check_for_swaps
 from chaml_core.data.reading.times import check_timezone, describe_clocks, release_times, settle_times
@@ -36,7 +37,7 @@ class EventLog:
     report: ReadReport
 
 
-def _stage(staging: Staging, sources: Sequence[Source]) -> None:
+def _stage(staging: Staging, sources: Sequence[Source], known_places: pa.Table | None) -> None:
     config = staging.config
     check_timezone(config.timezone)
     rejects = [Path(config.rejects)] if config.rejects else []
@@ -44,7 +45,10 @@ def _stage(staging: Staging, sources: Sequence[Source]) -> None:
     staging.add(sources, EVENTS, leave_out=[*source_files(places), *rejects])
     staging.add(places, PLACES, leave_out=rejects)
     check_for_swaps(staging)
+    unify_spellings(staging, known_places)
     if places:
+        if not any(file.kind is PLACES and file.report.rows for file in staging.files):
+            raise ChamlError(f"The place table {config.places} has no rows.")
         # A table with no coordinates only lends its categories and cities.
         located = [number for number, file in enumerate(staging.files) if "lat" in file.report.columns]
         staging.run("borrow_from_places", located_files=located)
@@ -87,11 +91,30 @@ def _moment(time_us: int | None) -> datetime | None:
     return None if time_us is None else datetime.fromtimestamp(0, UTC) + timedelta(microseconds=time_us)
 
 
+def _warn_about_ids(staging: Staging, losses: list[Loss]) -> None:
+    """Ids are never rewritten, so the marks of a careless export are only pointed out."""
+    warn = staging.warnings.append
+    for role, rounded, placeholder, floated in staging.run("doubtful_ids"):
+        if rounded:
+            warn(f"Ids such as {rounded!r} look rounded by a spreadsheet, which merges distinct ids.")
+        if placeholder:
+            warn(f"The {role} {placeholder!r} is read as an id. If it stands for no value, leave the cell empty.")
+        if floated:
+            warn(
+                f"Every {role} ends in '.0'. Ids are text: {floated!r} does not match {floated[:-2]!r} in other files."
+            )
+    for loss in losses:
+        report = staging.files[loss.file].report
+        if loss.reason == "unknown_place" and 2 * loss.rows > report.rows:
+            warn(
+                f"{report.name}: most rows have a place that the model lacks, such as {loss.value!r}. "
+                "Ids are text: 7 is not 007 or 7.0."
+            )
+
+
 def _report(staging: Staging, losses: list[Loss]) -> ReadReport:
     config = staging.config
-    ((events, users, places, first, last, listed, zoneless, lost_positions, dates_only, rounded_id),) = staging.run(
-        "summary"
-    )
+    ((events, users, places, first, last, listed, zoneless, lost_positions, dates_only),) = staging.run("summary")
     if events:
         describe_clocks(staging, zoneless)
     if config.encoding is None and any(file.report.encoding == "Windows-1252" for file in staging.files):
@@ -102,8 +125,7 @@ def _report(staging: Staging, losses: list[Loss]) -> ReadReport:
         staging.warnings.append(f"Events kept without their unusable user_lat and user_lon: {lost_positions:,}.")
     if dates_only and events > 1:
         staging.warnings.append("Every time is midnight. Without the time of day, one day's visits have no order.")
-    if rounded_id:
-        staging.warnings.append(f"Ids such as {rounded_id!r} look rounded by a spreadsheet, which merges distinct ids.")
+    _warn_about_ids(staging, losses)
     return ReadReport(
         events=events,
         users=users,
@@ -123,7 +145,7 @@ def _report(staging: Staging, losses: list[Loss]) -> ReadReport:
 def _read(sources: Sequence[Source], config: ReadConfig, known_places: pa.Table | None) -> Iterator[EventLog]:
     with connect() as connection:
         staging = Staging(connection, config)
-        _stage(staging, sources)
+        _stage(staging, sources, known_places)
         if known_places is None:
             _require_coordinates(staging)
         else:

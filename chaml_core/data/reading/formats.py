@@ -1,5 +1,6 @@
 """Tells a file's format from its content, whatever its name, and opens it."""
 
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -75,8 +76,9 @@ def _open(path: Path, config: ReadConfig, finder: RoleFinder) -> Table:
     if start[257:262] == b"ustar" and b"\x00" in start:
         raise ChamlError(f"{path} is a tar archive. Unpack it.")
     encoding = config.encoding or encoding_of(path)
-    # JSON's punctuation is ASCII in every encoding, once byte-order marks, padding and spaces are set aside.
-    opening = start.translate(None, b"\xef\xbb\xbf\xff\xfe\x00 \t\r\n")
+    # JSON's punctuation is ASCII in every encoding, once byte-order marks, padding, spaces and comments are set aside.
+    bare = start.translate(None, b"\xef\xbb\xbf\xff\xfe\x00 \t\r")
+    opening = re.sub(rb"(?m)^(#|//|```).*|\n", b"", bare)
     if opening.startswith((b"[{", b"[[")):
         raise ChamlError(f"{path} is one JSON array. Save it as JSON Lines, with one object a line.")
     if opening.startswith(b'{"'):

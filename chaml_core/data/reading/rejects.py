@@ -4,14 +4,14 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from chaml_core.data.reading.roles import Kind
+from chaml_core.data.reading.roles import PLACES, Kind
 from chaml_core.data.reading.staging import Staging
 from chaml_core.errors import ChamlError
 from chaml_core.files import atomic_file
 
 # What a row of each reason has, and what to do about it.
 EXPLANATIONS = {
-    "ragged_row": ("cells that do not match the columns", "Put quotes around a value that holds the delimiter."),
+    "ragged_row": ("cells that do not match the columns", "Keep empty cells, and quote values with a delimiter."),
     "no_request_id": ("no request id", ""),
     "no_user_id": ("no user id", "If the wrong column was taken, give --column user_id=NAME."),
     "no_poi_id": ("no place id", "If the wrong column was taken, give --column poi_id=NAME."),
@@ -61,7 +61,8 @@ def _write(staging: Staging, target: Path) -> None:
 
 def _check_share(staging: Staging, losses: list[Loss]) -> None:
     share = staging.config.max_bad_share
-    for number, file in enumerate(staging.files):
+    # The place table comes first: its faults are the cause of the events that then have no coordinates.
+    for number, file in sorted(enumerate(staging.files), key=lambda numbered: numbered[1].kind is not PLACES):
         faults = [loss for loss in losses if loss.file == number and loss.reason in EXPLANATIONS]
         bad, rows = sum(loss.rows for loss in faults), file.report.rows
         if bad > share * max(rows, _SHORTEST_FILE) or (0 < bad == rows and share < 1):

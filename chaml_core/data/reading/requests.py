@@ -8,6 +8,7 @@ from chaml_core.data.reading.rejects import describe
 from chaml_core.data.reading.roles import REQUESTS
 from chaml_core.data.reading.sources import Source
 from chaml_core.data.reading.staging import Staging
+from chaml_core.data.reading.swaps import check_for_swaps
 from chaml_core.data.reading.times import check_timezone, settle_times
 from chaml_core.errors import ChamlError
 
@@ -41,6 +42,7 @@ def read_requests(source: Source, config: ReadConfig, known_places: pa.Table | N
         staging.add([source], REQUESTS)
         if not any(file.report.columns for file in staging.files):
             raise ChamlError(f"{staging.files[0].report.name} is empty. It needs request_id, user_id and timestamp.")
+        check_for_swaps(staging)
         if known_places is not None and any(file.clock == "local" for file in staging.files):
             connection.register("known_places", known_places)
             staging.run("locate_requests")

@@ -140,6 +140,8 @@ class Staging:
 
     def _insert(self, batches: list[Batch], roles: list[str], kind: Kind, clock: str | None) -> int:
         rows = pa.Table.from_batches([_by_role(batch, roles) for batch in batches])
+        if pa.types.is_float32(rows["timestamp"].type):
+            self.warnings.append("Times are 32-bit floats, too coarse to order visits under two minutes apart.")
         self.connection.register("batch", rows)
         self.run(
             "stage",

@@ -81,6 +81,11 @@ def _parse_spelled_times(staging: Staging) -> None:
         staging.run("spelled_times")
         _settle_day_and_month(staging)
         return
+    if "%Z" in staging.config.time_format:
+        staging.warnings.append(
+            "%Z takes each abbreviation for one zone: BST is Bangladesh, and CST is Chicago. "
+            "For another, write the abbreviation itself in --time-format, and give --timezone."
+        )
     try:
         staging.run("formatted_times", format=staging.config.time_format)
     except (duckdb.InvalidInputException, duckdb.NotImplementedException, duckdb.BinderException) as error:

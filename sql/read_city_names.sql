@@ -1,0 +1,1 @@
+SELECT DISTINCT city FROM staged WHERE city IS NOT NULL
