@@ -36,7 +36,9 @@ class Model:
     def cities(self) -> list[str]:
         return list(self._saved.manifest.cities)
 
-    def recommend(self, history: Source | Sequence[Source], requests: Source, k: int = 10, **reading: Any) -> pd.DataFrame:
+    def recommend(
+        self, history: Source | Sequence[Source], requests: Source, k: int = 10, **reading: Any
+    ) -> pd.DataFrame:
         """Return `request_id`, `rank`, `poi_id`, `score` and `source`, with up to `k` rows for each request."""
         lists = recommend(self._saved, _listed(history), requests, k, _reading(reading))
         _tell(lists.notes)

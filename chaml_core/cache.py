@@ -28,7 +28,9 @@ def digest_of(*parts: object) -> str:
 @cache
 def code_digest() -> str:
     folders = [Path(str(files(package))) for package in ("chaml_core", "chaml.sql")]
-    sources = [path for folder in folders for path in sorted(folder.rglob("*")) if path.suffix in (".py", ".sql", ".html")]
+    sources = [
+        path for folder in folders for path in sorted(folder.rglob("*")) if path.suffix in (".py", ".sql", ".html")
+    ]
     return digest_of([file_digest(path) for path in sources], [version(name) for name in LIBRARIES])
 
 

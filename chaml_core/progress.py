@@ -9,11 +9,14 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import track
 
+from chaml_core.text import printable
+
 Item = TypeVar("Item")
 SECONDS_BETWEEN_LINES = 15
 
 
 def progress(items: Sequence[Item], label: str) -> Iterator[Item]:
+    label = printable(label)
     if sys.stderr.isatty():
         yield from track(items, description=escape(label), console=Console(stderr=True), transient=True)
         return

@@ -1,0 +1,3 @@
+"""Prefect flows and the command line."""
+
+import chaml.tasks  # noqa: F401 - turns telemetry off before any flow imports Prefect

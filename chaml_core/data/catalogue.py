@@ -111,7 +111,9 @@ class Catalogue:
             _, first, pair = np.unique(user.numpy()[unknown] << 32 | codes, return_index=True, return_inverse=True)
             extra = events.take(unknown[first])
             place[unknown] = len(self) + pair
-            places = places.followed_by(self._as_places(extra, vectors_from_ids(extra["poi_id"], self.vectors.shape[1])))
+            places = places.followed_by(
+                self._as_places(extra, vectors_from_ids(extra["poi_id"], self.vectors.shape[1]))
+            )
             place_ids = pa.chunked_array([*place_ids.chunks, *extra["poi_id"].chunks])
         visits = Visits(places, user, torch.from_numpy(place), self.moments(events, start, end))
         return Encoded(visits, place_ids, users.dictionary)

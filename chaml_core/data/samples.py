@@ -22,7 +22,7 @@ def city_histories(connection: DuckDBPyConnection) -> Iterator[tuple[str, pa.Tab
     """Stream the connection's `events` one city at a time, ordered by user, time and place."""
 
     def pieces() -> Iterator[tuple[str, pa.RecordBatch]]:
-        for batch in connection.cursor().execute(statement("histories")).to_arrow_reader(200_000):
+        for batch in connection.cursor().sql(statement("histories")).to_arrow_reader(200_000):
             runs, start = pc.run_end_encode(batch["city"]), 0
             for city, end in zip(runs.values.to_pylist(), runs.run_ends.to_pylist(), strict=True):
                 yield city, batch.slice(start, end - start).drop_columns("city")

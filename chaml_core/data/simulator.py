@@ -84,7 +84,9 @@ def simulate_city(spec: CitySpec, number: int, seed: int) -> pd.DataFrame:
         options = np.hstack([own, nearby, anywhere])
         km = np.linalg.norm(xy[options] - position[rows, None], axis=-1)
         liking = 0.7 * appeal[options] + 0.7 * taste[user[rows, None], category[options]] - 1.2 * np.log(km + 0.3)
-        liking += _hour_fit(hours[rows, None] % 24, category[options]) + 0.8 * (np.arange(options.shape[1]) < own.shape[1])
+        liking += _hour_fit(hours[rows, None] % 24, category[options]) + 0.8 * (
+            np.arange(options.shape[1]) < own.shape[1]
+        )
         place[rows] = options[np.arange(len(rows)), (liking + spec.noise * rng.gumbel(size=liking.shape)).argmax(1)]
 
     # The cities lie in the open South Pacific, where no real one can be taken for them and the clock is UTC-9.

@@ -28,6 +28,11 @@ class Decision(BaseModel):
     lead_over_rule: Difference | None = None
     lead_over_champion: Difference | None = None
 
+    def flat(self) -> dict[str, float]:
+        leads = {"rule": self.lead_over_rule, "champion": self.lead_over_champion}
+        flat = {f"gate/lead_over_{name}": lead.mean for name, lead in leads.items() if lead}
+        return flat | {"gate/promoted": float(self.promote), "gate/requests": self.requests}
+
 
 def fresh_ranks(
     targets: Iterable[tuple[str, pa.Table]],
@@ -58,7 +63,11 @@ def decide(ranks: pd.DataFrame, after_us: int, has_champion: bool, config: GateC
         return decision
 
     figures = figures_of(ranks)
-    decision.challenger, decision.best_rule, decision.lead_over_rule = figures.ndcg(MODEL), figures.best_rule, figures.lead
+    decision.challenger, decision.best_rule, decision.lead_over_rule = (
+        figures.ndcg(MODEL),
+        figures.best_rule,
+        figures.lead,
+    )
     if has_champion:
         decision.lead_over_champion = compare(shared, f"{MODEL}/full", "champion/full")
     lead = decision.lead_over_champion

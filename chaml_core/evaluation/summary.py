@@ -85,7 +85,9 @@ def figures_of(requests: pd.DataFrame) -> Figures:
     metrics = {p: {m: mean_metrics(requests[f"{m}/{p}"].to_numpy()) for m in METHODS} for p in PROTOCOLS}
     best = max(RULES, key=lambda rule: metrics["full"][rule]["ndcg_at_10"])
     lead = compare(requests, f"{MODEL}/full", f"{best}/full")
-    return Figures(requests=len(requests), users=requests["user_id"].nunique(), metrics=metrics, best_rule=best, lead=lead)
+    return Figures(
+        requests=len(requests), users=requests["user_id"].nunique(), metrics=metrics, best_rule=best, lead=lead
+    )
 
 
 def summarise(cities: Sequence[CityRanks]) -> Summary:

@@ -71,7 +71,9 @@ class SampleEpisode:
 
     def mixed(self, users: Tensor, rng: torch.Generator) -> Batch:
         support = self._draw(self._support, users, self._recommender.support_samples, rng)
-        return self.batch(torch.cat([support, self._draw(self._query, users, self._recommender.query_samples, rng)]), rng)
+        return self.batch(
+            torch.cat([support, self._draw(self._query, users, self._recommender.query_samples, rng)]), rng
+        )
 
     def batch(self, rows: Tensor, rng: torch.Generator) -> Batch:
         visits = self._city.visits

@@ -41,7 +41,9 @@ def adapt_model(model: SavedModel, events: Sequence[Source], export: Path, readi
             vectors = pretrain_vectors(name, samples, model.recommender.vector_width, config)
             city, catalogue = build_city(name, samples, listed_places(log.connection, name), vectors, categories)
             done = "Refitted, on these events alone," if name in folders else "Added"
-            notes.append(f"{done} {name}: {sizes[name].events:,} events, {sizes[name].users:,} users, {len(catalogue):,} places.")
+            notes.append(
+                f"{done} {name}: {sizes[name].events:,} events, {sizes[name].users:,} users, {len(catalogue):,} places."
+            )
             folders[name] = Path(scratch, str(number))
             folders[name].mkdir()
             write_city(fit_city_model(model.recommender, model.start, city, catalogue, config), "target", folders[name])

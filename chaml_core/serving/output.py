@@ -1,7 +1,7 @@
 """Writes recommendations in the format that the file's name asks for."""
 
 import gzip
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,12 @@ import pyarrow.compute as pc
 import pyarrow.csv as csv
 import pyarrow.parquet as pq
 
+from chaml_core.data.reading.config import ReadConfig
+from chaml_core.data.reading.sources import source_files
 from chaml_core.errors import ChamlError
 from chaml_core.files import atomic_file
+from chaml_core.serving.recommending import recommend
+from chaml_core.serving.saved_model import SavedModel
 
 
 def _json_lines(table: pa.Table, stream: Any) -> None:
@@ -31,6 +35,18 @@ def output_format(path: Path) -> str:
     if suffix not in WRITERS or path.is_dir():
         raise ChamlError(f"{path}: give a file whose name ends in {', '.join(WRITERS)}.")
     return suffix
+
+
+def recommend_to_file(
+    model: SavedModel, history: Sequence[str], requests: str, k: int, out: Path, reading: ReadConfig
+) -> list[str]:
+    """Returns what the user should know."""
+    output_format(out)
+    inputs = source_files([*history, requests, *([reading.places] if reading.places else [])])
+    if out.exists() and any(out.samefile(path) for path in inputs):
+        raise ChamlError(f"{out} is one of the inputs, and would be overwritten. Give another --out.")
+    lists = recommend(model, history, requests, k, reading)
+    return [*lists.notes, *write_lists(lists.table, out), f"Wrote {len(lists.table):,} rows to {out}."]
 
 
 def write_lists(table: pa.Table, path: Path) -> list[str]:

@@ -33,7 +33,9 @@ class Recommendations:
     notes: list[str]
 
 
-def recommend(model: SavedModel, history: Sequence[Source], requests: Source, k: int, reading: ReadConfig) -> Recommendations:
+def recommend(
+    model: SavedModel, history: Sequence[Source], requests: Source, k: int, reading: ReadConfig
+) -> Recommendations:
     if k < 1:
         raise ChamlError(f"k must be at least 1, not {k}.")
     asked = _with_cities(read_requests(requests, reading, model.known_places), model)
@@ -47,7 +49,9 @@ def recommend(model: SavedModel, history: Sequence[Source], requests: Source, k:
     for name in progress(names, "recommending"):
         rows = asked.filter(pc.equal(asked["city"], name))
         events = histories.get(name, NO_HISTORY)
-        encoded = cities[name].catalogue.encode(events.filter(pc.is_in(events["user_id"], rows["user_id"].combine_chunks())))
+        encoded = cities[name].catalogue.encode(
+            events.filter(pc.is_in(events["user_id"], rows["user_id"].combine_chunks()))
+        )
         unknown += pc.unique(encoded.place_ids[len(cities[name].catalogue) :]).to_pylist()
         tables.append(_lists(cities[name], encoded, rows, k))
     table = pa.concat_tables(tables)
@@ -59,7 +63,9 @@ def recommend(model: SavedModel, history: Sequence[Source], requests: Source, k:
             "Each is recommended only to those who have been there."
         )
     if cold := len(pc.unique(table.filter(pc.not_equal(table["source"], "model"))["request_id"])):
-        notes.append(f"Requests with no earlier visit in their city: {cold:,} of {len(asked):,}. They get the fallback.")
+        notes.append(
+            f"Requests with no earlier visit in their city: {cold:,} of {len(asked):,}. They get the fallback."
+        )
     return Recommendations(table, notes)
 
 
@@ -96,7 +102,10 @@ def _lists(city: CityModel, encoded: Encoded, rows: pa.Table, k: int) -> pa.Tabl
     requests = _moments(city, encoded, rows)
     id_order = pc.rank(encoded.place_ids).to_numpy()
     known, cold = (requests.length > 0).nonzero()[:, 0], (requests.length == 0).nonzero()[:, 0]
-    rankings = [(known, city.rank(encoded.visits, requests[known], k)), (cold, _fallback(city, encoded, requests[cold]))]
+    rankings = [
+        (known, city.rank(encoded.visits, requests[known], k)),
+        (cold, _fallback(city, encoded, requests[cold])),
+    ]
     pieces = []
     for asked, ranking in rankings:
         for part, candidates, scores in ranking:
@@ -106,4 +115,6 @@ def _lists(city: CityModel, encoded: Encoded, rows: pa.Table, k: int) -> pa.Tabl
             pieces.append((asked[part][row], rank + 1, places[row, rank], scores[row, rank].double()))
     request, position, place, score = (torch.cat(values).numpy() for values in zip(*pieces, strict=True))
     source = np.where(requests.length.numpy()[request] > 0, "model", "fallback")
-    return pa.table([rows["request_id"].take(request), position, encoded.place_ids.take(place), score, source], schema=LISTS)
+    return pa.table(
+        [rows["request_id"].take(request), position, encoded.place_ids.take(place), score, source], schema=LISTS
+    )

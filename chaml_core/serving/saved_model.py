@@ -124,7 +124,9 @@ class SavedModel:
     @cached_property
     def known_places(self) -> pa.Table:
         tables = {name: self._places(name) for name in self.manifest.cities}
-        return pa.concat_tables(table.append_column("city", pa.repeat(name, len(table))) for name, table in tables.items())
+        return pa.concat_tables(
+            table.append_column("city", pa.repeat(name, len(table))) for name, table in tables.items()
+        )
 
     def city(self, name: str) -> CityModel:
         if name not in self.manifest.cities:
@@ -168,7 +170,9 @@ class SavedModel:
 def _read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     if not path.is_file():
-        raise ChamlError(f"{folder} is not a saved model: " + (f"it has no {MANIFEST}." if folder.exists() else "no such folder."))
+        raise ChamlError(
+            f"{folder} is not a saved model: " + (f"it has no {MANIFEST}." if folder.exists() else "no such folder.")
+        )
     try:
         values = json.loads(path.read_bytes())
         if values["format_version"] > FORMAT_VERSION:

@@ -42,7 +42,9 @@ def city_test(cache: Cache, city: PreparedCity, start: Start, config: TrainConfi
             ranks = rank_answers(model, samples, asked)
             ranks.requests.to_parquet(folder / "ranks.parquet")
             (folder / "facts.json").write_text(ranks.facts.model_dump_json(), encoding="utf-8")
-            (folder / "example.json").write_text(example_request(model, samples, asked).model_dump_json(), encoding="utf-8")
+            (folder / "example.json").write_text(
+                example_request(model, samples, asked).model_dump_json(), encoding="utf-8"
+            )
 
     return cache.entry("test", build, *_key(city, start, config))
 
@@ -81,10 +83,14 @@ def judge(
     cut, which may be months back, it would lose to any champion for knowing fewer places.
     """
     if cut_us is None:
-        return Decision(promote=False, reason="the paper's split has no cut in time, so no request is known to be fresh")
+        return Decision(
+            promote=False, reason="the paper's split has no cut in time, so no request is known to be fresh"
+        )
     lost = sorted(set(champion.manifest.cities) - {city.name for city in cities}) if champion else []
     if lost and not config.gate.may_drop_cities:
-        reason = f"it lacks cities that the champion serves ({len(lost)}), such as {lost[0]!r}; see gate.may_drop_cities"
+        reason = (
+            f"it lacks cities that the champion serves ({len(lost)}), such as {lost[0]!r}; see gate.may_drop_cities"
+        )
         return Decision(promote=False, reason=reason)
     after_us = max(cut_us - 1, champion.manifest.last_event_us) if champion else cut_us - 1
     targets = {city.name: city for city in cities if city.role == "target"}

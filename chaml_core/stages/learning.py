@@ -109,7 +109,9 @@ def starting_weights(
         if uses_base:
             validate = Validator(recommender, [(*city.build(categories), city.samples()) for city in valid], config)
             tensors = [city.build(categories)[0] for city in base]
-            weights, record = meta_train(recommender, tensors, config, validate, cache.scratch("start", *key), on_validation)
+            weights, record = meta_train(
+                recommender, tensors, config, validate, cache.scratch("start", *key), on_validation
+            )
         save_tensors(weights, folder / "weights.safetensors")
         (folder / "categories.json").write_bytes(_NAMES.dump_json(categories))
         (folder / "record.json").write_text(record.model_dump_json(), encoding="utf-8")

@@ -107,9 +107,13 @@ def city_vectors(cache: Cache, samples: Entry, name: str, config: TrainConfig) -
     def build(folder: Path) -> None:
         vectors = pretrain_vectors(name, read_parquet(samples.folder / "samples.parquet"), width, config)
         pq.write_table(pa.table({"poi_id": vectors.ids}), folder / "ids.parquet")
-        save_tensors({"values": vectors.values, "slice_end": torch.tensor(vectors.slice_end)}, folder / "vectors.safetensors")
+        save_tensors(
+            {"values": vectors.values, "slice_end": torch.tensor(vectors.slice_end)}, folder / "vectors.safetensors"
+        )
 
-    return cache.entry("vectors", build, samples.digest, name, width and (width, config.vectors, config.steps, config.seed))
+    return cache.entry(
+        "vectors", build, samples.digest, name, width and (width, config.vectors, config.steps, config.seed)
+    )
 
 
 @dataclass(frozen=True)
@@ -136,7 +140,9 @@ class PreparedCity:
         folder = self.vectors_entry.folder
         tensors, ids = load_tensors(folder / "vectors.safetensors"), read_parquet(folder / "ids.parquet")["poi_id"]
         vectors = PlaceVectors(ids.combine_chunks(), tensors["values"], int(tensors["slice_end"]))
-        return build_city(self.name, self.samples() if samples is None else samples, self._listed(), vectors, categories)
+        return build_city(
+            self.name, self.samples() if samples is None else samples, self._listed(), vectors, categories
+        )
 
     def _listed(self) -> pa.Table:
         return read_parquet(self.samples_entry.folder / "listed.parquet")

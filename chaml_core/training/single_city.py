@@ -91,7 +91,9 @@ def fit_city(
     @torch.no_grad()
     def score() -> float:
         scores = [recommender.scores(current, batch.inputs) for batch in valid]
-        losses = [checked(recommender.loss(s, batch), rate[0]) * len(batch) for s, batch in zip(scores, valid, strict=True)]
+        losses = [
+            checked(recommender.loss(s, batch), rate[0]) * len(batch) for s, batch in zip(scores, valid, strict=True)
+        ]
         return metric(scores, valid) if metric else -float(sum(losses)) / sum(map(len, valid))
 
     current = trainable(weights)

@@ -13,6 +13,7 @@ from chaml_core.data.plan import Plan, plan_cities
 from chaml_core.data.reading.config import ReadConfig
 from chaml_core.data.reading.events import read_events
 from chaml_core.data.reading.report import FileReport, ReadReport
+from chaml_core.text import printable
 
 _FILES_SHOWN = 5
 _UNUSED_SHOWN = 10
@@ -20,11 +21,6 @@ _UNUSED_SHOWN = 10
 
 def _iso(moment: datetime | None) -> str | None:
     return None if moment is None else moment.isoformat().replace("+00:00", "Z")
-
-
-def _printable(line: str) -> str:
-    """Show a control character in a name as its escape, so that it cannot act on the terminal."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in line)
 
 
 def _warnings(report: ReadReport, plan: Plan) -> list[str]:
@@ -53,7 +49,7 @@ def _describe_cities(plan: Plan) -> list[str]:
     rows = [("City", "Events", "Users", "Places", "Role")]
     for city in cities:
         role = f"{city.role}: {city.reason}" if city.reason else city.role
-        rows.append((_printable(city.name), f"{city.events:,}", f"{city.users:,}", f"{city.places:,}", role))
+        rows.append((printable(city.name), f"{city.events:,}", f"{city.users:,}", f"{city.places:,}", role))
     width = max(cell_len(row[0]) for row in rows)
     lines = [
         f"{name}{' ' * (width - cell_len(name))} {events:>10} {users:>9} {places:>9}  {role}"
@@ -100,4 +96,4 @@ def inspect(events: tuple[str, ...], as_json: bool, reading: dict[str, Any]) -> 
     if as_json:
         click.echo(json.dumps(_as_json(report, plan)))
     else:
-        click.echo("\n".join(map(_printable, _as_text(report, plan))))
+        click.echo("\n".join(map(printable, _as_text(report, plan))))

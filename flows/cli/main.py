@@ -16,6 +16,7 @@ COMMANDS = {
     "recommend": "Write the best places for each request.",
     "evaluate": "Score a saved model on later events.",
     "adapt": "Give a saved model a new city.",
+    "serve": "Answer requests over HTTP with a registered model.",
     "up": "Start Prefect, a worker and the MLflow UI on this machine.",
     "rollback": "Give the alias champion back to the previous champion.",
     "prune": "Delete cached results that have not been used lately.",

@@ -99,7 +99,11 @@ class _Features:
         own = [torch.ones_like(since), log_hours(since), order.log1p() / 2]
         own += [(self.requests.end[:, None] - latest).log() / 2, torch.cos(since * (math.pi / 12)), order == 0]
         by_others = (self.statistics["visits"][self.listed] - sums[..., -1]).clamp(min=0).log1p() / 3
-        return [sums.log1p(), 2 * shares, torch.stack([torch.where(is_own, value, 0) for value in own] + [by_others], -1)], is_own
+        return [
+            sums.log1p(),
+            2 * shares,
+            torch.stack([torch.where(is_own, value, 0) for value in own] + [by_others], -1),
+        ], is_own
 
     def city_and_place(self) -> tuple[list[Tensor], Tensor]:
         """What everybody does at this hour and after the last place; and the hour's lift for the category."""

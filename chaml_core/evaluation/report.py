@@ -1,0 +1,37 @@
+"""One self-contained HTML page about a run."""
+
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+
+import jinja2
+
+from chaml_core.config import TrainConfig, flatten
+from chaml_core.evaluation import plots
+from chaml_core.evaluation.example import Example
+from chaml_core.evaluation.summary import Summary
+from chaml_core.evaluation.table import result_rows
+from chaml_core.training.meta_state import MetaRecord
+
+
+def render_report(
+    config: TrainConfig,
+    summary: Summary | None,
+    record: MetaRecord,
+    teacher_scores: Mapping[str, float],
+    example: Example | None,
+    notes: Sequence[str],
+) -> str:
+    """`summary` and `example` are None when no target city has a held-out request."""
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    template = environment.from_string(files(__package__).joinpath("report.html").read_text(encoding="utf-8"))
+    return template.render(
+        config=config,
+        settings=flatten(config.model_dump(mode="json")),
+        summary=summary,
+        rows=summary and result_rows(summary),
+        record=record,
+        teacher_scores=teacher_scores,
+        example=example,
+        notes=notes,
+        plots=plots,
+    )

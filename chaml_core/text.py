@@ -1,0 +1,6 @@
+"""Users' text on a terminal."""
+
+
+def printable(line: str) -> str:
+    """Show a control character in a name as its escape, so that it cannot act on the terminal."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in line)

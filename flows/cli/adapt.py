@@ -1,0 +1,27 @@
+"""`chaml adapt`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from chaml.flows.cli.options import home_option, model_option, tell
+from chaml.flows.cli.reading import reading_options
+from chaml.tasks.models import open_model
+from chaml_core.data.reading.config import ReadConfig
+from chaml_core.serving.adapting import adapt_model
+
+
+@click.command()
+@click.argument("events", nargs=-1, required=True)
+@model_option
+@click.option(
+    "--export", required=True, type=click.Path(path_type=Path), metavar="DIR", help="Folder for the new model."
+)
+@home_option
+@reading_options
+def adapt(events: tuple[str, ...], model: str, export: Path, home: str | None, reading: dict[str, Any]) -> None:
+    """Give a saved model the cities in EVENTS. The base cities' data are not needed."""
+    with open_model(model, home) as saved:
+        tell(adapt_model(saved, events, export, ReadConfig(**reading)))
+    click.echo(f"Model: {export}")

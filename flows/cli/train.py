@@ -1,0 +1,37 @@
+"""`chaml train`."""
+
+from pathlib import Path
+
+import click
+
+from chaml.flows.cli.options import absolute, config_options, home_option
+from chaml.flows.embedded import run_training
+from chaml.tasks.home import Home
+from chaml_core.config import TrainConfig
+from chaml_core.data.reading.sources import source_files
+from chaml_core.text import printable
+
+
+def train_and_print(events: list[str], config: TrainConfig, export: Path | None, home: Home) -> None:
+    outcome = run_training(events, config, export, home)
+    from chaml.flows.training import UNTESTED
+    from chaml_core.evaluation.table import results_text
+
+    click.echo(results_text(outcome.summary, printable(config.label)) if outcome.summary else UNTESTED)
+    click.echo(f"{printable(outcome.gate)}\nMLflow run: {outcome.run_id}\nReport: {outcome.report}")
+    if export:
+        click.echo(f"Model: {export}")
+
+
+@click.command()
+@click.argument("events", nargs=-1, required=True)
+@click.option("--export", type=click.Path(path_type=Path), metavar="DIR", help="Save the model to this folder too.")
+@home_option
+@config_options
+def train(events: tuple[str, ...], export: Path | None, home: str | None, config: TrainConfig) -> None:
+    """Train on EVENTS (files, folders or globs), test on the target cities, and register the model.
+
+    Cities that are given no role get one by size. After an interruption, the same command resumes.
+    """
+    source_files(events)  # a mistyped name should not wait for Prefect to start
+    train_and_print(absolute(events), config, export.absolute() if export else None, Home.at(home))

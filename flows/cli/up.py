@@ -1,0 +1,103 @@
+"""`chaml up`."""
+
+import os
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import click
+import yaml
+from click.core import ParameterSource
+from filelock import FileLock
+
+from chaml.flows.cli.options import absolute, config_options, home_option
+from chaml.flows.processes import HOST, Processes, require_free_port
+from chaml.tasks.home import Home
+from chaml_core.config import TrainConfig
+from chaml_core.data.reading.sources import source_files
+from chaml_core.errors import ChamlError
+from chaml_core.files import atomic_file
+
+PORT = click.IntRange(1, 65535)
+POOL = "chaml"
+_NOT_OF_THE_DEPLOYMENTS = {"home", "prefect_port", "mlflow_port"}
+
+
+def _deployments(events: list[str], config: TrainConfig, cron: str | None) -> dict[str, Any]:
+    project = yaml.safe_load(files("chaml.flows").joinpath("prefect.yaml").read_bytes())
+    retrain, *serving = project["deployments"]
+    retrain["parameters"] |= {"config": config.model_dump(mode="json")} | ({"events": events} if events else {})
+    if cron:
+        retrain["schedules"][0]["cron"] = cron
+    for deployment in serving:
+        deployment["parameters"]["model"] = f"models:/{config.gate.model_name}@champion"
+    return project
+
+
+def _deploy(processes: Processes, project: dict[str, Any], record: Path) -> None:
+    with atomic_file(record) as draft:
+        draft.write_text(yaml.safe_dump(project, sort_keys=False, allow_unicode=True), encoding="utf-8")
+        processes.run("prefect-deploy", "prefect", "--no-prompt", "deploy", "--all", "--prefect-file", draft)
+
+
+@click.command()
+@click.argument("events", nargs=-1)
+@click.option("--cron", metavar="SCHEDULE", help="When to retrain, in UTC.  [default: 0 3 * * *]")
+@click.option("--prefect-port", default=4200, show_default=True, type=PORT, help="Port of the Prefect server.")
+@click.option("--mlflow-port", default=5000, show_default=True, type=PORT, help="Port of the MLflow UI.")
+@home_option
+@config_options
+def up(
+    events: tuple[str, ...],
+    cron: str | None,
+    prefect_port: int,
+    mlflow_port: int,
+    home: str | None,
+    config: TrainConfig,
+) -> None:
+    """Start a Prefect server, a worker and the MLflow UI on loopback, and retrain on EVENTS every night.
+
+    The options of `chaml train` set the scheduled run. Given neither them nor EVENTS, the deployments stay as they
+    were, edits in the UI included. Ctrl-C stops everything.
+    """
+    context, folder = click.get_current_context(), Home.at(home)
+    given = {name for name in context.params if context.get_parameter_source(name) is ParameterSource.COMMANDLINE}
+    source_files(events)
+    own_api = f"http://{HOST}:{prefect_port}/api"
+    api = os.environ.get("PREFECT_API_URL", "").rstrip("/").replace("//localhost:", f"//{HOST}:") or own_api
+    own_ui = f"http://{HOST}:{mlflow_port}"
+    ui = folder.tracking_uri.rstrip("/") if folder.tracking_uri.startswith("http") else own_ui
+    if prefect_port == mlflow_port:
+        raise ChamlError("--prefect-port and --mlflow-port must differ.")
+    if api == own_api:
+        require_free_port(prefect_port, "--prefect-port")
+    if ui == own_ui:
+        require_free_port(mlflow_port, "--mlflow-port")
+
+    environment = {"CHAML_HOME": str(folder.create().path), "CHAML_MLFLOW_URL": ui, "PREFECT_API_URL": api}
+    environment |= {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}  # a pool of idle workers that chaml never uses
+    if api == own_api:
+        environment["PREFECT_HOME"] = str(folder.path / "prefect")
+    with Processes(environment, folder.path / "logs") as processes:
+        click.echo(f"Starting. Logs are in {folder.path / 'logs'}", err=True)
+        with FileLock(folder.lock("prefect")), FileLock(folder.lock("mlflow")):  # each may create its database
+            if ui == own_ui:
+                store = folder.own_tracking_uri if folder.tracking_uri.startswith("http") else folder.tracking_uri
+                options = ["--backend-store-uri", store, "--artifacts-destination", folder.artifacts, "--workers", 1]
+                processes.start("mlflow", "mlflow", "server", "--host", HOST, "--port", mlflow_port, *options)
+            if api == own_api:
+                processes.start("prefect", "prefect", "server", "start", "--host", HOST, "--port", prefect_port)
+                processes.wait_for("prefect", f"{api}/health")
+            worker = ["--pool", POOL, "--type", "process", "--install-policy", "never", "--limit", 2]
+            processes.start("prefect-worker", "prefect", "worker", "start", *worker)
+            if ui == own_ui:
+                processes.wait_for("mlflow", f"{ui}/health")
+        if api == own_api:
+            processes.wait_for("prefect-worker", f"{api}/work_pools/{POOL}")
+        record = folder.path / "prefect.yaml"
+        if given - _NOT_OF_THE_DEPLOYMENTS or not record.exists():
+            _deploy(processes, _deployments(absolute(events), config, cron), record)
+            if not events:
+                click.echo(f"No EVENTS given: retraining reads the folder {folder.path / 'events'}", err=True)
+        click.echo(f"Prefect UI: {api.removesuffix('/api')}\nMLflow UI:  {ui}\nPress Ctrl-C to stop.")
+        processes.watch()

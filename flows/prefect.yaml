@@ -1,0 +1,42 @@
+# `prefect deploy --all` registers these on your server; `chaml up` does so on a local one.
+# Workers need chaml installed. Runs start in $CHAML_HOME, so relative paths are under it.
+name: chaml
+pull: []
+
+definitions:
+  work_pool: &pool
+    name: chaml  # your work pool
+    job_variables:
+      working_dir: "{{ $CHAML_HOME }}"
+      env:
+        DO_NOT_TRACK: "true"
+
+deployments:
+  - name: retrain
+    description: Retrain on the events, register the model, and promote it if it passes the gate.
+    entrypoint: chaml.flows.training:train
+    work_pool: *pool
+    parameters:
+      events: [events]
+      home: "{{ $CHAML_HOME }}"
+    schedules:
+      - slug: nightly
+        cron: "0 3 * * *"
+        timezone: UTC
+    concurrency_limit:
+      limit: 1
+      collision_strategy: ENQUEUE
+
+  - name: adapt
+    description: Give a saved model a new city.
+    entrypoint: chaml.flows.serving:adapt
+    work_pool: *pool
+    parameters:
+      home: "{{ $CHAML_HOME }}"
+
+  - name: recommend
+    description: Write recommendations for a file of requests.
+    entrypoint: chaml.flows.serving:recommend
+    work_pool: *pool
+    parameters:
+      home: "{{ $CHAML_HOME }}"

@@ -1,0 +1,112 @@
+"""The training flow: events in; figures, a report and a gated model version out."""
+
+import re
+from pathlib import Path
+
+from prefect import flow, get_run_logger
+from prefect.artifacts import create_link_artifact, create_markdown_artifact, create_table_artifact
+from prefect.runtime import flow_run
+from pydantic import BaseModel
+
+from chaml.tasks import publishing, training
+from chaml.tasks.home import Home
+from chaml.tasks.run_log import log_curriculum, log_inputs
+from chaml.tasks.tracking import TrackedRun, tracked_run
+from chaml.tasks.training import Job
+from chaml_core.cache import Entry, code_digest, digest_of
+from chaml_core.config import TrainConfig
+from chaml_core.evaluation.gate import Decision
+from chaml_core.evaluation.summary import Summary
+from chaml_core.evaluation.table import conclusion, result_rows
+from chaml_core.serving.saved_model import check_export
+from chaml_core.stages.learning import Start, easiest_first, teacher_curve
+from chaml_core.stages.preparing import Intake, PreparedCity
+from chaml_core.training.config import TRANSFERS
+
+UNTESTED = "The model was not tested: no target city has a held-out event with a history."
+
+
+class Outcome(BaseModel):
+    summary: Summary | None
+    report: Path
+    run_id: str
+    model_uri: str
+    decision: Decision
+
+    @property
+    def gate(self) -> str:
+        return f"{self.model_uri} was {'' if self.decision.promote else 'not '}promoted: {self.decision.reason}."
+
+
+@flow(name="chaml-train", persist_result=False)
+def train(
+    events: list[str],
+    config: TrainConfig = TrainConfig(),  # noqa: B008 - frozen, and the form shows its values
+    export: str | None = None,
+    home: str | None = None,
+) -> Outcome:
+    """Meta-train on the base cities, test on the target cities, and register the model.
+
+    Args:
+        events: Files, folders or globs of events.
+        config: Settings of the run.
+        export: A folder to save the model to as well, whatever the gate decides.
+        home: Folder of the cache and the embedded MLflow store. Empty: CHAML_HOME.
+    """
+    folder, target = Home.at(home).create(), Path(export).expanduser() if export else None
+    if target:
+        check_export(target)
+    read = training.read_events(folder, events, config)
+    intake = Intake.of(read)
+    for note in intake.notes():
+        get_run_logger().info("%s", note)
+
+    data_digest = digest_of([digest for name, digest in read.files.items() if name.endswith(".parquet")], intake.plan)
+    key = digest_of(data_digest, config, code_digest())
+    name = f"{config.recommender}-{config.transfer}-seed{config.seed}" + (f" ({config.label})" if config.label else "")
+    with tracked_run(folder, config.gate.model_name, key, name) as run:
+        run.tag("prefect.flow_run_id", flow_run.id)
+        if run.url:
+            create_link_artifact(run.url, "Open the run in MLflow", key="mlflow-run")
+        log_inputs(run, config, intake, data_digest)
+        outcome = _run(Job(folder, config, run), read, intake, target)
+    _show(outcome, run)
+    return outcome
+
+
+def _prepare(job: Job, read: Entry, intake: Intake) -> list[PreparedCity]:
+    cities = []
+    for plan in sorted(intake.plan.cities, key=lambda city: city.name):
+        if plan.role != "unused":
+            samples = training.samples(job, read, plan.name)
+            cities.append(PreparedCity(plan.name, plan.role, samples, training.place_vectors(job, samples, plan.name)))
+            job.run.child(plan.name).params(plan.model_dump(include={"role", "events", "users", "places", "samples"}))
+    return cities
+
+
+def _run(job: Job, read: Entry, intake: Intake, export: Path | None) -> Outcome:
+    config, cities = job.config, _prepare(job, read, intake)
+    scores = {}
+    if TRANSFERS[config.transfer].curriculum:
+        base = [city for city in cities if city.role == "base"]
+        scores = {city.name: max(teacher_curve(training.teacher(job, city)).values()) for city in base}
+        log_curriculum(job.run, [city.name for city in easiest_first(base, scores)], scores)
+    start = Start(training.meta_training(job, cities, scores))
+    tests = [training.adapt_and_test(job, city, start) for city in cities if city.role == "target"]
+    summary, report = publishing.report(job, tests, start, scores, intake.notes())
+    model = training.save_model(job, [training.refit(job, city, start) for city in cities], start)
+    if export:
+        publishing.export(model, export)
+    version, decision = publishing.register_and_gate(job, model, cities, start, intake.plan.cut_us)
+    uri = f"models:/{config.gate.model_name}/{version}"
+    return Outcome(summary=summary, report=report, run_id=job.run.id, model_uri=uri, decision=decision)
+
+
+def _show(outcome: Outcome, run: TrackedRun) -> None:
+    lines = [conclusion(outcome.summary) if outcome.summary else UNTESTED, outcome.gate, f"MLflow run {run.id}."]
+    literal = (re.sub(r"([\\`*_\[\]<>#!|&~])", r"\\\1", line) for line in lines)  # a reason may quote a city's name
+    create_markdown_artifact("\n\n".join(literal), key="verdict", description=run.run.info.run_name)
+    if outcome.summary:
+        create_table_artifact(
+            result_rows(outcome.summary), key="results", description="Held-out requests in target cities"
+        )

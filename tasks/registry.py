@@ -1,0 +1,119 @@
+"""Model versions in MLflow's registry, and the alias `champion`."""
+
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.artifacts import download_artifacts
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+from mlflow.types.schema import Array, Object, Property
+
+from chaml.tasks.home import Home
+from chaml.tasks.tracking import TrackedRun, open_client
+from chaml_core.errors import ChamlError
+from chaml_core.serving.saved_model import MANIFEST, SavedModel
+
+CHAMPION = "champion"
+REPLACED_TAG = "chaml.replaced"  # the version that was champion before this one
+
+
+def signature() -> ModelSignature:
+    text = [Property("poi_id", "string"), Property("timestamp", "string"), Property("category", "string", False)]
+    visit = Object(text + [Property(name, "double", False) for name in ("lat", "lon", "user_lat", "user_lon")])
+    inputs = [ColSpec("string", "request_id"), ColSpec("string", "timestamp"), ColSpec("string", "city", False)]
+    inputs += [
+        ColSpec(Array(visit), "history", False),
+        *(ColSpec("double", n, False) for n in ("user_lat", "user_lon")),
+    ]
+    outputs = {"request_id": "string", "rank": "long", "poi_id": "string", "score": "double", "source": "string"}
+    return ModelSignature(
+        Schema([*inputs]),
+        Schema([ColSpec(kind, name) for name, kind in outputs.items()]),
+        ParamSchema([ParamSpec("k", "long", 10)]),
+    )
+
+
+def register(run: TrackedRun, home: Home, model: Path, name: str) -> ModelVersion:
+    """Log the saved model as a pyfunc and make it a version of `name`, unless this run already has one."""
+    import mlflow.pyfunc
+
+    client = run.client
+    with FileLock(home.lock("registry")):
+        if not _exists(client, name):
+            client.create_registered_model(name, description="Next-place recommender, trained by chaml.")
+    if earlier := client.search_model_versions(f"name = '{name}' AND run_id = '{run.id}'"):
+        return earlier[0]
+    with tempfile.TemporaryDirectory(prefix="chaml-") as scratch, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*An input example was not provided")  # one would store a user's history
+        SavedModel(model).copy_to(Path(scratch, "model"))
+        mlflow.pyfunc.save_model(
+            Path(scratch, "pyfunc"),
+            python_model=str(Path(__file__).with_name("pyfunc_model.py")),
+            artifacts={"model": str(Path(scratch, "model"))},
+            signature=signature(),
+            # chaml itself is not on PyPI, and its name there could be a stranger's. Serve where it is installed.
+            pip_requirements=[f"mlflow=={version('mlflow')}"],
+        )
+        run.folder("model", Path(scratch, "pyfunc"))
+    return client.create_model_version(name, f"{run.run.info.artifact_uri}/model", run.id)
+
+
+def _exists(client: MlflowClient, name: str) -> bool:
+    return bool(client.search_registered_models(f"name = '{name}'"))
+
+
+def champion_of(client: MlflowClient, name: str) -> ModelVersion | None:
+    number = client.get_registered_model(name).aliases.get(CHAMPION) if _exists(client, name) else None
+    return None if number is None else client.get_model_version(name, number)
+
+
+def crown(client: MlflowClient, challenger: ModelVersion, champion: ModelVersion | None) -> None:
+    if champion:
+        client.set_model_version_tag(challenger.name, challenger.version, REPLACED_TAG, champion.version)
+    client.set_registered_model_alias(challenger.name, CHAMPION, challenger.version)
+
+
+def roll_back(home: Home, name: str) -> tuple[str, str]:
+    """Give the alias back to the version that the champion replaced. Returns both version numbers."""
+    client = open_client(home)
+    with FileLock(home.lock("registry")):
+        champion = champion_of(client, name)
+        if champion is None:
+            raise ChamlError(f"The model {name!r} has no champion in {home.tracking_uri}. Check --home and the name.")
+        if REPLACED_TAG not in champion.tags:
+            raise ChamlError(
+                f"Version {champion.version} is the first champion of {name!r}: there is none to go back to."
+            )
+        previous = champion.tags[REPLACED_TAG]
+        try:
+            client.set_registered_model_alias(name, CHAMPION, previous)
+        except MlflowException as error:
+            raise ChamlError(
+                f"Version {previous}, the previous champion, cannot be restored: {error.message}"
+            ) from None
+        client.set_model_version_tag(name, champion.version, "gate", "rolled back")
+    return str(champion.version), previous
+
+
+@contextmanager
+def fetched(home: Home, uri: str) -> Iterator[SavedModel]:
+    """The saved model inside a registered version or a run's artifacts, in a temporary folder."""
+    client = open_client(home)
+    with tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
+        try:
+            name, at, alias = uri.removeprefix("models:/").partition("@")
+            if uri.startswith("models:/") and at and alias == CHAMPION and champion_of(client, name) is None:
+                raise ChamlError(f"No version of {name!r} in {home.tracking_uri} has passed the gate. Check --home.")
+            stores = {"tracking_uri": client.tracking_uri, "registry_uri": client._registry_uri}
+            folder = Path(download_artifacts(uri, dst_path=scratch, **stores))
+        except (MlflowException, OSError) as error:
+            raise ChamlError(f"{uri} cannot be loaded from {home.tracking_uri}: {error}") from None
+        yield SavedModel(next((path.parent for path in folder.rglob(MANIFEST)), folder))

@@ -1,0 +1,58 @@
+"""What a training run records in MLflow."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import yaml
+from mlflow.entities import Dataset, DatasetInput
+
+from chaml.tasks.tracking import TrackedRun
+from chaml_core.config import TrainConfig, flatten
+from chaml_core.stages.preparing import Intake
+from chaml_core.training.meta_state import MetaRecord
+
+CURVE_POINTS = 200
+DATASETS_SHOWN = 20
+
+
+def log_inputs(run: TrackedRun, config: TrainConfig, intake: Intake, data_digest: str) -> None:
+    settings = config.model_dump(mode="json")
+    run.params(flatten(settings) | {"data_digest": data_digest})
+    run.text("config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
+    run.text("data.json", intake.model_dump_json(indent=1, exclude={"folders"}))
+    files = list(intake.file_digests.items())[:DATASETS_SHOWN]
+    datasets = [Dataset(Path(path).name, digest[:32], "local", json.dumps({"uri": path})) for path, digest in files]
+    run.client.log_inputs(run.id, [DatasetInput(dataset) for dataset in datasets])
+
+
+def log_curriculum(run: TrackedRun, order: Sequence[str], scores: Mapping[str, float]) -> None:
+    rows = [{"city": name, "teacher_score": scores[name], "difficulty": -scores[name]} for name in order]
+    run.text("curriculum.json", json.dumps(rows, indent=1, ensure_ascii=False))
+    run.curves({"curriculum/teacher_score": {position: scores[name] for position, name in enumerate(order, 1)}})
+    run.tag("curriculum_order", json.dumps(list(order), ensure_ascii=False)[:5000])
+
+
+def log_progress(run: TrackedRun, record: MetaRecord, total_steps: int) -> None:
+    """Means over windows of steps. Only whole windows are logged, so a resumed run repeats the same points."""
+    width = -(-total_steps // CURVE_POINTS)
+    windows = {
+        min(start + width, total_steps): record.steps[start : start + width] for start in range(0, total_steps, width)
+    }
+    fields = {
+        "loss": "loss",
+        "pool": "pool",
+        "users": "users",
+        "new_users": "users_replaced",
+        "new_cities": "cities_replaced",
+    }
+    curves: dict[str, dict[int, float]] = {}
+    for end, steps in windows.items():
+        for field, name in fields.items():
+            values = [getattr(step, field) for step in steps if getattr(step, field) is not None]
+            if values and end <= len(record.steps):
+                curves.setdefault(f"meta/{name}", {})[end] = float(np.mean(values))
+    curves["valid/full/ndcg_at_10"] = {v.step: v.ndcg for v in record.validations}
+    curves["valid/full/log_likelihood"] = {v.step: v.likelihood for v in record.validations}
+    run.curves(curves)

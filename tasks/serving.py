@@ -1,0 +1,24 @@
+"""The tasks of the flows that use a saved model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from chaml.tasks.models import open_model
+from chaml.tasks.training import stage
+from chaml_core.data.reading.config import ReadConfig
+from chaml_core.serving.adapting import adapt_model
+from chaml_core.serving.output import recommend_to_file
+
+
+@stage(name="adapt", task_run_name="adapt")
+def adapt(model: str, events: Sequence[str], export: Path, reading: ReadConfig, home: str | None) -> list[str]:
+    with open_model(model, home) as saved:
+        return adapt_model(saved, events, export, reading)
+
+
+@stage(name="recommend", task_run_name="recommend")
+def recommend(
+    model: str, history: Sequence[str], requests: str, k: int, out: Path, reading: ReadConfig, home: str | None
+) -> list[str]:
+    with open_model(model, home) as saved:
+        return recommend_to_file(saved, history, requests, k, out, reading)

@@ -1,0 +1,118 @@
+"""MLflow runs, always by explicit id: the fluent API's active run is per thread."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run
+
+from chaml.tasks.home import Home
+from chaml_core.errors import ChamlError
+
+KEY_TAG = "chaml.key"
+PARENT_TAG = "mlflow.parentRunId"
+
+
+def open_client(home: Home) -> MlflowClient:
+    # Two processes that create the same SQLite database at once break its migration.
+    with FileLock(home.create().lock("mlflow")):
+        client = MlflowClient(home.tracking_uri, os.environ.get("MLFLOW_REGISTRY_URI") or home.tracking_uri)
+        client.search_experiments(max_results=1)
+    return client
+
+
+def experiment_id(client: MlflowClient, home: Home, name: str) -> str:
+    with FileLock(home.lock("mlflow")):
+        experiment = client.get_experiment_by_name(name)
+        if experiment is None:
+            is_server = home.tracking_uri.startswith(("http", "databricks"))
+            location = None if is_server else home.artifacts.as_uri()
+            return client.create_experiment(name, location, {"mlflow.experimentKind": "custom_model_development"})
+    if experiment.lifecycle_stage != "active":
+        raise ChamlError(f"The MLflow experiment {name!r} is deleted. Restore it, or set another gate.model_name.")
+    return experiment.experiment_id
+
+
+@dataclass(frozen=True)
+class TrackedRun:
+    """Logging the same thing again changes nothing, so every step may be repeated after a crash."""
+
+    client: MlflowClient
+    run: Run
+
+    @property
+    def id(self) -> str:
+        return self.run.info.run_id
+
+    @property
+    def url(self) -> str | None:
+        """In the MLflow UI, where its address is known."""
+        tracking = self.client.tracking_uri
+        address = os.environ.get("CHAML_MLFLOW_URL") or (tracking if tracking.startswith("http") else None)
+        if address is None:
+            return None
+        scheme, _, rest = address.rstrip("/").partition("://")
+        host = rest.rpartition("@")[2]  # without any password
+        return f"{scheme}://{host}/#/experiments/{self.run.info.experiment_id}/runs/{self.id}"
+
+    def tags(self) -> dict[str, str]:
+        return self.client.get_run(self.id).data.tags
+
+    def tag(self, name: str, value: str) -> None:
+        self.client.set_tag(self.id, name, value)
+
+    def params(self, values: Mapping[str, object]) -> None:
+        logged = self.client.get_run(self.id).data.params
+        self.client.log_batch(self.id, params=[Param(k, str(v)[:6000]) for k, v in values.items() if k not in logged])
+
+    def curves(self, values: Mapping[str, Mapping[int, float]]) -> None:
+        """MLflow keeps one of identical rows, so every point gets the run's starting time."""
+        when = self.run.info.start_time
+        points = [
+            Metric(name, float(value), when, step) for name, curve in values.items() for step, value in curve.items()
+        ]
+        self.client.log_batch(self.id, metrics=points)
+
+    def metrics(self, values: Mapping[str, float]) -> None:
+        self.curves({name: {0: value} for name, value in values.items()})
+
+    def text(self, name: str, content: str) -> None:
+        self.client.log_text(self.id, content, name)
+
+    def folder(self, name: str, path: Path) -> None:
+        self.client.log_artifacts(self.id, str(path), name)
+
+    def child(self, city: str) -> "TrackedRun":
+        """The city's nested run. The name is the user's text, so it is matched here and not in a filter."""
+        experiment = self.run.info.experiment_id
+        children = self.client.search_runs([experiment], f"tags.`{PARENT_TAG}` = '{self.id}'", max_results=10_000)
+        run = next((run for run in children if run.data.tags.get("city") == city), None)
+        if run is None:
+            run = self.client.create_run(experiment, tags={PARENT_TAG: self.id, "city": city}, run_name=city[:250])
+        self.client.set_terminated(run.info.run_id)
+        return TrackedRun(self.client, run)
+
+
+@contextmanager
+def tracked_run(home: Home, experiment: str, key: str, name: str) -> Iterator[TrackedRun]:
+    """The one run of `key`: a retry, or the same command again, continues it. Two such runs take turns."""
+    client = open_client(home)
+    experiment = experiment_id(client, home, experiment)
+    with FileLock(home.lock(f"run-{key[:32]}")):
+        earlier = client.search_runs([experiment], f"tags.`{KEY_TAG}` = '{key}'", max_results=1)
+        run = earlier[0] if earlier else client.create_run(experiment, int(time.time() * 1000), {KEY_TAG: key}, name)
+        if run.info.status == "FINISHED":
+            yield TrackedRun(client, run)
+            return
+        client.update_run(run.info.run_id, "RUNNING")
+        try:
+            yield TrackedRun(client, run)
+        except BaseException as error:
+            client.set_terminated(run.info.run_id, "FAILED" if isinstance(error, Exception) else "KILLED")
+            raise
+        client.set_terminated(run.info.run_id)
