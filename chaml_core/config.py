@@ -119,7 +119,7 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise ChamlError(f"--set takes KEY=VALUE, such as meta.rate=0.01, not {assignment!r}.")
-        value = _parse_yaml(text, f"--set {key}") if text.startswith(("[", "{")) or text in ("", "null") else text
+        value: Any = _parse_yaml(text, f"--set {key}") if text.startswith(("[", "{")) or text in ("", "null") else text
         for part in reversed(key.split(".")):
             value = {part: value}
         layers.append(value)
@@ -128,7 +128,7 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     """The inverse of `parse_assignments`."""
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in values.items():
         if isinstance(value, Mapping) and not prefix.startswith("reading"):
             flat |= flatten(value, f"{prefix}{key}.")

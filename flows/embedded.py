@@ -36,10 +36,8 @@ class _Progress(logging.Handler):
         if task_run := getattr(record, "task_run_id", None):
             self.task_runs.add(task_run)
             if message.startswith("Finished in state") and record.levelno == logging.INFO:
-                print(
-                    printable(f"{'reused' if 'Cached' in message else 'done':>6}  {record.task_run_name}"),
-                    file=sys.stderr,
-                )  # type: ignore[attr-defined]
+                outcome = "reused" if "Cached" in message else "done"
+                print(printable(f"{outcome:>6}  {vars(record)['task_run_name']}"), file=sys.stderr)
         elif record.pathname.endswith("training.py"):
             print(printable(message), file=sys.stderr)
 
@@ -74,7 +72,7 @@ def _prefect_server(home: Home) -> Iterator[None]:
         server.stop()
 
 
-def _await_records(flow_run: UUID, task_runs: int) -> None:
+def _await_records(flow_run: UUID | None, task_runs: int) -> None:
     """A temporary server loses the task runs that its recorder has not reached when it stops."""
     from prefect.client.orchestration import get_client
     from prefect.events.worker import EventsWorker
@@ -108,6 +106,6 @@ def run_training(events: list[str], config: TrainConfig, export: Path | None, ho
         progress = _Progress()
         for name in ("prefect.flow_runs", "prefect.task_runs"):
             logging.getLogger(name).addHandler(progress)
-        state = train(events, config, str(export) if export else None, str(home.path), return_state=True)  # type: ignore[call-overload]
+        state = train(events, config, str(export) if export else None, str(home.path), return_state=True)
         _await_records(state.state_details.flow_run_id, len(progress.task_runs))
         return state.result()

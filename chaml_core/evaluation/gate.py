@@ -40,7 +40,7 @@ def fresh_ranks(
     champion: SavedModel | None,
     after_us: int,
 ) -> pd.DataFrame:
-    """Rank the requests after `after_us` in each target city's events. The champion's rank is NaN where it lacks the city."""
+    """Rank the requests after `after_us` in each target city. The champion's rank is NaN in a city that it lacks."""
     tables = []
     for name, events in targets:
         asked = requests_after(events, after_us)

@@ -91,10 +91,10 @@ def cities_drawn(record: MetaRecord) -> str:
 def request_map(example: Example) -> str:
     def draw(axes: Axes) -> None:
         places, history, best = (np.array(points) for points in (example.places, example.history, example.recommended))
-        axes.scatter(*places.T, s=6, color=GREY, label="places")
+        axes.scatter(places[:, 0], places[:, 1], s=6, color=GREY, label="places")
         axes.plot(*history.T, color=BLUE, linewidth=0.6, marker="o", markersize=4, label="history")
-        axes.scatter(*history[-1], s=70, marker="s", color=BLUE, label="latest visit")
-        axes.scatter(*best.T, s=150, facecolor="none", edgecolor=ORANGE, label="recommended, by rank")
+        axes.scatter(*example.history[-1], s=70, marker="s", color=BLUE, label="latest visit")
+        axes.scatter(best[:, 0], best[:, 1], s=150, facecolor="none", edgecolor=ORANGE, label="recommended, by rank")
         for rank, point in enumerate(best, 1):
             side = (9 * np.cos(2.4 * rank), 9 * np.sin(2.4 * rank))  # neighbours' labels go to different sides
             axes.annotate(

@@ -39,7 +39,7 @@ class CityFacts(BaseModel):
 
 @dataclass(frozen=True)
 class CityRanks:
-    """`requests` has a row for each request, with a column of ranks such as `model/full` for each method and protocol."""
+    """`requests` has a row a request, and a column of ranks such as `model/full` for each method and protocol."""
 
     facts: CityFacts
     requests: pd.DataFrame

@@ -73,7 +73,7 @@ def flat_metrics(figures: Figures) -> dict[str, float]:
 
 
 def compare(requests: pd.DataFrame, first: str, second: str) -> Difference:
-    """NDCG@10 of one column of ranks, such as `model/full`, less another's. A user is resampled with all their cities."""
+    """NDCG@10 of one column of ranks, such as `model/full`, less another's. A user in two cities is one user."""
     if first.split("/")[1] != second.split("/")[1]:
         raise ChamlError(f"{first} and {second} rank different candidates, so they cannot be compared.")
     gains = [ndcg(requests[column].to_numpy(), 10) for column in (first, second)]

@@ -95,7 +95,7 @@ def starting_weights(
     config: TrainConfig,
     on_validation: Callable[[MetaRecord], None] = lambda record: None,
 ) -> Entry:
-    """Meta-train, resuming from a checkpoint if there is one. Target cities are read only under `none`, for categories."""
+    """Meta-train, resuming from a checkpoint if there is one. Only `none` reads target cities, for categories."""
     uses_base = TRANSFERS[config.transfer].uses_base
     base = easiest_first([city for city in cities if city.role == "base" or not uses_base], scores)
     valid = validation_cities(cities) if uses_base else []

@@ -29,7 +29,7 @@ def adapt_weights(recommender: Recommender, start: Weights, city: City, config: 
 def fit_city_model(
     recommender: Recommender, start: Weights, city: City, catalogue: Catalogue, config: TrainConfig
 ) -> CityModel:
-    """Adapt on episodes, and only then take the statistics of all the events: the other way round they hold the answers."""
+    """Adapt on episodes, and only then take the statistics of all events, which hold the episodes' answers."""
     weights = adapt_weights(recommender, start, city, config)
     return CityModel(
         name=city.name,

@@ -1,4 +1,4 @@
-"""What a city's events before a cut say about its places. Every table grows with the events, not with places squared."""
+"""What a city's events before a cut say about its places. No table grows with the places squared."""
 
 import numpy as np
 import torch

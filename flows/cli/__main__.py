@@ -1,0 +1,3 @@
+from chaml.flows.cli.main import main
+
+main(prog_name="chaml")

@@ -1,0 +1,29 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+import chaml.tasks  # noqa: F401 - turns telemetry off
+from chaml_core.api import load_model
+from helpers import quick_config, run_stages, small_cities
+
+# Tests never reach a developer's own servers or home.
+for name in ("PREFECT_API_URL", "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "CHAML_HOME", "CHAML_MLFLOW_URL"):
+    os.environ.pop(name, None)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def events():
+    return small_cities()
+
+
+@pytest.fixture(scope="session")
+def trained(events, tmp_path_factory):
+    return run_stages(tmp_path_factory.mktemp("trained"), events, quick_config("steps=60"))
+
+
+@pytest.fixture(scope="session")
+def model(trained):
+    return load_model(trained.model.folder)

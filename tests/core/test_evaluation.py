@@ -1,0 +1,119 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from chaml_core.errors import ChamlError
+from chaml_core.evaluation.ranks import rank_answers, sampled_lists
+from chaml_core.evaluation.report import render_report
+from chaml_core.evaluation.summary import summarise
+from chaml_core.models.rules import RULES, count_visits
+from chaml_core.serving.city_model import CityModel
+from chaml_core.stages import finishing
+from helpers import CUT, TARGET, city_of, quick_config, run_stages, samples_of, visits_of
+
+
+class FixedScores:
+    """A recommender that gives each place of the catalogue one score, and any other place the lowest."""
+
+    def __init__(self, scores):
+        self.table = torch.tensor([*scores, -1e9])
+
+    def inputs(self, statistics, visits, requests, candidates):
+        return candidates.clamp(max=len(self.table) - 1)
+
+    def scores(self, weights, inputs):
+        return self.table[inputs]
+
+
+def fixed_model(scores):
+    city, catalogue = city_of(visits_of(*[("someone", place, hour) for hour, place in enumerate(scores)]))
+    recommender = FixedScores([scores[place] for place in catalogue.table["poi_id"].to_pylist()])
+    return CityModel("Town", recommender, {}, catalogue, {}, count_visits(city), 0, shortlist=10_000)
+
+
+def ranks_of_last_visits(model, histories):
+    rows = [(f"u{user:05}", place, hour) for user, places in enumerate(histories) for hour, place in enumerate(places)]
+    samples, _ = samples_of(visits_of(*rows))
+    return rank_answers(model, samples, samples["earlier"].to_numpy() == len(histories[0]) - 1)
+
+
+def test_visited_places_stay_in_the_ranking_whatever_the_answer():
+    ranks = ranks_of_last_visits(fixed_model({"A": 0.8, "B": 0.9, "C": 0.1}), ["ABAA", "ABAC"])
+    assert ranks.requests["model/full"].tolist() == [2, 3]
+    assert ranks.requests["is_revisit"].tolist() == [True, False]
+
+
+def test_an_answer_outside_the_catalogue_is_a_miss():
+    model = fixed_model({chr(65 + number): -number for number in range(20)})
+    summary = summarise([ranks_of_last_visits(model, ["A" + answer for answer in "ABCRSTwxyz"])])
+    assert (summary.overall.requests, summary.overall.metrics["full"]["model"]["hr_at_10"]) == (10, 0.3)
+    assert summary.overall.metrics["sampled"]["model"]["hr_at_10"] == 0.3
+    assert (summary.answer_coverage, summary.catalogue_coverage["model"]) == (0.6, 0.5)
+
+
+def test_sampled_figures_flatter_and_have_their_own_names():
+    model = fixed_model({f"P{number:04}": -number for number in range(5000)})
+    flat = summarise([ranks_of_last_visits(model, [["P4999", "P0299"]] * 10_000)]).flat()
+    assert flat["test/full/hr_at_10"] == 0
+    assert flat["test/sampled/hr_at_10"] == pytest.approx(0.926, abs=0.01)
+
+
+def test_negatives_are_distinct_and_from_outside_the_history():
+    model = fixed_model({f"P{number:04}": 0 for number in range(150)})
+    samples, _ = samples_of(visits_of(*[("u", f"P{hour:04}", hour) for hour in range(60)]))
+    lists, is_real = sampled_lists(model, model.catalogue.encode(samples), torch.tensor([10, 59]))
+    assert is_real.sum(1).tolist() == [101, 91]
+    assert len(lists[0].unique()) == 101
+    assert lists[0, 0] == 10 < lists[0, 1:].min()
+    assert sorted(lists[1, is_real[1]].tolist()) == list(range(59, 150))
+
+
+def test_every_model_seed_and_order_of_cities_gets_the_same_negatives(trained, events, tmp_path):
+    other = run_stages(tmp_path, events[::-1], quick_config("recommender=din", "seed=2"))
+    first, second = (finishing.ranks_in(run.tests[TARGET]) for run in (trained, other))
+    assert first.facts.candidate_digest == second.facts.candidate_digest
+    assert first.requests["markov/sampled"].equals(second.requests["markov/sampled"])
+
+
+@pytest.mark.parametrize(
+    ("rule", "order"), [("popular", "DABCK"), ("nearest", "BACDK"), ("revisit", "BKDAC"), ("markov", "CDABK")]
+)
+def test_rules_rank_as_worked_out_on_paper(rule, order):
+    city, catalogue = city_of(visits_of(*[("v", place, hour) for hour, place in enumerate("DDDAABCK")]))
+    visits = catalogue.encode(samples_of(visits_of(("u", "K", 0), ("u", "B", 1), ("u", "A", 2)))[0]).visits
+    if rule == "nearest":  # A and C are equally far
+        visits = replace(visits, places=replace(visits.places, xy=(visits.places.xy * 100).round()))
+    scores = RULES[rule](count_visits(city), visits, visits.moments[2:], torch.arange(5)[None])
+    assert "".join("ABCDK"[place] for place in scores[0].argsort(descending=True)) == order
+
+
+def test_a_shortlist_keeps_the_users_own_places_and_their_scores(trained):
+    model = finishing.fit(trained.cities[TARGET], trained.start, trained.config)
+    samples = trained.cities[TARGET].samples()
+    whole, short = (
+        rank_answers(m, samples, samples["is_test"].to_numpy()).requests for m in (model, replace(model, shortlist=25))
+    )
+    assert (short["model/full"] <= whole["model/full"])[whole["is_revisit"]].all()
+    assert np.isinf(short["model/full"]).sum() > np.isinf(whole["model/full"]).sum()
+
+
+def test_a_saved_model_is_tested_only_on_events_later_than_its_own(model, events):
+    with pytest.raises(ChamlError, match="no later event.*the time that the model was trained on"):
+        model.evaluate(events)
+    later = events[(events["city"] == TARGET) & (events["timestamp"] >= CUT)]
+    later = later.assign(timestamp=later["timestamp"] + pd.Timedelta(days=70))
+    assert model.evaluate(pd.concat([events, later]))["test/requests"] == len(later)
+
+
+def test_the_report_opens_with_the_verdict_and_keeps_names_as_text(trained):
+    name, ranks = "<script>$x^$ 東京", finishing.ranks_in(trained.tests[TARGET])
+    ranks.facts.name = name
+    example = finishing.example_in(trained.tests[TARGET]).model_copy(update={"city": name})
+    record, summary = trained.start.record.model_copy(update={"cities": [name, "b", "c"]}), summarise([ranks])
+    page = render_report(quick_config(f"label={name}"), summary, record, {name: 0.5}, example, [name])
+    assert f"<h1>{summary.overall.verdict}</h1>" in page
+    assert (page.count("<svg"), page.count("<script"), page.count("&lt;script&gt;$x^$ 東京")) == (5, 0, 8)
+    assert 'src="http' not in page and 'href="http' not in page

@@ -1,0 +1,99 @@
+"""Small cities, and the stages of a run without Prefect or MLflow."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from chaml_core.cache import Cache, Entry
+from chaml_core.config import make_config, parse_assignments
+from chaml_core.data.catalogue import PlaceVectors, build_city
+from chaml_core.data.clock import END_OF_TIME_US
+from chaml_core.data.reading.events import read_events
+from chaml_core.data.samples import city_histories, listed_places, mark_samples
+from chaml_core.data.simulator import CitySpec, simulate
+from chaml_core.stages import finishing, learning, preparing
+from chaml_core.training.config import TRANSFERS
+
+ROOT = Path(__file__).parents[1]
+CUT = "2024-04-05T00:00:00Z"
+BASE, VALID, TARGET = ["Simulated 1", "Simulated 2", "Simulated 3"], "Simulated 4", "Simulated 5"
+QUICK = [
+    *("steps=6", "meta.validations=2", f"samples.cut={CUT}", "relational.episodes=4", "relational.hidden=16"),
+    *("din.width=8", "din.hidden=16", "din.attention_width=8", f"roles.base={BASE}"),
+    *(f"roles.valid=[{VALID}]", f"roles.target=[{TARGET}]"),
+]
+
+
+def shared(path):
+    found = ROOT.parent / "shared" / path
+    if not found.exists():
+        pytest.skip(f"needs the public data in {found}")
+    return found
+
+
+def small_cities():
+    sizes = [(40, 0.5), (36, 1.5), (32, 0.9), (24, 0.8), (24, 0.8)]
+    return simulate([CitySpec(users, 60, noise, events_a_user=16) for users, noise in sizes])
+
+
+def quick_config(*assignments):
+    return make_config(parse_assignments([*QUICK, *assignments]))
+
+
+def visits_of(*rows):
+    """Events in one town from (user, place, hour) rows. A place's first letter sets where it lies."""
+    table = pd.DataFrame(rows, columns=["user_id", "poi_id", "timestamp"])
+    table["timestamp"] = pd.Timestamp("2024-01-01", tz="UTC") + pd.to_timedelta(table["timestamp"], unit="h")
+    return table.assign(lat=[48.0 + 0.001 * ord(place[0]) for place in table["poi_id"]], lon=2.0, city="Town")
+
+
+def samples_of(events, config=None, cut_us=END_OF_TIME_US, is_base=False):
+    """The samples and listed places of the one city in `events`."""
+    config = config or make_config()
+    with read_events([events], config.reading) as log:
+        ((name, histories),) = city_histories(log.connection)
+        return mark_samples(histories, config.samples, cut_us, is_base=is_base), listed_places(log.connection, name)
+
+
+def city_of(events, categories=(), **options):
+    return build_city("Town", *samples_of(events, **options), PlaceVectors.none(), categories)
+
+
+@dataclass
+class Run:
+    config: object
+    intake: preparing.Intake
+    cities: dict
+    teachers: dict
+    start: learning.Start
+    tests: dict
+    refits: dict
+    model: Entry
+
+
+def run_stages(folder, events, config, **meta_options):
+    folder.mkdir(exist_ok=True)
+    events.to_parquet(folder / "events.parquet")
+    cache = Cache(folder / "cache")
+    read = preparing.read_cities(cache, [str(folder / "events.parquet")], config)
+    intake, cities = preparing.Intake.of(read), {}
+    for name in sorted(intake.folders):
+        samples = preparing.city_samples(cache, read, name, config)
+        vectors = preparing.city_vectors(cache, samples, name, config)
+        cities[name] = preparing.PreparedCity(name, preparing.role_of(intake.plan, name), samples, vectors)
+    taught = intake.plan.named("base") if TRANSFERS[config.transfer].curriculum else []
+    teachers = {name: learning.teacher(cache, cities[name], config) for name in taught}
+    scores = {name: max(learning.teacher_curve(entry).values()) for name, entry in teachers.items()}
+    start = learning.Start(learning.starting_weights(cache, list(cities.values()), scores, config, **meta_options))
+    tests = {name: finishing.city_test(cache, cities[name], start, config) for name in intake.plan.named("target")}
+    refits = {name: finishing.city_refit(cache, city, start, config) for name, city in cities.items()}
+    model = finishing.saved_model(cache, list(refits.values()), start, config)
+    return Run(config, intake, cities, teachers, start, tests, refits, model)
+
+
+def last_requests(events, count=20):
+    """Each user's last event in the target city, as a request."""
+    rows = events[events["city"] == TARGET].groupby("user_id").tail(1).head(count)
+    return rows[["city", "user_id", "timestamp", "user_lat", "user_lon"]].assign(request_id=rows["user_id"])
