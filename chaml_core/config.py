@@ -51,7 +51,7 @@ class TrainConfig(Settings):
     recommender: Literal["relational", "din"] = Field(default="relational", description="The network that is trained.")
     transfer: TransferName = Field(default="chaml", description="How base cities help the target cities.")
     steps: int = Field(default=1500, ge=1, description="Training budget (M). Teachers and pretraining scale with it.")
-    seed: int = Field(default=1, ge=0, description="The same seed, data and thread count give the same weights.")
+    seed: int = Field(default=1, ge=0, description="With the data, it decides the weights on a given machine.")
     label: str = Field(default="", max_length=200, description="A few words shown with the run and its figures.")
     reading: ReadConfig = ReadConfig()
     roles: RolesConfig = RolesConfig()
@@ -119,7 +119,7 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise ChamlError(f"--set takes KEY=VALUE, such as meta.rate=0.01, not {assignment!r}.")
-        value: Any = _parse_yaml(text, f"--set {key}") if text.startswith(("[", "{")) or text in ("", "null") else text
+        value: Any = _parse_yaml(text, f"--set {key}") if text.startswith(("[", "{")) or text == "null" else text
         for part in reversed(key.split(".")):
             value = {part: value}
         layers.append(value)

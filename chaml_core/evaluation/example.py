@@ -5,6 +5,7 @@ import pyarrow as pa
 import torch
 from pydantic import BaseModel
 
+from chaml_core.cores import one_thread
 from chaml_core.evaluation.ranks import LIST_LENGTH
 from chaml_core.serving.city_model import CityModel
 
@@ -23,6 +24,7 @@ class Example(BaseModel):
     rank: int | None
 
 
+@one_thread()
 def example_request(model: CityModel, events: pa.Table, asked: np.ndarray) -> Example:
     """The request whose history is nearest to 20 visits long. How well it was served plays no part."""
     visits = model.catalogue.encode(events).visits

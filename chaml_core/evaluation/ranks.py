@@ -12,6 +12,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
+from chaml_core.cores import in_parallel, one_thread
 from chaml_core.data.catalogue import Encoded
 from chaml_core.data.city import Requests, Visits
 from chaml_core.data.history import History
@@ -76,6 +77,7 @@ def sampled_lists(model: CityModel, encoded: Encoded, rows: Tensor) -> tuple[Ten
     return torch.from_numpy(lists), torch.arange(NEGATIVES + 1) < torch.from_numpy(lengths)[:, None]
 
 
+@one_thread()
 def rank_answers(model: CityModel, events: pa.Table, asked: np.ndarray) -> CityRanks:
     """Rank the answers of the `events` that are `asked` [N], each from its own history."""
     encoded = model.catalogue.encode(events)
@@ -93,6 +95,9 @@ def rank_answers(model: CityModel, events: pa.Table, asked: np.ndarray) -> CityR
             scores = scorer(visits, requests[part], candidates.places)
             yield part, candidates.places, scores.masked_fill(~candidates.is_real, -torch.inf)
 
+    def among_sampled(scorer: Scorer) -> Tensor:
+        return torch.cat(list(in_parallel(lambda part: scorer(visits, requests[part], lists[part]), parts)))
+
     columns: dict[str, Tensor] = {
         "time_us": requests.time,
         "history": requests.length,
@@ -106,7 +111,7 @@ def rank_answers(model: CityModel, events: pa.Table, asked: np.ndarray) -> CityR
         ranked = model.rank(visits, requests) if method == MODEL else whole_catalogue(scorer)
         columns[f"{method}/full"], _, in_lists = full_ranks(ranked, answer)
         recommended[method] = int((in_lists < size).sum())
-        scores = torch.cat([scorer(visits, requests[part], lists[part]) for part in parts])
+        scores = among_sampled(scorer)
         is_answer = (torch.arange(NEGATIVES + 1) == 0) & reachable[:, None]
         columns[f"{method}/sampled"] = rank_of_answer(scores.masked_fill(~is_real, -torch.inf), is_answer)
 

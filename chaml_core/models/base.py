@@ -1,5 +1,6 @@
 """What the training loops and the ranker ask of a recommender."""
 
+import copy
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -55,7 +56,7 @@ class Recommender(ABC):
     def __init__(self, network: nn.Module, vector_width: int) -> None:
         """`vector_width` is that of the pretrained place vectors that it reads; 0 for none."""
         self.network, self.vector_width = network, vector_width
-        self._lock = threading.Lock()
+        self._of_thread = threading.local()
 
     @abstractmethod
     def initial_weights(self, rng: torch.Generator) -> Weights: ...
@@ -94,9 +95,10 @@ class Recommender(ABC):
     def scores(self, weights: Weights, inputs: Any, rng: torch.Generator | None = None) -> Tensor:
         """[R, C], higher is better. Dropout is on only when `rng` is given."""
         own = {name: value for name, value in weights.items() if not name.startswith(RATE_PREFIX)}
-        # functional_call swaps the weights into the module for the call, and a server calls from many threads.
-        with self._lock:
-            return functional_call(self.network, own, (inputs, rng), tie_weights=False)
+        # functional_call swaps the weights into the module for the call, so each thread has its own.
+        if not hasattr(self._of_thread, "network"):
+            self._of_thread.network = copy.deepcopy(self.network)
+        return functional_call(self._of_thread.network, own, (inputs, rng), tie_weights=False)
 
 
 def dropout(values: Tensor, rate: float, rng: torch.Generator | None) -> Tensor:

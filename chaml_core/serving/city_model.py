@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from chaml_core.cores import in_parallel
 from chaml_core.data.catalogue import Catalogue
 from chaml_core.data.city import Requests, Visits
 from chaml_core.data.history import History
@@ -71,7 +72,10 @@ class CityModel:
     def rank(self, visits: Visits, requests: Requests, k: int = 0) -> Iterator[tuple[slice, Tensor, Tensor]]:
         """Yield a slice of `requests`, its candidates [r, C] and their scores, -inf for padding."""
         limit = max(self.shortlist, k)
-        for part in chunks(len(requests), min(len(self.catalogue), limit)):
+
+        def ranked(part: slice) -> tuple[slice, Tensor, Tensor]:
             candidates = self.candidates(visits, requests[part], limit)
             scores = self.score(visits, requests[part], candidates.places)
-            yield part, candidates.places, scores.masked_fill(~candidates.is_real, -torch.inf)
+            return part, candidates.places, scores.masked_fill(~candidates.is_real, -torch.inf)
+
+        return in_parallel(ranked, chunks(len(requests), min(len(self.catalogue), limit)))

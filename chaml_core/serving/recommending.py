@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
+from chaml_core.cores import one_thread
 from chaml_core.data.catalogue import Encoded, index_in
 from chaml_core.data.city import Requests
 from chaml_core.data.reading.config import ReadConfig
@@ -33,6 +34,7 @@ class Recommendations:
     notes: list[str]
 
 
+@one_thread()
 def recommend(
     model: SavedModel, history: Sequence[Source], requests: Source, k: int, reading: ReadConfig
 ) -> Recommendations:

@@ -1,6 +1,7 @@
 """Starting weights and one city's events become that city's model."""
 
 from chaml_core.config import TrainConfig
+from chaml_core.cores import one_thread
 from chaml_core.data.catalogue import Catalogue
 from chaml_core.data.city import City
 from chaml_core.models.base import RATE_PREFIX, Recommender, Weights
@@ -26,6 +27,7 @@ def adapt_weights(recommender: Recommender, start: Weights, city: City, config: 
     return fit_city(recommender, start, city, steps, rate, config.seed).weights if steps else start
 
 
+@one_thread()
 def fit_city_model(
     recommender: Recommender, start: Weights, city: City, catalogue: Catalogue, config: TrainConfig
 ) -> CityModel:

@@ -5,8 +5,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from chaml_core.config import TrainConfig
+from chaml_core.cores import in_parallel, one_thread
 from chaml_core.data.city import City
 from chaml_core.models.base import RATE_PREFIX, Episode, Recommender, Weights
 from chaml_core.progress import progress
@@ -14,7 +16,7 @@ from chaml_core.randomness import stream
 from chaml_core.training.config import TRANSFERS
 from chaml_core.training.maml import frozen, query_loss, trainable, with_learned_rates
 from chaml_core.training.meta_state import MetaRecord, MetaState, StepRecord, Validation
-from chaml_core.training.sampler import Hardness, TaskSampler
+from chaml_core.training.sampler import Hardness, Task, TaskSampler
 from chaml_core.training.single_city import training_episodes
 
 SECONDS_BETWEEN_CHECKPOINTS = 2
@@ -24,6 +26,7 @@ LEARNED_RATE_SPEEDUP = 5  # they are logarithms, with far to go
 Validate = Callable[[Weights], tuple[float, float]]
 
 
+@one_thread()
 def meta_train(
     recommender: Recommender,
     cities: Sequence[City],
@@ -76,18 +79,21 @@ def _meta_step(
 ) -> None:
     rng, meta = stream(config.seed, "meta", step), config.meta
     is_meta = TRANSFERS[config.transfer].meta
-    state.optimiser.zero_grad()
-    hardness, losses = [], []
-    for task in state.tasks:
-        episode = episodes[task.city][task.episode]
+
+    def learn(task: Task) -> tuple[float, Hardness, tuple[Tensor, ...]]:
+        episode, rng = episodes[task.city][task.episode], stream(config.seed, "task", step, task.city)
         support = episode.support(task.users, rng) if is_meta and config.adapt.steps else None
         query = episode.query(task.users, rng) if is_meta else episode.mixed(task.users, rng)
         loss, scores = query_loss(
             recommender, state.weights, support, query, config.adapt, second_order=meta.second_order, rng=rng
         )
-        (loss * recommender.task_weight(query)).backward()
-        hardness.append(Hardness.of(task, query.user, recommender.hardness(scores, query)))
-        losses.append(loss.item())
+        weighted = loss * recommender.task_weight(query)
+        gradients = torch.autograd.grad(weighted, list(state.weights.values()), materialize_grads=True)
+        return loss.item(), Hardness.of(task, query.user, recommender.hardness(scores, query)), gradients
+
+    losses, hardness, gradients = zip(*in_parallel(learn, state.tasks), strict=True)
+    for value, of_cities in zip(state.weights.values(), zip(*gradients, strict=True), strict=True):
+        value.grad = torch.stack(of_cities).sum(0)
 
     rate = meta.rate * (1 - (1 - meta.final_rate_share) * step / config.steps)
     for group, factor in zip(state.optimiser.param_groups, (1, LEARNED_RATE_SPEEDUP), strict=True):

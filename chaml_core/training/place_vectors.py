@@ -10,6 +10,7 @@ from torch.func import functional_call
 from torch.nn.functional import embedding, normalize, softplus
 
 from chaml_core.config import TrainConfig
+from chaml_core.cores import one_thread
 from chaml_core.data.catalogue import PlaceVectors, column
 from chaml_core.models.base import xavier_weights
 from chaml_core.progress import progress
@@ -40,6 +41,7 @@ class NeuMF(nn.Module):
         return self.head(torch.cat([product, deep], -1))[..., 0]
 
 
+@one_thread()
 def pretrain_vectors(name: str, samples: pa.Table, width: int, config: TrainConfig) -> PlaceVectors:
     """Fit on the earliest slice of the events that are not held out, and keep the product branch's place table.
 

@@ -68,7 +68,9 @@ class TaskSampler:
         """Whether the tasks of `step` come from stage 1 of Algorithm 1, which keeps the cities."""
         return self._transfer.hard_users and step % 2 == 1
 
-    def next_tasks(self, step: int, tasks: list[Task], hardness: list[Hardness], rng: torch.Generator) -> list[Task]:
+    def next_tasks(
+        self, step: int, tasks: list[Task], hardness: Sequence[Hardness], rng: torch.Generator
+    ) -> list[Task]:
         """The tasks of `step`, given those of the step before and how they went."""
         shares = self._config.hardness
         if self.is_user_stage(step):

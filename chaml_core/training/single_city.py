@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from chaml_core.config import TrainConfig
+from chaml_core.cores import one_thread
 from chaml_core.data.city import City
 from chaml_core.errors import ChamlError
 from chaml_core.models.base import Batch, Episode, Recommender, Weights, estimated_rank
@@ -61,6 +62,7 @@ def teach(recommender: Recommender, city: City, config: TrainConfig) -> dict[int
     return fit_city(recommender, weights, city, steps, rate, config.seed, metric, teachers.valid_share).curve
 
 
+@one_thread()
 def fit_city(
     recommender: Recommender,
     weights: Weights,

@@ -60,7 +60,8 @@ def imported_by(code):
 
 
 def test_the_core_imports_neither_prefect_nor_mlflow():
-    everything = "import chaml_core as c\n[importlib.import_module(m.name) for m in pkgutil.walk_packages(c.__path__, 'chaml_core.')]"
+    modules = "pkgutil.walk_packages(chaml_core.__path__, 'chaml_core.')"
+    everything = f"import chaml_core\n[importlib.import_module(module.name) for module in {modules}]"
     light_commands = "import chaml.flows.cli.adapt, chaml.flows.cli.recommend, chaml.flows.cli.evaluate"
     assert imported_by(f"{everything}\n{light_commands}") & {"prefect", "mlflow", "torch"} == {"torch"}
 

@@ -1,4 +1,5 @@
 import pytest
+
 from reading.support import HEADER, ROWS, write
 
 

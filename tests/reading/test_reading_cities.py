@@ -1,6 +1,7 @@
 """Cities, metropolitan areas and the place table."""
 
 import pytest
+
 from reading.support import EXPECTED, HEADER, ROWS, read, refusal
 
 POINTS = {

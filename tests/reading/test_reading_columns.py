@@ -1,9 +1,9 @@
 """Which column fills which role."""
 
 import pytest
-from reading.support import EXPECTED, HEADER, ROWS, read, refusal
 
 from chaml_core.data.reading.roles import EVENTS, RoleFinder
+from reading.support import EXPECTED, HEADER, ROWS, read, refusal
 
 
 @pytest.mark.parametrize(

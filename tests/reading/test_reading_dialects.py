@@ -7,6 +7,7 @@ import random
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
+
 from reading.support import HEADER, as_text, read, us
 
 NAMES = {

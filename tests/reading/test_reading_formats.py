@@ -7,10 +7,10 @@ import zipfile
 import duckdb
 import pandas as pd
 import pytest
-from reading.support import EXPECTED, HEADER, ROWS, as_text, read, refusal, us
 
 from chaml_core.data.reading.sources import source_files
 from chaml_core.data.reading.table import BATCH_ROWS
+from reading.support import EXPECTED, HEADER, ROWS, as_text, read, refusal, us
 
 
 @pytest.fixture

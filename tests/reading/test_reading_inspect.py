@@ -6,9 +6,9 @@ import sys
 
 import pytest
 from click.testing import CliRunner
-from reading.support import HEADER, ROWS
 
 from chaml.flows.cli.main import main
+from reading.support import HEADER, ROWS
 
 
 def inspect(*arguments):

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from reading.support import read
 
 from chaml.flows.cli.main import main
+from reading.support import read
 
 INPUTS = Path(__file__).resolve().parents[3] / "shared" / "inputs"
 

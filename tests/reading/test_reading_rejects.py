@@ -4,10 +4,10 @@ import csv
 import json
 
 import pytest
-from reading.support import EXPECTED, HEADER, ROWS, as_text, read, refusal
 
 from chaml_core.data.reading import cities
 from chaml_core.data.reading.limits import MAX_COLUMNS, MAX_LINE_CHARACTERS
+from reading.support import EXPECTED, HEADER, ROWS, as_text, read, refusal
 
 
 def spoiled(**cells):

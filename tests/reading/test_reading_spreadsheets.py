@@ -1,6 +1,7 @@
 """Text as spreadsheets and people save it."""
 
 import pytest
+
 from reading.support import EXPECTED, HEADER, ROWS, as_text, events_of, read, refusal
 
 CLEAN = as_text([HEADER, *ROWS])

@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pytest
-from reading.support import HEADER, read, refusal, us
 
 from chaml_core.data.database import statement
 from chaml_core.data.reading.config import ReadConfig
 from chaml_core.data.reading.events import read_events
 from chaml_core.data.reading.zones import offset_seconds, utc_offsets
+from reading.support import HEADER, read, refusal, us
 
 MOMENT = us("2012-04-03T18:00:09Z")
 TOKYO, NEW_YORK = ["35.68", "139.76", "Tokyo"], ["40.75", "-73.98", "New York"]

@@ -1,0 +1,63 @@
+"""Shares work among the cores by whole pieces, such as the cities of a step, and not within tensor operations.
+
+The tensors are small, so PyTorch's own threads gain a tenth, and they spin when another process wants a core, which
+makes training ten times slower. Whole pieces also give the same result on any number of cores.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import TypeVar
+
+import torch
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+MAX_WORKERS = 4  # past this they queue for the interpreter's lock
+_THREAD_NAME = "chaml-worker"
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Run each tensor operation on one thread, and then give the caller's setting back. Also a decorator."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _prepare_worker() -> None:
+    torch.set_num_threads(1)
+    torch.get_num_threads()  # a thread takes over the setting at its first call
+    torch.set_flush_denormal(True)  # a saturated loss gives gradients so small that arithmetic on them crawls
+
+
+@cache
+def _workers() -> ThreadPoolExecutor:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count = int(os.environ.get("OMP_NUM_THREADS", "").split(",")[0] or cores)
+    return ThreadPoolExecutor(max(min(count, MAX_WORKERS), 1), _THREAD_NAME, _prepare_worker)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_workers.cache_clear)  # threads do not survive a fork
+
+
+def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`, in order, and only a few items ahead of the caller. Use within `one_thread`."""
+    if threading.current_thread().name.startswith(_THREAD_NAME):
+        yield from map(function, items)
+        return
+    pending: deque[Future[Result]] = deque()
+    for item in items:
+        pending.append(_workers().submit(function, item))
+        if len(pending) > 2 * MAX_WORKERS:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
