@@ -5,11 +5,11 @@ from pathlib import Path
 
 from prefect import flow, get_run_logger
 from prefect.artifacts import create_link_artifact, create_markdown_artifact, create_table_artifact
-from prefect.runtime import flow_run
 from pydantic import BaseModel
 
 from chaml.tasks import publishing, training
 from chaml.tasks.home import Home
+from chaml.tasks.resuming import take_over
 from chaml.tasks.run_log import log_curriculum, log_inputs
 from chaml.tasks.tracking import TrackedRun, tracked_run
 from chaml.tasks.training import Job
@@ -65,7 +65,7 @@ def train(
     key = digest_of(data_digest, config, code_digest())
     name = f"{config.recommender}-{config.transfer}-seed{config.seed}" + (f" ({config.label})" if config.label else "")
     with tracked_run(folder, config.gate.model_name, key, name) as run:
-        run.tag("prefect.flow_run_id", flow_run.id)
+        take_over(run)
         if run.url:
             create_link_artifact(run.url, "Open the run in MLflow", key="mlflow-run")
         log_inputs(run, config, intake, data_digest)

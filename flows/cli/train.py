@@ -7,6 +7,7 @@ import click
 from chaml.flows.cli.options import absolute, config_options, home_option
 from chaml.flows.embedded import run_training
 from chaml.tasks.home import Home
+from chaml_core.cache import Cache
 from chaml_core.config import TrainConfig
 from chaml_core.data.reading.sources import source_files
 from chaml_core.text import printable
@@ -33,5 +34,13 @@ def train(events: tuple[str, ...], export: Path | None, home: str | None, config
 
     Cities that are given no role get one by size. After an interruption, the same command resumes.
     """
-    source_files(events)  # a mistyped name should not wait for Prefect to start
-    train_and_print(absolute(events), config, export.absolute() if export else None, Home.at(home))
+    from chaml_core.serving.saved_model import check_export
+    from chaml_core.stages.preparing import read_cities
+
+    # A mistake should not wait for Prefect to start. The flow then finds the events in the cache.
+    folder, sources, export = Home.at(home), absolute(events), export.absolute() if export else None
+    source_files(sources)
+    if export:
+        check_export(export)
+    read_cities(Cache(folder.create().cache), sources, config)
+    train_and_print(sources, config, export, folder)

@@ -20,6 +20,8 @@ from chaml_core.files import atomic_file
 
 PORT = click.IntRange(1, 65535)
 POOL = "chaml"
+# Prefect's own intervals suit a fleet. On one machine they keep a click waiting for up to a minute.
+PROMPT_PREFECT = {"PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10", "PREFECT_WORKER_QUERY_SECONDS": "2"}
 _NOT_OF_THE_DEPLOYMENTS = {"home", "prefect_port", "mlflow_port"}
 
 
@@ -78,6 +80,7 @@ def up(
     environment |= {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}  # a pool of idle workers that chaml never uses
     if api == own_api:
         environment["PREFECT_HOME"] = str(folder.path / "prefect")
+        environment |= {name: os.environ.get(name, seconds) for name, seconds in PROMPT_PREFECT.items()}
     with Processes(environment, folder.path / "logs") as processes:
         click.echo(f"Starting. Logs are in {folder.path / 'logs'}", err=True)
         with FileLock(folder.lock("prefect")), FileLock(folder.lock("mlflow")):  # each may create its database

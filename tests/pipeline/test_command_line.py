@@ -1,0 +1,126 @@
+import os
+import resource
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+import zipfile
+from contextlib import closing
+
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+from chaml.flows.cli.main import main
+from chaml_core.serving.saved_model import SavedModel
+from helpers import ROOT, TARGET, last_requests
+from pipeline.support import CHAML, chaml, eventually, parent_runs, settings
+
+
+def test_a_killed_run_resumes_to_the_same_model_in_one_mlflow_run(trained, events, tmp_path):
+    """With the embedded Prefect and MLflow, on a fresh home."""
+    events.to_csv(tmp_path / "events.csv", index=False)
+    home, command = tmp_path / ".chaml", ["train", "events.csv", "--export", "model", *settings("steps=60")]
+    with subprocess.Popen([*CHAML, *command], cwd=tmp_path, start_new_session=True) as process:
+        eventually(lambda: list(home.glob("cache/*.checkpoint")) or process.poll() is not None)
+        os.killpg(process.pid, signal.SIGKILL)
+    assert not (tmp_path / "model").exists()
+
+    done = chaml(*command, cwd=tmp_path)
+    assert "reused  teacher: Simulated 1" in done.stderr and "done  meta-training" in done.stderr
+    assert done.stdout.startswith("Results: ") and "models:/chaml/1 was promoted" in done.stdout
+    assert SavedModel(tmp_path / "model").manifest.files == SavedModel(trained.model.folder).manifest.files
+    assert [run.info.status for run in parent_runs(home)] == ["FINISHED"]
+    with closing(sqlite3.connect(home / "prefect/prefect.db")) as database:
+        assert database.execute("SELECT state_type FROM flow_run ORDER BY created").fetchall() == [
+            ("CRASHED",),
+            ("COMPLETED",),
+        ]
+        assert database.execute("SELECT state_type FROM task_run WHERE name = 'register and gate'").fetchall() == [
+            ("COMPLETED",)
+        ]
+
+
+@pytest.mark.parametrize(
+    ("edit", "options", "message"),
+    [
+        (lambda rows: rows.drop(columns="poi_id"), [], "poi_id"),
+        (lambda rows: rows.head(0), [], "no events"),
+        (lambda rows: rows.head(20), [], "No city is large enough"),
+        (lambda rows: rows, ["--target", "Simulated5"], "Did you mean 'Simulated 5'"),
+        (lambda rows: rows, ["--base", TARGET, "--target", TARGET], "two roles"),
+        (lambda rows: rows, ["--set", "meta.rat=1"], "Did you mean 'rate'"),
+        (lambda rows: rows, ["--config", "nowhere.yaml"], "nowhere.yaml"),
+        (lambda rows: rows, ["--export", "."], "would be lost"),
+    ],
+)
+def test_a_mistake_gets_a_short_message_before_any_server_starts(edit, options, message, events, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    edit(events).to_csv("events.csv", index=False)
+    result = CliRunner().invoke(main, ["train", "events.csv", *options])
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert message in result.stderr and len(result.stderr) < 500
+    assert not (tmp_path / ".chaml/prefect").exists()
+
+
+@pytest.fixture
+def recommend(trained, events, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    events.to_parquet("history.parquet")
+    last_requests(events, 2).assign(request_id=["007", "=1+1"]).to_csv("requests.csv", index=False)
+    options = ["--model", str(trained.model.folder), "--history", "history.parquet", "--requests", "requests.csv"]
+    return lambda out: CliRunner().invoke(main, ["recommend", *options, "--k", "2", "--out", out])
+
+
+@pytest.mark.parametrize(
+    ("out", "read"),
+    [
+        ("lists.parquet", pd.read_parquet),
+        ("lists.CSV.gz", lambda path: pd.read_csv(path, dtype=str)),
+        ("lists.tsv", lambda path: pd.read_csv(path, sep="\t", dtype=str)),
+        ("lists.jsonl", lambda path: pd.read_json(path, lines=True, dtype=False)),
+    ],
+)
+def test_lists_are_written_in_the_format_of_the_name(recommend, out, read):
+    result = recommend(out)
+    assert read(out)["request_id"].tolist() == ["007", "007", "=1+1", "=1+1"]
+    assert ("formulas" in result.stderr) == ("sv" in out.lower())
+
+
+def test_an_input_is_never_overwritten(recommend):
+    assert "is one of the inputs" in recommend("requests.csv").stderr
+    assert len(pd.read_csv("requests.csv")) == 2
+
+
+def test_a_write_that_runs_out_of_room_says_so_and_keeps_the_earlier_model(trained, events, tmp_path):
+    shutil.copytree(trained.model.folder, tmp_path / "model", ignore=shutil.ignore_patterns("manifest.json"))
+    events[events["city"] == TARGET].assign(city="New").to_parquet(tmp_path / "new.parquet")
+
+    def little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+    done = chaml(
+        "adapt", "new.parquet", "--model", "model", "--export", "model", cwd=tmp_path, preexec_fn=little_room, status=2
+    )
+    assert "File too large" in done.stderr
+    SavedModel(tmp_path / "model").load_all()
+    assert "New" not in SavedModel(tmp_path / "model").manifest.cities
+
+
+def test_the_wheel_holds_every_source_file(tmp_path):
+    packages = {"chaml_core": "chaml_core", "flows": "chaml/flows", "tasks": "chaml/tasks", "sql": "chaml/sql"}
+    for folder in packages:
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, tmp_path)
+    expected = {
+        f"{package}/{path.relative_to(tmp_path / folder)}"
+        for folder, package in packages.items()
+        for path in (tmp_path / folder).rglob("*.*")
+    }
+    subprocess.run(
+        [sys.executable, "-m", "build", "--wheel", "--no-isolation"], cwd=tmp_path, check=True, capture_output=True
+    )
+    with zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))) as wheel:
+        assert {name for name in wheel.namelist() if ".dist-info" not in name} == expected

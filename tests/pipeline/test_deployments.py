@@ -1,0 +1,199 @@
+"""Against the real server, worker and MLflow UI that `chaml up` starts."""
+
+import json
+import os
+import signal
+import subprocess
+from datetime import UTC, datetime, timedelta
+
+import httpx
+import pandas as pd
+import psutil
+import pytest
+
+from chaml_core.api import load_model
+from chaml_core.data.simulator import CitySpec, simulate_city
+from helpers import BASE, TARGET, VALID, last_requests
+from pipeline.support import (
+    CHAML,
+    Services,
+    chaml,
+    champion,
+    eventually,
+    free_port,
+    parent_runs,
+    serving,
+    settings,
+    store,
+)
+
+RETRAIN = "chaml-train", "retrain"
+GOOD = "steps=40", "gate.min_requests=10", "gate.margin=0.1", "samples.cut=2024-03-20"
+
+
+def until(events, day):
+    return events[events["timestamp"] < pd.Timestamp(day, tz="UTC")]
+
+
+@pytest.fixture(scope="module")
+def services(events, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("up")
+    until(events, "2024-04-05").to_parquet(folder / "events.parquet")
+    found = Services(folder / "a home", free_port(), free_port())
+    options = ["--home", found.home, "--prefect-port", found.prefect_port, "--mlflow-port", found.mlflow_port]
+    with serving("up", folder / "events.parquet", *options, "--cron", "0 0 29 2 *", *settings(*GOOD)) as process:
+        yield found
+        family = psutil.Process(process.pid).children(recursive=True)
+    assert len(family) >= 3
+    assert [member for member in family if member.is_running() and member.status() != psutil.STATUS_ZOMBIE] == []
+    assert process.returncode == 0
+
+
+@pytest.fixture(scope="module")
+def scheduled(services):
+    """Two runs that the scheduler makes a second apart. The first trains the champion."""
+    deployment = services.deployment(*RETRAIN)["id"]
+    start = datetime.now(UTC) + timedelta(seconds=12)
+    rule = f"DTSTART:{start:%Y%m%dT%H%M%S}\nRRULE:FREQ=SECONDLY;COUNT=2"
+    url = f"{services.env['PREFECT_API_URL']}/deployments/{deployment}/schedules"
+    httpx.post(url, json=[{"schedule": {"rrule": rule, "timezone": "UTC"}}], trust_env=False).raise_for_status()
+
+    def due():
+        runs = services.api(
+            "POST",
+            "/flow_runs/filter",
+            flow_runs={"expected_start_time": {"before_": (start + timedelta(hours=1)).isoformat()}},
+        )
+        runs = [run for run in runs if run["auto_scheduled"]]
+        return runs if len(runs) == 2 else None
+
+    ids = [run["id"] for run in eventually(due)]
+    assert [services.ended(run)["type"] for run in ids] == ["COMPLETED"] * 2
+    return sorted((services.api("GET", f"/flow_runs/{run}") for run in ids), key=lambda run: run["start_time"])
+
+
+def test_scheduled_runs_fire_one_after_the_other_and_no_new_data_means_no_new_model(services, scheduled):
+    assert scheduled[0]["end_time"] <= scheduled[1]["start_time"]
+    assert (len(parent_runs(services.home)), champion(services.home)) == (1, 1)
+    assert len(store(services.home).search_model_versions("name = 'chaml'")) == 1
+
+
+def test_a_run_shows_its_results_and_links_to_mlflow(services, scheduled):
+    artifacts = {artifact["key"]: artifact["data"] for artifact in services.of_run("artifacts", scheduled[0]["id"])}
+    run = parent_runs(services.home)[0]
+    assert json.loads(artifacts["results"])[0]["NDCG@10"] == f"{run.data.metrics['test/full/ndcg_at_10']:.3f}"
+    assert (
+        f"127.0.0.1:{services.mlflow_port}/#/experiments/{run.info.experiment_id}/runs/{run.info.run_id}"
+        in artifacts["mlflow-run"]
+    )
+    page = httpx.get(
+        f"http://127.0.0.1:{services.mlflow_port}/get-artifact",
+        params={"path": "report.html", "run_uuid": run.info.run_id},
+        trust_env=False,
+    )
+    assert "best simple rule" in page.text
+    schema = services.deployment(*RETRAIN)["parameter_openapi_schema"]
+    assert "Eq. 11" in schema["definitions"]["CurriculumConfig"]["description"]
+
+
+def test_mlflow_holds_the_run_and_one_nested_run_a_city(services, scheduled):
+    client, run = store(services.home), parent_runs(services.home)[0]
+    children = client.search_runs([run.info.experiment_id], f"tags.`mlflow.parentRunId` = '{run.info.run_id}'")
+    by_city = {child.info.run_name: child.data for child in children}
+    assert sorted(child.info.run_name for child in children) == [*BASE, VALID, TARGET]
+    assert json.loads(run.data.tags["curriculum_order"]) == sorted(
+        BASE, key=lambda city: by_city[city].metrics["teacher/difficulty"]
+    )
+    assert by_city[TARGET].metrics["test/sampled/hr_at_5"] == run.data.metrics["test/sampled/hr_at_5"]
+    assert (run.data.params["steps"], len(run.data.params["data_digest"]), len(run.inputs.dataset_inputs)) == (
+        "40",
+        64,
+        1,
+    )
+    assert [point.step for point in client.get_metric_history(run.info.run_id, "meta/loss")] == list(range(1, 41))
+    assert {"meta/users_replaced", "meta/cities_replaced", "rules/markov/full/mrr", "gate/promoted"} <= set(
+        run.data.metrics
+    )
+
+
+def test_a_crash_bad_input_and_a_worse_model_leave_the_champion_and_a_better_one_can_be_rolled_back(
+    services, scheduled, events, tmp_path
+):
+    path, env = tmp_path / "events.parquet", services.env
+    path.write_bytes(b"PAR1 cut short")
+    assert "events.parquet" in chaml("train", path, *settings(*GOOD), env=env, status=2).stderr
+    events.to_parquet(path)
+    worse = chaml("train", path, *settings(*GOOD, "transfer=pooled", "steps=1", "meta.rate=1e-9"), env=env)
+    assert "models:/chaml/2 was not promoted: it trails the champion" in worse.stdout
+
+    # A deployment's run is killed in meta-training, and retried with the call that the UI's Retry makes.
+    config = services.deployment(*RETRAIN)["parameters"]["config"] | {"steps": 120}
+    run = services.submit(*RETRAIN, events=[str(path)], config=config)
+    eventually(lambda: list((services.home / "cache").glob("*.checkpoint")))
+    os.kill(int(services.api("GET", f"/flow_runs/{run}")["infrastructure_pid"].split(":")[-1]), signal.SIGKILL)
+    assert services.ended(run)["type"] == "CRASHED"
+    assert champion(services.home) == 1
+    services.api(
+        "POST", f"/flow_runs/{run}/set_state", state={"type": "SCHEDULED", "name": "AwaitingRetry"}, force=True
+    )
+    assert services.ended(run)["type"] == "COMPLETED"
+    reused = {f"{kind}: {city}" for kind in ("samples", "teacher") for city in BASE}
+    eventually(
+        lambda: reused <= {task["name"] for task in services.of_run("task_runs", run) if task["state_name"] == "Cached"}
+    )
+    assert [found.info.status for found in parent_runs(services.home)] == ["FINISHED"] * 3
+    assert champion(services.home) == 3
+    assert "version 1 again, in place of 3" in chaml("rollback", env=env).stdout
+    assert champion(services.home) == 1
+
+
+def test_the_champion_gives_the_same_lists_in_a_batch_run_and_over_http(services, scheduled, events, tmp_path):
+    requests = last_requests(events, 3)
+    events.to_parquet(tmp_path / "history.parquet")
+    requests.to_parquet(tmp_path / "requests.parquet")
+    files = {"history": [str(tmp_path / "history.parquet")], "requests": str(tmp_path / "requests.parquet")}
+    run, port = services.submit("chaml-recommend", "recommend", **files, out="lists.parquet", k=4), free_port()
+
+    def records(table):
+        return table.assign(timestamp=table["timestamp"].astype(str)).to_dict("records")
+
+    visits = events.drop(columns=["city", "user_id"])
+    rows = [row | {"history": records(visits[events["user_id"] == row["user_id"]])} for row in records(requests)]
+    with serving("serve", "--home", services.home, "--port", port):
+
+        def post(*rows):
+            body = {"dataframe_records": rows, "params": {"k": 4}}
+            return httpx.post(f"http://127.0.0.1:{port}/invocations", json=body, timeout=60, trust_env=False)
+
+        answer, bare = post(*rows), {"request_id": "007", "city": TARGET, "timestamp": "2024-05-01T08:00Z"}
+        ids_only = bare | {
+            "request_id": "7",
+            "history": [{"poi_id": events["poi_id"].iloc[-1], "timestamp": "2024-04-30T08:00Z"}],
+        }
+        sources = {row["request_id"]: row["source"] for row in post(bare, ids_only).json()["predictions"]}
+        assert sources == {"007": "fallback", "7": "model"}
+        faults = {
+            "Atlantis": bare | {"city": "Atlantis"},
+            "yesterday": bare | {"timestamp": "yesterday"},
+            "timestamp": {"request_id": "1"},
+        }
+        for cause, row in faults.items():
+            assert (post(row).status_code, cause in post(row).json()["message"]) == (400, True)
+    assert services.ended(run)["type"] == "COMPLETED"
+    pd.testing.assert_frame_equal(
+        pd.DataFrame(answer.json()["predictions"]), pd.read_parquet(services.home / "lists.parquet"), atol=1e-5
+    )
+
+
+def test_the_adapt_deployment_gives_the_champion_a_city(services, scheduled, tmp_path):
+    simulate_city(CitySpec(20, 40, 0.7), 7, seed=0).to_csv(tmp_path / "new.csv", index=False)
+    run = services.submit("chaml-adapt", "adapt", events=[str(tmp_path / "new.csv")], export=str(tmp_path / "model"))
+    assert services.ended(run)["type"] == "COMPLETED"
+    assert load_model(tmp_path / "model").cities == [*BASE, VALID, TARGET, "Simulated 8"]
+
+
+def test_a_taken_port_is_named(services, tmp_path):
+    done = subprocess.run(
+        [*CHAML, "up", "--home", tmp_path, "--prefect-port", str(services.prefect_port)], capture_output=True, text=True
+    )
+    assert (done.returncode, f"Port {services.prefect_port} is taken" in done.stderr) == (2, True)
