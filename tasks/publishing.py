@@ -7,7 +7,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from chaml.tasks import registry
-from chaml.tasks.training import Job, stage
+from chaml.tasks.stage import stage
+from chaml.tasks.training import Job
 from chaml_core.cache import Entry
 from chaml_core.evaluation.gate import Decision
 from chaml_core.evaluation.report import render_report

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from chaml.tasks.models import open_model
-from chaml.tasks.training import stage
+from chaml.tasks.stage import stage
 from chaml_core.data.reading.config import ReadConfig
 from chaml_core.serving.adapting import adapt_model
 from chaml_core.serving.output import recommend_to_file

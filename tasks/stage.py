@@ -1,0 +1,33 @@
+"""How a function becomes a Prefect task here.
+
+Prefect's own cache knows a file by its name and cannot see a damaged output, so `chaml_core.cache` does the caching.
+"""
+
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, ParamSpec
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+from prefect.states import Completed
+
+from chaml_core.cache import Entry
+
+Arguments = ParamSpec("Arguments")
+
+stage = partial(task, cache_policy=NO_CACHE, persist_result=False)
+
+
+def cached_stage(name: str, task_run_name: str) -> Callable[[Callable[Arguments, Entry]], Callable[Arguments, Entry]]:
+    """A task that shows as Cached in Prefect when its entry was reused."""
+
+    def decorate(function: Callable[Arguments, Entry]) -> Callable[Arguments, Entry]:
+        @wraps(function)
+        def with_state(*arguments: Any, **named: Any) -> Any:
+            entry = function(*arguments, **named)
+            return Completed(name="Cached", data=entry) if entry.reused else entry
+
+        as_task: Any = stage(name=name, task_run_name=task_run_name)(with_state)
+        return lambda *arguments, **named: as_task(*arguments, **named, return_state=True).result()
+
+    return decorate
