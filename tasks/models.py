@@ -10,7 +10,7 @@ from chaml_core.serving.saved_model import SavedModel
 
 @contextmanager
 def open_model(location: str, home: str | Path | None) -> Iterator[SavedModel]:
-    if location.startswith(("models:/", "runs:/")):
+    if location.startswith("models:/"):
         from chaml.tasks.registry import fetched  # MLflow takes seconds to import, and a folder does without
 
         with fetched(Home.at(home), location) as model:

@@ -1,5 +1,6 @@
 """Model versions in MLflow's registry, and the alias `champion`."""
 
+import re
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -87,7 +88,7 @@ def roll_back(home: Home, name: str) -> tuple[str, str]:
     with FileLock(home.lock("registry")):
         champion = champion_of(client, name)
         if champion is None:
-            raise ChamlError(f"The model {name!r} has no champion in {home.tracking_uri}. Check --home and the name.")
+            raise ChamlError(f"The model {name!r} has no champion in this registry. Check --home and the name.")
         if REPLACED_TAG not in champion.tags:
             raise ChamlError(
                 f"Version {champion.version} is the first champion of {name!r}: there is none to go back to."
@@ -103,17 +104,29 @@ def roll_back(home: Home, name: str) -> tuple[str, str]:
     return str(champion.version), previous
 
 
+def _version_at(client: MlflowClient, uri: str) -> ModelVersion:
+    """Resolved here, because MLflow's own download looks in the process's global registry and not the client's."""
+    match = re.fullmatch(r"models:/(\w[\w.-]*)(?:@([\w-]+)|/(\d+))", uri)
+    if match is None:
+        raise ChamlError(f"Give a registered model as models:/NAME@ALIAS or models:/NAME/VERSION, not {uri!r}.")
+    name, alias, number = match.groups()
+    if alias == CHAMPION and champion_of(client, name) is None:
+        raise ChamlError(
+            f"No version of {name!r} has passed the gate in this registry. "
+            f"Check --home, or name a version: models:/{name}/1."
+        )
+    return client.get_model_version_by_alias(name, alias) if alias else client.get_model_version(name, number)
+
+
 @contextmanager
 def fetched(home: Home, uri: str) -> Iterator[SavedModel]:
-    """The saved model inside a registered version or a run's artifacts, in a temporary folder."""
+    """The saved model inside a registered version, in a temporary folder."""
     client = open_client(home)
     with tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
         try:
-            name, at, alias = uri.removeprefix("models:/").partition("@")
-            if uri.startswith("models:/") and at and alias == CHAMPION and champion_of(client, name) is None:
-                raise ChamlError(f"No version of {name!r} in {home.tracking_uri} has passed the gate. Check --home.")
-            stores = {"tracking_uri": client.tracking_uri, "registry_uri": client._registry_uri}
-            folder = Path(download_artifacts(uri, dst_path=scratch, **stores))
+            found = _version_at(client, uri)
+            source = client.get_model_version_download_uri(found.name, found.version)
+            folder = Path(download_artifacts(source, dst_path=scratch, tracking_uri=client.tracking_uri))
         except (MlflowException, OSError) as error:
-            raise ChamlError(f"{uri} cannot be loaded from {home.tracking_uri}: {error}") from None
+            raise ChamlError(f"{uri} cannot be loaded: {error}") from None
         yield SavedModel(next((path.parent for path in folder.rglob(MANIFEST)), folder))

@@ -6,7 +6,6 @@ from chaml.flows.cli.options import home_option
 from chaml.flows.processes import HOST, Processes, require_free_port
 from chaml.tasks.home import Home
 from chaml.tasks.registry import fetched
-from chaml_core.errors import ChamlError
 
 
 @click.command()
@@ -16,8 +15,6 @@ from chaml_core.errors import ChamlError
 def serve(model: str, port: int, home: str | None) -> None:
     """Run `mlflow models serve` on loopback, with this home's registry."""
     folder = Home.at(home)
-    if not model.startswith(("models:/", "runs:/")):
-        raise ChamlError(f"--model takes a registered model, such as models:/chaml@champion, not {model!r}.")
     require_free_port(port, "--port")
     with fetched(folder, model):  # a wrong name gets a short message here, and a traceback from MLflow
         pass
