@@ -25,11 +25,10 @@ class Recommender(PythonModel):
         visits = [
             visit | {"user_id": request["user_id"], "city": request.get("city")}
             for request in requests.to_dict("records")
-            if pd.api.types.is_list_like(request.get("history"))
             for visit in request["history"]
         ]
         history = pd.DataFrame(visits, columns=HISTORY_COLUMNS)
-        requests = requests.drop(columns="history", errors="ignore")
+        requests = requests.drop(columns="history")
         try:
             return self._model.recommend(history, requests, (params or {}).get("k", 10))
         except ChamlError as error:

@@ -31,7 +31,7 @@ def signature() -> ModelSignature:
     visit = Object(text + [Property(name, "double", False) for name in ("lat", "lon", "user_lat", "user_lon")])
     inputs = [ColSpec("string", "request_id"), ColSpec("string", "timestamp"), ColSpec("string", "city", False)]
     inputs += [
-        ColSpec(Array(visit), "history", False),
+        ColSpec(Array(visit), "history"),
         *(ColSpec("double", n, False) for n in ("user_lat", "user_lon")),
     ]
     outputs = {"request_id": "string", "rank": "long", "poi_id": "string", "score": "double", "source": "string"}

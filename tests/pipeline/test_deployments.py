@@ -132,6 +132,8 @@ def test_a_crash_bad_input_and_a_worse_model_leave_the_champion_and_a_better_one
     eventually(lambda: list((services.home / "cache").glob("*.checkpoint")))
     os.kill(int(services.api("GET", f"/flow_runs/{run}")["infrastructure_pid"].split(":")[-1]), signal.SIGKILL)
     assert services.ended(run)["type"] == "CRASHED"
+    # The worker reports the crash a second time, which would end a retry made before that.
+    eventually(lambda: "infrastructure exited" in (services.home / "logs/prefect-worker.log").read_text())
     assert champion(services.home) == 1
     services.api(
         "POST", f"/flow_runs/{run}/set_state", state={"type": "SCHEDULED", "name": "AwaitingRetry"}, force=True
@@ -165,7 +167,7 @@ def test_the_champion_gives_the_same_lists_in_a_batch_run_and_over_http(services
             body = {"dataframe_records": rows, "params": {"k": 4}}
             return httpx.post(f"http://127.0.0.1:{port}/invocations", json=body, timeout=60, trust_env=False)
 
-        answer, bare = post(*rows), {"request_id": "007", "city": TARGET, "timestamp": "2024-05-01T08:00Z"}
+        answer, bare = post(*rows), {"request_id": "007", "city": TARGET, "timestamp": "2024-05-01T08:00Z", "history": []}
         ids_only = bare | {
             "request_id": "7",
             "history": [{"poi_id": events["poi_id"].iloc[-1], "timestamp": "2024-04-30T08:00Z"}],
