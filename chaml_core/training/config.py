@@ -58,15 +58,15 @@ class AdaptConfig(Settings):
     steps: int = Field(default=1, ge=0, description="Local steps; 0 leaves the starting weights as they are.")
     rate: float = Field(default=0.02, gt=0, description="Local learning rate (α).")
     scope: Literal["all", "head", "city"] = Field(
-        default="all", description="What adapts: every weight, the last layer, or one vector for the city."
+        default="head", description="What adapts: every weight, the last layer, or one vector for the city."
     )
-    learn_rates: bool = Field(default=False, description="Meta-learn a local rate for each parameter.")
+    learn_rates: bool = Field(default=True, description="Meta-learn a local rate for each parameter.")
 
 
 class MetaConfig(Settings):
     """The loop over base cities (Eq. 6, Algorithm 1)."""
 
-    rate: float = Field(default=0.004, gt=0, description="Adam's learning rate (β).")
+    rate: float = Field(default=0.012, gt=0, description="Adam's learning rate (β).")
     final_rate_share: float = Field(default=0.05, ge=0, le=1, description="The rate falls linearly to this share.")
     weight_decay: float = Field(default=0.05, ge=0, description="Decoupled weight decay.")
     second_order: bool = Field(default=True, description="Differentiate through the local steps.")
@@ -87,8 +87,8 @@ class MetaConfig(Settings):
 class HardnessConfig(Settings):
     """Hardness-aware sampling (section 3.3.2)."""
 
-    keep_users: float = Field(default=0.5, ge=0, le=1, description="Share of hardest users kept (k_u, Eq. 8).")
-    keep_cities: float = Field(default=0.5, ge=0, le=1, description="Share of hardest cities kept (k_c, Eq. 9).")
+    keep_users: float = Field(default=0.25, ge=0, le=1, description="Share of hardest users kept (k_u, Eq. 8).")
+    keep_cities: float = Field(default=0.25, ge=0, le=1, description="Share of hardest cities kept (k_c, Eq. 9).")
 
 
 class CurriculumConfig(Settings):

@@ -47,7 +47,7 @@ def test_a_change_to_the_code_rebuilds(tmp_path, monkeypatch):
     assert not Cache(tmp_path).entry("kind", lambda folder: None, 1).reused
 
 
-@pytest.mark.parametrize("settings", [(), ("recipe=paper", "din.dropout=0.2"), ("adapt.learn_rates=true",)])
+@pytest.mark.parametrize("settings", [(), ("recipe=paper", "din.dropout=0.2")])
 def test_a_run_that_fails_at_step_31_of_60_resumes_to_the_same_weights(settings, events, tmp_path, monkeypatch):
     config = quick_config("steps=60", "curriculum.switch_at=0.7", "meta.validations=3", *settings)
     unbroken, steps, real_step = run_stages(tmp_path / "unbroken", events, config), [], meta_loop._meta_step

@@ -167,7 +167,10 @@ def test_the_champion_gives_the_same_lists_in_a_batch_run_and_over_http(services
             body = {"dataframe_records": rows, "params": {"k": 4}}
             return httpx.post(f"http://127.0.0.1:{port}/invocations", json=body, timeout=60, trust_env=False)
 
-        answer, bare = post(*rows), {"request_id": "007", "city": TARGET, "timestamp": "2024-05-01T08:00Z", "history": []}
+        answer, bare = (
+            post(*rows),
+            {"request_id": "007", "city": TARGET, "timestamp": "2024-05-01T08:00Z", "history": []},
+        )
         ids_only = bare | {
             "request_id": "7",
             "history": [{"poi_id": events["poi_id"].iloc[-1], "timestamp": "2024-04-30T08:00Z"}],

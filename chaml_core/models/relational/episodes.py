@@ -1,8 +1,10 @@
 """Episodes: a city's statistics from before a cut, and its requests from after it."""
 
+import threading
 from functools import cached_property
 
 import torch
+from cachetools import LRUCache, cached
 from torch import Tensor
 
 from chaml_core.data.city import City
@@ -12,6 +14,7 @@ from chaml_core.models.relational.candidates import draw_candidates
 from chaml_core.models.relational.features import relational_inputs
 from chaml_core.models.relational.statistics import city_statistics
 
+STATISTICS_BYTES = 1_200_000_000
 MIN_THINNED_USERS = 40
 CUT_RANGE = (0.15, 0.85)  # as shares of the events
 SUPPORT_CUT = 0.5
@@ -23,10 +26,11 @@ class CutEpisode:
 
     def __init__(self, city: City, included: Tensor, cut: int, config: RelationalConfig) -> None:
         self.city, self.cut, self._config = city, cut, config
+        self.key = object()  # names it in the cache without keeping its city alive
         visits = city.visits
-        self._before = included & (visits.time < cut)
+        self.before = included & (visits.time < cut)
         known = city.listed.clone()
-        known[visits.place[self._before]] = True
+        known[visits.place[self.before]] = True
         rows = (included & (visits.time >= cut) & (city.is_support | city.is_query)).nonzero()[:, 0]
         # An answer that no ranking could contain teaches nothing, but that a place with no visits is a good bet.
         self.rows = rows[known[visits.place[rows]] | (visits.visit_number[rows] > 0)]
@@ -42,14 +46,14 @@ class CutEpisode:
         episode = cls(city, included, max(cut, city.slice_end), config)
         return episode if len(episode.rows) else None
 
-    @cached_property
+    @property
     def statistics(self) -> Statistics:
-        return city_statistics(self.city, self._before)
+        return _statistics_of(self)
 
     @cached_property
     def _past(self) -> "CutEpisode | None":
         """The episode on which a city with only the events before the cut would be adapted."""
-        return CutEpisode.at_share(self.city, self._before, SUPPORT_CUT, self._config)
+        return CutEpisode.at_share(self.city, self.before, SUPPORT_CUT, self._config)
 
     def support(self, users: Tensor, rng: torch.Generator) -> Batch | None:
         return self._past.sample(self._config.support_requests, rng) if self._past else None
@@ -73,12 +77,22 @@ class CutEpisode:
     mixed = query
 
     def _batch(self, rows: Tensor, weight: Tensor, rng: torch.Generator) -> Batch:
-        visits, config = self.city.visits, self._config
-        candidates, stands_for = draw_candidates(self.statistics, visits, rows, config.candidates, config.history, rng)
+        visits, config, statistics = self.city.visits, self._config, self.statistics
+        candidates, stands_for = draw_candidates(statistics, visits, rows, config.candidates, config.history, rng)
         requests = visits.moments[rows]
         requests.position[torch.rand(len(rows), generator=rng) < POSITION_DROPOUT] = torch.nan
-        inputs = relational_inputs(self.statistics, visits, requests, candidates, config.history)
+        inputs = relational_inputs(statistics, visits, requests, candidates, config.history)
         return Batch(inputs, visits.user[rows], weight, stands_for)
+
+
+def _bytes_held(statistics: Statistics) -> int:
+    return sum(table.nbytes for table in statistics.values())
+
+
+@cached(LRUCache(STATISTICS_BYTES, _bytes_held), key=lambda episode: episode.key, lock=threading.Lock())
+def _statistics_of(episode: CutEpisode) -> Statistics:
+    """Kept for all episodes of all cities, they would fill the memory. One that was dropped is computed again."""
+    return city_statistics(episode.city, episode.before)
 
 
 def draw_episodes(city: City, config: RelationalConfig, rng: torch.Generator) -> list[CutEpisode]:
