@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from chaml_core.data.config import RolesConfig
 from chaml_core.data.reading.config import ReadConfig
 from chaml_core.data.reading.events import read_events
 from chaml_core.data.samples import city_histories
@@ -39,7 +40,10 @@ def trained(method: str, seed: int, split: dict, work: Path, options: list[str])
         flags = ["--transfer", method, "--seed", str(seed), "--home", work / "home", "--export", folder]
         command = [sys.executable, "-m", "chaml.flows.cli", "train", work / "train.parquet", *roles, *flags, *options]
         subprocess.run(command, check=True, stdout=sys.stderr)
-    return SavedModel(folder)
+    model = SavedModel(folder)
+    # A thinned city may be smaller than `chaml adapt` accepts by default.
+    model.config = model.config.model_copy(update={"roles": RolesConfig(min_users=2, min_samples=10)})
+    return model
 
 
 def thinned(events: pd.DataFrame, users: int | None, seed: int) -> pd.DataFrame:
