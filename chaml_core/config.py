@@ -50,7 +50,7 @@ class TrainConfig(Settings):
 
     recommender: Literal["relational", "din"] = Field(default="relational", description="The network that is trained.")
     transfer: TransferName = Field(default="chaml", description="How base cities help the target cities.")
-    steps: int = Field(default=1000, ge=1, description="Training budget (M). Teachers and pretraining scale with it.")
+    steps: int = Field(default=600, ge=1, description="Training budget (M). Teachers and pretraining scale with it.")
     seed: int = Field(default=1, ge=0, description="With the data, it decides the weights on a given machine.")
     label: str = Field(default="", max_length=200, description="A few words shown with the run and its figures.")
     reading: ReadConfig = ReadConfig()

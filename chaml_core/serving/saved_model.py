@@ -1,4 +1,4 @@
-"""The saved model: a folder of JSON, safetensors and Parquet that loads alone. docs/formats.md describes it."""
+"""The saved model: a folder of JSON, safetensors and Parquet that loads alone. docs/reference.md describes it."""
 
 import hashlib
 import json

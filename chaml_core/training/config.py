@@ -68,7 +68,7 @@ class MetaConfig(Settings):
 
     rate: float = Field(default=0.012, gt=0, description="Adam's learning rate (β).")
     final_rate_share: float = Field(default=0.05, ge=0, le=1, description="The rate falls linearly to this share.")
-    weight_decay: float = Field(default=0.05, ge=0, description="Decoupled weight decay.")
+    weight_decay: float = Field(default=0.3, ge=0, description="Decoupled weight decay.")
     second_order: bool = Field(default=True, description="Differentiate through the local steps.")
     city_batch: int = Field(default=4, ge=1, description="Cities in a step (B_c).")
     user_batch: int = Field(default=256, ge=1, description="Users of each city in a step (B_u).")
@@ -95,7 +95,7 @@ class CurriculumConfig(Settings):
     """The single-step curriculum (Eq. 11)."""
 
     start_share: float = Field(default=0.5, gt=0, le=1, description="Share of easiest cities to start with (ξ).")
-    switch_at: float = Field(default=0.5, ge=0, le=1, description="Share of the steps after which all join (η / M).")
+    switch_at: float = Field(default=0.15, ge=0, le=1, description="Share of the steps after which all join (η / M).")
 
 
 class FinetuneConfig(Settings):

@@ -1,0 +1,29 @@
+"""Record a model of the current format, and its lists, for later releases to be tested against.
+
+Run once when the format's version goes up: `PYTHONPATH=tests python tests/stored/record.py`.
+"""
+
+import tempfile
+from pathlib import Path
+
+from chaml_core.api import load_model
+from chaml_core.serving.saved_model import FORMAT_VERSION, export_model
+from helpers import BASE, TARGET, last_requests, quick_config, run_stages, small_cities
+
+
+def record(folder):
+    folder.mkdir()  # fails if it exists: what a release stored is never rewritten
+    events = small_cities().query("city in @BASE[:1] or city == @TARGET").groupby("city").head(200)
+    history, requests = events[events["city"] == TARGET], last_requests(events, 4)
+    history.to_parquet(folder / "history.parquet", index=False)
+    requests.to_parquet(folder / "requests.parquet", index=False)
+    for recommender in ("relational", "din"):
+        config = quick_config(f"recommender={recommender}", "steps=20", f"roles.base={BASE[:1]}", "roles.valid=[]")
+        with tempfile.TemporaryDirectory() as scratch:
+            export_model(run_stages(Path(scratch), events, config).model.folder, folder / recommender)
+        lists = load_model(folder / recommender).recommend(history, requests, k=5)
+        lists.to_csv(folder / f"{recommender}.csv", index=False)
+
+
+if __name__ == "__main__":
+    record(Path(__file__).parent / f"format-{FORMAT_VERSION}")
