@@ -21,6 +21,7 @@ def record(folder):
         config = quick_config(f"recommender={recommender}", "steps=20", f"roles.base={BASE[:1]}", "roles.valid=[]")
         with tempfile.TemporaryDirectory() as scratch:
             export_model(run_stages(Path(scratch), events, config).model.folder, folder / recommender)
+        (folder / f".{recommender}.lock").unlink()
         lists = load_model(folder / recommender).recommend(history, requests, k=5)
         lists.to_csv(folder / f"{recommender}.csv", index=False)
 
