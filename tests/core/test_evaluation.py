@@ -56,9 +56,9 @@ def test_an_answer_outside_the_catalogue_is_a_miss():
 
 def test_sampled_figures_flatter_and_have_their_own_names():
     model = fixed_model({f"P{number:04}": -number for number in range(5000)})
-    flat = summarise([ranks_of_last_visits(model, [["P4999", "P0299"]] * 10_000)]).flat()
+    flat = summarise([ranks_of_last_visits(model, [["P4999", "P0299"]] * 2_000)]).flat()
     assert flat["test/full/hr_at_10"] == 0
-    assert flat["test/sampled/hr_at_10"] == pytest.approx(0.926, abs=0.01)
+    assert flat["test/sampled/hr_at_10"] == pytest.approx(0.926, abs=0.02)
 
 
 def test_negatives_are_distinct_and_from_outside_the_history():

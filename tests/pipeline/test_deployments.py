@@ -133,7 +133,8 @@ def test_a_crash_bad_input_and_a_worse_model_leave_the_champion_and_a_better_one
     os.kill(int(services.api("GET", f"/flow_runs/{run}")["infrastructure_pid"].split(":")[-1]), signal.SIGKILL)
     assert services.ended(run)["type"] == "CRASHED"
     # The worker reports the crash a second time, which would end a retry made before that.
-    eventually(lambda: "infrastructure exited" in (services.home / "logs/prefect-worker.log").read_text())
+    log = services.home / "logs/prefect-worker.log"
+    eventually(lambda: "prefect.flow_runs.worker - Check whether the flow run exceeded its memory" in log.read_text())
     assert champion(services.home) == 1
     services.api(
         "POST", f"/flow_runs/{run}/set_state", state={"type": "SCHEDULED", "name": "AwaitingRetry"}, force=True
