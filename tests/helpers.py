@@ -74,10 +74,13 @@ class Run:
 
 
 def run_stages(folder, events, config, **meta_options):
+    """`events` is a table or a file."""
     folder.mkdir(exist_ok=True)
-    events.to_parquet(folder / "events.parquet")
+    path = events if isinstance(events, Path) else folder / "events.parquet"
+    if path is not events:
+        events.to_parquet(path)
     cache = Cache(folder / "cache")
-    read = preparing.read_cities(cache, [str(folder / "events.parquet")], config)
+    read = preparing.read_cities(cache, [str(path)], config)
     intake, cities = preparing.Intake.of(read), {}
     for name in sorted(intake.folders):
         samples = preparing.city_samples(cache, read, name, config)
