@@ -58,7 +58,8 @@ class TrackedRun:
             return None
         scheme, _, rest = address.rstrip("/").partition("://")
         host = rest.rpartition("@")[2]  # without any password
-        return f"{scheme}://{host}/#/experiments/{self.run.info.experiment_id}/runs/{self.id}"
+        view = "workflowType=machine_learning"  # a new browser opens MLflow's view for language models
+        return f"{scheme}://{host}/#/experiments/{self.run.info.experiment_id}/runs/{self.id}?{view}"
 
     def tags(self) -> dict[str, str]:
         return self.client.get_run(self.id).data.tags
