@@ -27,7 +27,8 @@ def conclusion(summary: Summary) -> str:
 def results_text(summary: Summary, label: str = "") -> str:
     overall = summary.overall
     lines = [
-        f"Results{f' ({label})' if label else ''}: {overall.requests:,} requests of {overall.users:,} users "
+        f"Results{f' ({label})' if label else ''}: {overall.requests:,} requests of {overall.users:,} "
+        f"{'user' if overall.users == 1 else 'users'} "
         f"in {len(summary.by_city)} {'city' if len(summary.by_city) == 1 else 'cities'}"
     ]
     for row in result_rows(summary):
