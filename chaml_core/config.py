@@ -4,10 +4,10 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import yaml
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
 from chaml_core.data.config import RolesConfig, SampleConfig
 from chaml_core.data.reading.config import ReadConfig
@@ -45,6 +45,21 @@ class GateConfig(Settings):
     may_drop_cities: bool = Field(default=False, description="Promote a model that lacks a city of the champion.")
 
 
+class DaskConfig(Settings):
+    """Where the per-city tasks run. With neither setting, on threads of this process. Results are the same."""
+
+    workers: int = Field(default=0, ge=0, description="Start a Dask cluster of this many workers on this machine.")
+    address: str | None = Field(
+        default=None, description="A Dask scheduler, whose workers see the home folder under the same path."
+    )
+
+    @model_validator(mode="after")
+    def _one_cluster(self) -> Self:
+        if self.workers and self.address:
+            raise ValueError("give workers, for a local cluster, or the address of a scheduler, but not both")
+        return self
+
+
 class TrainConfig(Settings):
     """Everything that a training run depends on, besides its events."""
 
@@ -53,6 +68,10 @@ class TrainConfig(Settings):
     steps: int = Field(default=600, ge=1, description="Training budget (M). Teachers and pretraining scale with it.")
     seed: int = Field(default=1, ge=0, description="With the data, it decides the weights on a given machine.")
     label: str = Field(default="", max_length=200, description="A few words shown with the run and its figures.")
+    device: str = Field(default="cpu", pattern=r"^(cpu|cuda(:\d+)?)$", description="cpu, cuda or cuda:N.")
+    precision: Literal["fp32", "bf16", "auto"] = Field(
+        default="fp32", description="Of the networks. auto: bf16 where the hardware has it."
+    )
     reading: ReadConfig = ReadConfig()
     roles: RolesConfig = RolesConfig()
     samples: SampleConfig = SampleConfig()
@@ -67,6 +86,7 @@ class TrainConfig(Settings):
     finetune: FinetuneConfig = FinetuneConfig()
     ranking: RankingConfig = RankingConfig()
     gate: GateConfig = GateConfig()
+    dask: DaskConfig = DaskConfig()
 
     def share_of_steps(self, budget: float) -> int:
         return math.ceil(budget * self.steps)

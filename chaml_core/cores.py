@@ -4,7 +4,9 @@ The tensors are small, so PyTorch's own threads gain a tenth, and they spin when
 makes training ten times slower. Whole pieces also give the same result on any number of cores.
 """
 
+import ctypes
 import os
+import platform
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -15,15 +17,19 @@ from typing import TypeVar
 
 import torch
 
+from chaml_core.core_count import core_count
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 MAX_WORKERS = 4  # past this they queue for the interpreter's lock
 _THREAD_NAME = "chaml-worker"
+_MALLOC_OPTIONS = {-1: 128 << 20, -2: 64 << 20, -3: 32 << 20}  # M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Run each tensor operation on one thread, and then give the caller's setting back. Also a decorator."""
+    _keep_freed_memory()
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -39,10 +45,16 @@ def _prepare_worker() -> None:
 
 
 @cache
+def _keep_freed_memory() -> None:
+    """Each step frees its tensors, and glibc hands the pages back, only to fault them in again in the next step."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size)
+
+
+@cache
 def _workers() -> ThreadPoolExecutor:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    count = int(os.environ.get("OMP_NUM_THREADS", "").split(",")[0] or cores)
-    return ThreadPoolExecutor(max(min(count, MAX_WORKERS), 1), _THREAD_NAME, _prepare_worker)
+    return ThreadPoolExecutor(min(core_count(), MAX_WORKERS), _THREAD_NAME, _prepare_worker)
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,6 +1,7 @@
 """Progress on standard error: a bar on a terminal, an occasional line in a log."""
 
 import sys
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
@@ -17,7 +18,7 @@ SECONDS_BETWEEN_LINES = 15
 
 def progress(items: Sequence[Item], label: str) -> Iterator[Item]:
     label = printable(label)
-    if sys.stderr.isatty():
+    if len(items) > 1 and sys.stderr.isatty() and threading.current_thread() is threading.main_thread():
         yield from track(items, description=escape(label), console=Console(stderr=True), transient=True)
         return
     printed = time.monotonic()

@@ -2,6 +2,7 @@
 
 import hashlib
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,6 +20,20 @@ def draw_index(count: int, rng: torch.Generator) -> int:
     return int(torch.randint(count, (), generator=rng))
 
 
+def _fast(rng: torch.Generator) -> np.random.SFC64:
+    """A stream that `rng` seeds, and that is several times faster."""
+    return np.random.SFC64(draw_index(2**62, rng))
+
+
+def uniform(shape: tuple[int, ...], rng: torch.Generator) -> Tensor:
+    return torch.from_numpy(np.random.Generator(_fast(rng)).random(shape, np.float32))
+
+
+def choose(total: int, count: int, rng: torch.Generator) -> Tensor:
+    """Up to `count` distinct numbers below `total`, without shuffling them all."""
+    return torch.from_numpy(np.random.Generator(_fast(rng)).choice(total, min(count, total), replace=False))
+
+
 def priority_sample(weights: Tensor, count: int, rng: torch.Generator) -> tuple[Tensor, Tensor]:
     """Draw `count` columns of `weights` [..., N] without replacement (priority sampling).
 
@@ -27,7 +42,7 @@ def priority_sample(weights: Tensor, count: int, rng: torch.Generator) -> tuple[
     """
     if weights.shape[-1] <= count:
         return torch.arange(weights.shape[-1]).expand_as(weights), (weights > 0).to(weights.dtype)
-    priority = weights / (1 - torch.rand(weights.shape, generator=rng))
+    priority = weights / (1 - uniform(weights.shape, rng))
     top = priority.topk(count + 1)
     columns = top.indices[..., :count]
     threshold = top.values[..., count:].clamp(min=1e-30)

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from chaml.tasks import publishing, training
 from chaml.tasks.home import Home
+from chaml.tasks.per_city import city_runner
 from chaml.tasks.resuming import take_over
 from chaml.tasks.run_log import log_curriculum, log_inputs
 from chaml.tasks.tracking import TrackedRun, tracked_run
@@ -19,8 +20,8 @@ from chaml_core.evaluation.gate import Decision
 from chaml_core.evaluation.summary import Summary
 from chaml_core.evaluation.table import conclusion, result_rows
 from chaml_core.serving.saved_model import check_export
-from chaml_core.stages.learning import Start, easiest_first, teacher_curve
-from chaml_core.stages.preparing import Intake, PreparedCity
+from chaml_core.stages.learning import Start, easiest_first
+from chaml_core.stages.preparing import Intake
 from chaml_core.training.config import TRANSFERS
 
 UNTESTED = "The model was not tested: no target city has a held-out event with a history."
@@ -69,32 +70,23 @@ def train(
         if run.url:
             create_link_artifact(run.url, "Open the run in MLflow", key="mlflow-run")
         log_inputs(run, config, intake, data_digest)
-        outcome = _run(Job(folder, config, run), read, intake, target)
+        with city_runner(folder, config.dask) as runner:
+            outcome = _run(Job(folder, config, run, runner), read, intake, target)
     _show(outcome, run)
     return outcome
 
 
-def _prepare(job: Job, read: Entry, intake: Intake) -> list[PreparedCity]:
-    cities = []
-    for plan in sorted(intake.plan.cities, key=lambda city: city.name):
-        if plan.role != "unused":
-            samples = training.samples(job, read, plan.name)
-            cities.append(PreparedCity(plan.name, plan.role, samples, training.place_vectors(job, samples, plan.name)))
-            job.run.child(plan.name).params(plan.model_dump(include={"role", "events", "users", "places", "samples"}))
-    return cities
-
-
 def _run(job: Job, read: Entry, intake: Intake, export: Path | None) -> Outcome:
-    config, cities = job.config, _prepare(job, read, intake)
+    config, cities = job.config, training.prepare(job, read, intake)
     scores = {}
     if TRANSFERS[config.transfer].curriculum:
         base = [city for city in cities if city.role == "base"]
-        scores = {city.name: max(teacher_curve(training.teacher(job, city)).values()) for city in base}
+        scores = training.teach(job, base)
         log_curriculum(job.run, [city.name for city in easiest_first(base, scores)], scores)
     start = Start(training.meta_training(job, cities, scores))
-    tests = [training.adapt_and_test(job, city, start) for city in cities if city.role == "target"]
+    tests = training.adapt_and_test(job, [city for city in cities if city.role == "target"], start)
     summary, report = publishing.report(job, tests, start, scores, intake.notes())
-    model = training.save_model(job, [training.refit(job, city, start) for city in cities], start)
+    model = training.save_model(job, training.refit(job, cities, start), start)
     if export:
         publishing.export(model, export)
     version, decision = publishing.register_and_gate(job, model, cities, start, intake.plan.cut_us)

@@ -76,6 +76,24 @@ class Catalogue:
     def __len__(self) -> int:
         return len(self.table)
 
+    def find(self, ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        """The rows of `ids`, or -1. A few are found by bisection, without hashing the whole catalogue."""
+        known = self.table["poi_id"]
+        if 16 * len(ids) >= len(self):
+            return index_in(ids, known)
+        at = self._would_be_at(ids).clip(max=len(self) - 1)
+        return np.where(pc.equal(known.take(at), ids).to_numpy(), at, -1)
+
+    def _would_be_at(self, ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        known = self.table["poi_id"]
+        return np.asarray(pc.search_sorted(known, ids.cast(known.type))).astype(np.int64)
+
+    def id_order(self, place_ids: pa.ChunkedArray) -> np.ndarray:
+        """Numbers that sort like `place_ids`, which are the catalogue's followed by others."""
+        others = place_ids[len(self) :]
+        between = self._would_be_at(others) - 1 + np.asarray(pc.rank(others)) / (len(others) + 1) if others else []
+        return np.concatenate([np.arange(len(self)), between])
+
     @cached_property
     def _all_categories(self) -> pa.Array:
         """The city's own come after the shared ones: they have no weights, but still tell which places are alike."""
@@ -102,7 +120,7 @@ class Catalogue:
         user = torch.from_numpy(users.indices.to_numpy().astype(np.int64))
         end = torch.searchsorted(user, user) + column(events, "earlier")
         start = end - column(events, "history" if "history" in events.column_names else "earlier")
-        place = index_in(events["poi_id"], self.table["poi_id"])
+        place = self.find(events["poi_id"])
         places, place_ids = self.places, self.table["poi_id"]
         unknown = np.flatnonzero(place < 0)
         if len(unknown):

@@ -8,6 +8,8 @@ from importlib.resources import files
 
 import duckdb
 
+from chaml_core.core_count import core_count
+
 
 @cache
 def statement(name: str) -> str:
@@ -20,6 +22,7 @@ def connect() -> Iterator[duckdb.DuckDBPyConnection]:
     """Open an in-memory database that works in UTC, downloads nothing and spills to a temporary folder."""
     with tempfile.TemporaryDirectory(prefix="chaml-") as spill:
         options = {"autoinstall_known_extensions": False, "temp_directory": spill, "memory_limit": "2GB"}
+        options["threads"] = core_count()
         with duckdb.connect(config=options) as connection:  # type: ignore[arg-type]
             connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
             yield connection

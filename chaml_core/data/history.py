@@ -14,6 +14,18 @@ def ragged(counts: Tensor) -> tuple[Tensor, Tensor]:
     return group, torch.arange(len(group)) - (counts.cumsum(0) - counts)[group]
 
 
+class RowsByUser:
+    """The events `included` [N], indexed so that reading a few users' costs the same in a city of any size."""
+
+    def __init__(self, visits: Visits, included: Tensor) -> None:
+        self.rows = included.nonzero()[:, 0]
+        self.counts = torch.bincount(visits.user[self.rows], minlength=int(visits.user[-1]) + 1)
+        self._first = self.counts.cumsum(0) - self.counts
+
+    def at(self, user: Tensor, within: Tensor) -> Tensor:
+        return self.rows[self._first[user] + within]
+
+
 @dataclass(frozen=True)
 class History:
     """The E visits in R requests' histories, and each request's U distinct places, both latest first."""
@@ -44,11 +56,6 @@ class Columns:
     def __init__(self, places: Tensor) -> None:
         self.count = places.shape[1]
         self._sorted, self._order = places.sort(dim=1, stable=True)
-
-    def find(self, places: Tensor) -> Tensor:
-        """Columns of `places` [R, N]."""
-        at = torch.searchsorted(self._sorted, places.contiguous()).clamp(max=self.count - 1)
-        return torch.where(self._sorted.gather(1, at) == places, self._order.gather(1, at), self.count)
 
     def find_cells(self, request: Tensor, place: Tensor) -> Tensor:
         """Cells, in a flattened [R, C + 1], of `place` [E] in the rows `request` [E]."""

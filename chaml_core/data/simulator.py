@@ -40,7 +40,7 @@ def demo_cities() -> list[CitySpec]:
 
 def simulate(cities: list[CitySpec], seed: int = 0) -> pd.DataFrame:
     """Return events with the contract's columns. City `i` depends only on its spec, `i` and the seed."""
-    return pd.concat([simulate_city(spec, number, seed) for number, spec in enumerate(cities)], ignore_index=True)
+    return pd.concat([simulate_city(spec, number, seed)[0] for number, spec in enumerate(cities)], ignore_index=True)
 
 
 def _hour_fit(hour: np.ndarray, category: np.ndarray) -> np.ndarray:
@@ -56,7 +56,8 @@ def _search_times(user: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return hours[np.lexsort((hours, user))]
 
 
-def simulate_city(spec: CitySpec, number: int, seed: int) -> pd.DataFrame:
+def simulate_city(spec: CitySpec, number: int, seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the events, and the place table, which also lists the places that nobody visited."""
     rng = np.random.default_rng([seed, number])
     districts = rng.normal(0, 2 + spec.places**0.5 / 20, (max(spec.places // 40, 3), 2))
 
@@ -92,16 +93,16 @@ def simulate_city(spec: CitySpec, number: int, seed: int) -> pd.DataFrame:
     # The cities lie in the open South Pacific, where no real one can be taken for them and the clock is UTC-9.
     lat, lon = -30 - 2.0 * (number // 6), -141 + 2.2 * (number % 6)
     east = KM_A_DEGREE * np.cos(np.radians(lat))
-    return pd.DataFrame(
+    places = pd.DataFrame(
         {
-            "user_id": f"u{number}-" + pd.Series(user).astype(str),
-            "poi_id": f"p{number}-" + pd.Series(place).astype(str),
-            "timestamp": START + pd.to_timedelta(np.round((hours + 9) * 3600), unit="s"),
-            "lat": lat + xy[place, 1] / KM_A_DEGREE,
-            "lon": lon + xy[place, 0] / east,
+            "poi_id": f"p{number}-" + pd.Series(range(spec.places)).astype(str),
+            "lat": lat + xy[:, 1] / KM_A_DEGREE,
+            "lon": lon + xy[:, 0] / east,
             "city": f"Simulated {number + 1}",
-            "category": np.array(list(CATEGORIES))[category[place]],
-            "user_lat": lat + position[:, 1] / KM_A_DEGREE,
-            "user_lon": lon + position[:, 0] / east,
+            "category": np.array(list(CATEGORIES))[category],
         }
     )
+    events = places.take(place).reset_index(drop=True)
+    events.insert(0, "user_id", f"u{number}-" + pd.Series(user).astype(str))
+    events.insert(2, "timestamp", START + pd.to_timedelta(np.round((hours + 9) * 3600), unit="s"))
+    return events.assign(user_lat=lat + position[:, 1] / KM_A_DEGREE, user_lon=lon + position[:, 0] / east), places

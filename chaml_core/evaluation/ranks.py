@@ -111,7 +111,7 @@ def rank_answers(model: CityModel, events: pa.Table, asked: np.ndarray) -> CityR
         ranked = model.rank(visits, requests) if method == MODEL else whole_catalogue(scorer)
         columns[f"{method}/full"], _, in_lists = full_ranks(ranked, answer)
         recommended[method] = int((in_lists < size).sum())
-        scores = among_sampled(scorer)
+        scores = model.score_lists(visits, requests, lists) if method == MODEL else among_sampled(scorer)
         is_answer = (torch.arange(NEGATIVES + 1) == 0) & reachable[:, None]
         columns[f"{method}/sampled"] = rank_of_answer(scores.masked_fill(~is_real, -torch.inf), is_answer)
 

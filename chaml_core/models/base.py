@@ -13,6 +13,8 @@ from torch.func import functional_call
 from torch.nn.functional import embedding, pad
 
 from chaml_core.data.city import City, Requests, Visits
+from chaml_core.hardware import Hardware
+from chaml_core.tensor_trees import moved
 
 Weights = dict[str, Tensor]
 Statistics = dict[str, Tensor]
@@ -52,6 +54,8 @@ class Recommender(ABC):
     """
 
     city_vector: str  # the bias that shifts the whole network, and so can stand for a city
+    hardware = Hardware()
+    pairs_at_once = 8192  # of a request and a candidate, in ranking: few enough for the processor's cache
 
     def __init__(self, network: nn.Module, vector_width: int) -> None:
         """`vector_width` is that of the pretrained place vectors that it reads; 0 for none."""
@@ -93,18 +97,29 @@ class Recommender(ABC):
         return [name for name, _ in self.network.named_parameters() if name.startswith(prefix)]
 
     def scores(self, weights: Weights, inputs: Any, rng: torch.Generator | None = None) -> Tensor:
-        """[R, C], higher is better. Dropout is on only when `rng` is given."""
+        """[R, C], higher is better. Dropout is on only when `rng` is given. Only the network runs on the device."""
+        device = self.hardware.device
+        return self.scores_in_place(moved(weights, device), moved(inputs, device), self.hardware.stream(rng)).cpu()
+
+    def scores_in_place(self, weights: Weights, inputs: Any, rng: torch.Generator | None = None) -> Tensor:
+        """Like `scores`, where the arguments are on the device already and the result stays there."""
         own = {name: value for name, value in weights.items() if not name.startswith(RATE_PREFIX)}
         # functional_call swaps the weights into the module for the call, so each thread has its own.
         if not hasattr(self._of_thread, "network"):
             self._of_thread.network = copy.deepcopy(self.network)
-        return functional_call(self._of_thread.network, own, (inputs, rng), tie_weights=False)
+        with self.hardware.arithmetic():
+            scores = functional_call(self._of_thread.network, own, (inputs, rng), tie_weights=False)
+        return scores.to(torch.promote_types(scores.dtype, torch.float32))
 
 
 def dropout(values: Tensor, rate: float, rng: torch.Generator | None) -> Tensor:
     if rng is None or not rate:
         return values
-    return values * ((torch.rand(values.shape, generator=rng) >= rate) / (1 - rate))
+    # Drawing is the slow part, so each 64-bit draw decides eight values. The rate is thus rounded to a 256th.
+    dropped, count = min(round(rate * 256), 255), values.numel()
+    words = torch.randint(-(2**63), 2**63 - 1, (-(-count // 8),), generator=rng, device=values.device)
+    kept = words.view(torch.uint8)[:count].view(values.shape) >= dropped
+    return values * kept.view(torch.uint8).to(values.dtype).mul_(256 / (256 - dropped))
 
 
 def category_vectors(table: Tensor, category: Tensor) -> Tensor:

@@ -1,17 +1,22 @@
 """The paper's base recommender: a Deep Interest Network (Eq. 3, 4 and 7)."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding, linear, relu
+from torch.nn.functional import embedding, linear
 
-from chaml_core.data.city import City, Requests, Visits, hour_of_day
+from chaml_core.data.city import City, Requests, Visits
+from chaml_core.data.clock import DAY_US, HOUR_US
+from chaml_core.hardware import in_full_precision, in_working_precision
 from chaml_core.models.base import Statistics, Weights, category_vectors, dropout, xavier_weights
 from chaml_core.models.config import DinConfig
 from chaml_core.models.pairwise import PairwiseRecommender
 
 HOUR_ROWS = 25  # the 24 hours and, in row 0, padding
+MANY_CANDIDATES = 16  # from here on it pays to fold each history into the weights
+MASKED = -1e9
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,7 @@ class Records:
 
     vectors: Tensor  # [R, n, d]
     category: Tensor
-    hour: Tensor
+    hour: Tensor  # [R, 1] for candidates, which share the request's
     distance: Tensor  # standardised
 
 
@@ -31,7 +36,17 @@ class DinInputs:
     candidates: Records
 
 
+class Parts(NamedTuple):
+    """A record (Eq. 7), or the columns of a layer that read one, split by what each part costs."""
+
+    fixed: Tensor  # the place's vector and the distance, which need no gradient
+    category: Tensor  # of width 0 in a log with no categories
+    hour: Tensor  # few enough values for a table of results
+
+
 class DinNetwork(nn.Module):
+    """Eq. 3's first layer is linear, so [K; V; K - V; K * V] is never built. K is a candidate, and V a visit."""
+
     def __init__(self, config: DinConfig, categories: int) -> None:
         super().__init__()
         self.config = config
@@ -44,39 +59,87 @@ class DinNetwork(nn.Module):
         self.second = nn.Linear(config.hidden, config.hidden)
         self.head = nn.Linear(config.hidden, 2)
 
-    def embed(self, records: Records) -> Tensor:
-        """[R, n, w]: place, category and hour, then the distance (Eq. 7). An unknown category is zeros."""
-        parts = [records.vectors]
-        if self.categories is not None:
-            parts.append(category_vectors(self.categories, records.category))
-        parts.append(embedding(records.hour, self.hours))
+    def embed(self, records: Records) -> Parts:
+        """An unknown category is zeros."""
+        fixed = in_working_precision(records.vectors)
         if self.config.distance:
-            parts.append(records.distance[..., None])
-        return torch.cat(parts, -1)
+            fixed = torch.cat([fixed, in_working_precision(records.distance)[..., None]], -1)
+        category = fixed[..., :0]
+        if self.categories is not None:
+            category = category_vectors(in_working_precision(self.categories), records.category)
+        return Parts(fixed, category, embedding(records.hour, in_working_precision(self.hours)))
 
-    def attend(self, keys: Tensor, values: Tensor, is_real: Tensor) -> Tensor:
-        """Eq. 3's softmax, [R, C, H]. Its first layer is linear, so [K; V; K - V; K * V] is never built."""
+    def columns(self, weight: Tensor) -> Parts:
+        """The weights are stored for the paper's order: place, category, hour, distance."""
+        width = self.config.width
+        sizes = [width, 0 if self.categories is None else width, width, int(self.config.distance)]
+        place, category, hour, distance = in_working_precision(weight).split(sizes, 1)
+        return Parts(torch.cat([place, distance], 1), category, hour)
+
+    def attention_terms(self, inputs: DinInputs, values: Parts) -> tuple[Parts, Parts, Tensor]:
+        """The weights on K and on K * V, and [R, H, A] all of the first layer that is the same for every candidate."""
         of_key, of_value, of_difference, of_product = self.attention.weight.chunk(4, dim=1)
-        hidden = (
-            linear(keys[:, :, None] * values[:, None], of_product)
-            + linear(keys, of_key + of_difference, self.attention.bias)[:, :, None]
-            + linear(values, of_value - of_difference)[:, None]
-        )
-        return self.attention_out(relu(hidden))[..., 0].masked_fill(~is_real[:, None], -torch.inf).softmax(-1)
+        key, value, product = map(self.columns, (of_key + of_difference, of_value - of_difference, of_product))
+        by_hours = linear(self.hours[:, None] * self.hours, product.hour, self.attention.bias)
+        by_hours = by_hours + linear(self.hours, key.hour)[:, None] + linear(self.hours, value.hour)
+        shared = embedding(inputs.candidates.hour * HOUR_ROWS + inputs.history.hour, by_hours.flatten(0, 1))
+        return key, product, _plus(_plus(shared, values.fixed, value.fixed), values.category, value.category)
+
+    def attend(self, inputs: DinInputs, keys: Parts, values: Parts, *, many: bool) -> Tensor:
+        """Eq. 3's softmax, [R, C, H]."""
+        key, product, shared = self.attention_terms(inputs, values)
+        if many:
+            # W (K * V) is (W * V) K: one matrix for each request, and one product with all its candidates.
+            folded = torch.addcmul(
+                _varying(key).T[:, None], _varying(product).T[:, None], _varying(values).mT[..., None]
+            )
+            hidden = torch.baddbmm(shared.flatten(1)[:, None], _varying(keys), folded.flatten(2))
+            hidden = hidden.unflatten(2, shared.shape[1:])
+        else:
+            hidden = shared[:, None] + _plus(linear(keys.fixed, key.fixed), keys.category, key.category)[:, :, None]
+            for part in range(2):
+                hidden = _plus(hidden, keys[part][:, :, None] * values[part][:, None], product[part])
+        logits = (hidden.relu() @ self.attention_out.weight[0]) + self.attention_out.bias
+        return in_working_precision(logits.masked_fill(~inputs.is_real[:, None], MASKED).softmax(-1))
 
     def forward(self, inputs: DinInputs, rng: torch.Generator | None) -> Tensor:
         """Eq. 4: [R, C] log-odds that the user goes to each candidate."""
-        rate = self.config.dropout
+        rate = self.config.dropout if rng is not None else 0.0
         values, keys = self.embed(inputs.history), self.embed(inputs.candidates)
-        interest = dropout(self.attend(keys, values, inputs.is_real), rate, rng) @ values
-        hidden = dropout(torch.cat([interest, keys], -1), rate, rng)
-        hidden = dropout(relu(self.first(hidden)), rate, rng)
-        logits = self.head(dropout(relu(self.second(hidden)), rate, rng))
+        shape = keys.fixed.shape[:2]
+        many = shape[1] >= MANY_CANDIDATES and not rate
+        attention = dropout(self.attend(inputs, keys, values, many=many), rate, rng)
+        of_interest, of_key = map(self.columns, self.first.weight.chunk(2, dim=1))
+        if many:
+            # The layer is applied to the few visits, and the attention mixes the results. Its weights add up to 1.
+            of_visits = linear(torch.cat(values, -1), torch.cat(of_interest, 1))
+            of_visits = of_visits + linear(keys.hour, of_key.hour, self.first.bias)
+            hidden = _plus(attention @ of_visits, _varying(keys), _varying(of_key)).flatten(0, 1)
+        else:
+            learned = [attention @ part for part in values] + [keys.category, keys.hour.expand(*shape, -1)]
+            layer = torch.cat([*of_interest, of_key.category, of_key.hour], 1)
+            hidden = linear(dropout(torch.cat(learned, -1).flatten(0, 1), rate, rng), layer, self.first.bias)
+            hidden = torch.addmm(hidden, dropout(keys.fixed.flatten(0, 1), rate, rng), of_key.fixed.T)
+        hidden = self.second(dropout(hidden.relu_(), rate, rng)).relu_()
+        logits = in_full_precision(self.head, dropout(hidden, rate, rng)).unflatten(0, shape)
         return logits[..., 1] - logits[..., 0]
+
+
+def _varying(parts: Parts) -> Tensor:
+    """What differs among one request's candidates."""
+    return torch.cat([parts.fixed, parts.category], -1)
+
+
+def _plus(total: Tensor, values: Tensor, weight: Tensor) -> Tensor:
+    """`total + linear(values, weight)` in one pass."""
+    if not weight.shape[1]:
+        return total
+    return torch.addmm(total.flatten(0, -2), values.flatten(0, -2), weight.T).view(total.shape)
 
 
 class Din(PairwiseRecommender):
     city_vector = "first.bias"
+    pairs_at_once = 2048
 
     def __init__(self, config: DinConfig, categories: int) -> None:
         super().__init__(DinNetwork(config, categories), config.width)
@@ -96,11 +159,13 @@ class Din(PairwiseRecommender):
         places = visits.places
 
         def records(place: Tensor, local_time: Tensor, km: Tensor) -> Records:
-            hour = (hour_of_day(local_time).long().clamp(max=23) + 1).expand_as(place)
-            return Records(places.vectors[place], places.category[place], hour, ((km - mean) / deviation).nan_to_num())
+            hour = local_time % DAY_US // HOUR_US + 1
+            return Records(
+                embedding(place, places.vectors), places.category[place], hour, ((km - mean) / deviation).nan_to_num()
+            )
 
         rows, is_real = requests.window(min(self.max_history, int(requests.length.max())))
-        away = (places.xy[candidates] - visits.origin(requests)[:, None]).norm(dim=-1)
+        away = (embedding(candidates, places.xy) - visits.origin(requests)[:, None]).norm(dim=-1)
         return DinInputs(
             history=records(visits.place[rows], visits.moments.local_time[rows], visits.travelled[rows]),
             is_real=is_real,

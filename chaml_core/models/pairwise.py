@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from chaml_core.data.city import City
-from chaml_core.data.history import ragged
+from chaml_core.data.history import RowsByUser, ragged
 from chaml_core.models.base import Batch, Episode, Recommender
 
 NEGATIVE_TRIES = 8
@@ -40,7 +40,8 @@ class PairwiseRecommender(Recommender):
 
     def loss(self, scores: Tensor, batch: Batch) -> Tensor:
         """Cross-entropy, as the mean over positive and negative rows."""
-        return (softplus(-_margins(scores)) * batch.stands_for).sum() / batch.stands_for.sum()
+        counts = batch.stands_for * batch.weight[:, None]
+        return (softplus(-_margins(scores)) * counts).sum() / counts.sum()
 
     def hardness(self, scores: Tensor, batch: Batch) -> Tensor:
         """One minus the accuracy (section 3.3.2)."""
@@ -59,8 +60,8 @@ class SampleEpisode:
         self._statistics = recommender.statistics(city)
         # Under the paper's split a target city has only support samples, and trains on those.
         is_query = city.is_query if city.is_query.any() else city.is_support
-        self._support, self._query = city.is_support.nonzero()[:, 0], is_query.nonzero()[:, 0]
-        self.users = city.visits.user[self._query].unique()
+        self._support, self._query = (RowsByUser(city.visits, rows) for rows in (city.is_support, is_query))
+        self.users = self._query.counts.nonzero()[:, 0]
 
     def support(self, users: Tensor, rng: torch.Generator) -> Batch | None:
         rows = self._draw(self._support, users, self._recommender.support_samples, rng)
@@ -83,11 +84,9 @@ class SampleEpisode:
         ones = torch.ones(len(rows))
         return Batch(inputs, visits.user[rows], ones, torch.stack([ones, found.float()], 1))
 
-    def _draw(self, rows: Tensor, users: Tensor, count: int, rng: torch.Generator) -> Tensor:
+    def _draw(self, rows: RowsByUser, users: Tensor, count: int, rng: torch.Generator) -> Tensor:
         """Up to `count` of each user's `rows`: a run that starts anywhere and wraps around."""
-        owners = self._city.visits.user[rows]
-        first = torch.searchsorted(owners, users)
-        have = torch.searchsorted(owners, users, right=True) - first
+        have = rows.counts[users]
         user, within = ragged(have.clamp(max=count))
         start = torch.randint(2**31, (len(users),), generator=rng)
-        return rows[first[user] + (start[user] + within) % have[user]]
+        return rows.at(users[user], (start[user] + within) % have[user])

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from chaml_core.config import TrainConfig
+from chaml_core.hardware import Hardware
 from chaml_core.models.base import Recommender
 from chaml_core.models.din import Din
 from chaml_core.models.relational.recommender import Relational
@@ -14,4 +15,6 @@ RECOMMENDERS: dict[str, Callable[[TrainConfig, int], Recommender]] = {
 
 
 def make_recommender(config: TrainConfig, categories: int) -> Recommender:
-    return RECOMMENDERS[config.recommender](config, categories)
+    recommender = RECOMMENDERS[config.recommender](config, categories)
+    recommender.hardware = Hardware.at_hand(config.device, config.precision)
+    return recommender

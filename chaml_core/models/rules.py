@@ -11,6 +11,8 @@ from chaml_core.models.base import Statistics
 
 HISTORY = 256
 REVISIT_HALF_LIFE = 10  # visits
+NEAR_KM = 0.3  # within this, distance hardly matters
+REACH_FLOOR = 0.03  # what is left of a place's pull at any distance
 
 
 def count_visits(city: City) -> Statistics:
@@ -29,10 +31,16 @@ def moves_from(counts: Statistics, places: Tensor) -> tuple[Tensor, Tensor]:
     return source, counts["move_keys"][first[source] + within] & 0xFFFFFFFF
 
 
-def near_and_popular(count: Tensor, xy: Tensor, origin: Tensor) -> Tensor:
+def appeal(count: Tensor) -> Tensor:
+    """A place's visits, flattened so that the unvisited keep a chance."""
+    return (count + 0.5) ** 0.75
+
+
+def near_and_popular(popularity: Tensor, xy: Tensor, origin: Tensor) -> Tensor:
     """[R, P] a cheap guess at where somebody at `origin` [R, 2] goes; popularity alone where the origin is NaN."""
-    km = torch.hypot(xy[:, 0] - origin[:, :1], xy[:, 1] - origin[:, 1:])
-    return (count + 0.5) ** 0.75 * (1 / (km + 0.3) + 0.03).nan_to_num(1.0)
+    east, north = xy[:, 0] - origin[:, :1], xy[:, 1] - origin[:, 1:]
+    km = east.square_().addcmul_(north, north).sqrt_()
+    return km.add_(NEAR_KM).reciprocal_().add_(REACH_FLOOR).nan_to_num_(1.0).mul_(popularity)
 
 
 def _tie_breaker(counts: Statistics, candidates: Tensor) -> Tensor:

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,8 +15,10 @@ from chaml_core.data.history import History
 from chaml_core.errors import ChamlError
 from chaml_core.models import rules
 from chaml_core.models.base import Recommender, Statistics, Weights
+from chaml_core.tensor_trees import moved
 
 PAIRS_AT_ONCE = 16_384  # of a request and a candidate: small enough for the processor's cache
+PAIRS_AT_ONCE_ON_A_GPU = 131_072
 
 
 @dataclass(frozen=True)
@@ -23,8 +27,8 @@ class Candidates:
     is_real: Tensor  # [R, C]
 
 
-def chunks(requests: int, candidates: int) -> Iterator[slice]:
-    size = max(PAIRS_AT_ONCE // max(candidates, 64), 1)
+def chunks(requests: int, candidates: int, pairs: int = PAIRS_AT_ONCE) -> Iterator[slice]:
+    size = max(pairs // max(candidates, 64), 1)
     return (slice(start, start + size) for start in range(0, requests, size))
 
 
@@ -39,18 +43,36 @@ class CityModel:
     last_event_us: int
     shortlist: int
 
+    @cached_property
+    def _weights_on_device(self) -> Weights:
+        return moved(self.weights, self.recommender.hardware.device)
+
     @torch.no_grad()
     def score(self, visits: Visits, requests: Requests, places: Tensor) -> Tensor:
         """[R, C] for requests that have a history."""
         inputs = self.recommender.inputs(self.statistics, visits, requests, places)
-        scores = self.recommender.scores(self.weights, inputs)
+        scores = self.recommender.scores(self._weights_on_device, inputs)
         if not scores.isfinite().all():
             raise ChamlError(f"The model gives scores that are not numbers in {self.name}: its training diverged.")
         return scores
 
+    def score_lists(self, visits: Visits, requests: Requests, places: Tensor) -> Tensor:
+        """Like `score`, for any number of requests."""
+        parts = self._chunks(*places.shape)
+        return torch.cat(list(in_parallel(lambda part: self.score(visits, requests[part], places[part]), parts)))
+
+    def _chunks(self, requests: int, candidates: int) -> Iterator[slice]:
+        on_cpu = self.recommender.hardware.device == "cpu"
+        return chunks(requests, candidates, self.recommender.pairs_at_once if on_cpu else PAIRS_AT_ONCE_ON_A_GPU)
+
+    @cached_property
+    def _appeal_and_xy(self) -> tuple[Tensor, Tensor]:
+        """Each coordinate is contiguous, since the prior runs over every place."""
+        return rules.appeal(self.counts["visits"][:-1]), self.catalogue.places.xy.T.contiguous().T
+
     def prior(self, visits: Visits, requests: Requests) -> Tensor:
         """[R, P] popularity, discounted by distance where the user's position is known."""
-        return rules.near_and_popular(self.counts["visits"][:-1], self.catalogue.places.xy, visits.origin(requests))
+        return rules.near_and_popular(*self._appeal_and_xy, visits.origin(requests))
 
     def candidates(self, visits: Visits, requests: Requests, limit: int) -> Candidates:
         """The catalogue in the order of its ids, then the places that only the request's history knows.
@@ -64,7 +86,7 @@ class CityModel:
             prior = torch.nn.functional.pad(self.prior(visits, requests), (0, 1))
             prior[rules.moves_from(self.counts, own[:, 0])] *= 100
             prior.scatter_(1, torch.where((own >= 0) & (own < size), own, size), torch.inf)
-            listed = prior[:, :size].topk(limit, sorted=False).indices.sort().values
+            listed = torch.from_numpy(np.sort(np.argpartition(prior[:, :size].numpy(), -limit)[:, -limit:]))
         extra = own.sort(descending=True).values[:, : int((own >= size).sum(1).max())]
         is_real = torch.cat([torch.ones_like(listed, dtype=torch.bool), extra >= size], 1)
         return Candidates(torch.cat([listed, torch.where(extra >= size, extra, listed[:, :1])], 1), is_real)
@@ -78,4 +100,4 @@ class CityModel:
             scores = self.score(visits, requests[part], candidates.places)
             return part, candidates.places, scores.masked_fill(~candidates.is_real, -torch.inf)
 
-        return in_parallel(ranked, chunks(len(requests), min(len(self.catalogue), limit)))
+        return in_parallel(ranked, self._chunks(len(requests), min(len(self.catalogue), limit)))

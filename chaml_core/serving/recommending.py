@@ -21,6 +21,7 @@ from chaml_core.data.samples import NO_HISTORY, city_histories
 from chaml_core.errors import ChamlError
 from chaml_core.progress import progress
 from chaml_core.serving.city_model import CityModel, chunks
+from chaml_core.serving.plain_requests import Asked, read_plain
 from chaml_core.serving.saved_model import SavedModel
 
 LISTS = pa.schema(
@@ -40,12 +41,11 @@ def recommend(
 ) -> Recommendations:
     if k < 1:
         raise ChamlError(f"k must be at least 1, not {k}.")
-    asked = _with_cities(read_requests(requests, reading, model.known_places), model)
+    plain = read_plain(model, history[0], requests) if len(history) == 1 and reading == ReadConfig() else None
+    given = plain or _read(model, history, requests, reading)
+    asked, histories, notes = given.requests, given.histories, given.notes
     names = pc.unique(asked["city"]).to_pylist()
     cities = {name: model.city(name) for name in names}
-    with read_history(history, reading, model.known_places) as log:
-        notes = log.report.notes()
-        histories = {name: events for name, events in city_histories(log.connection) if name in cities}
 
     tables, unknown = [LISTS.empty_table()], []
     for name in progress(names, "recommending"):
@@ -69,6 +69,14 @@ def recommend(
             f"Requests with no earlier visit in their city: {cold:,} of {len(asked):,}. They get the fallback."
         )
     return Recommendations(table, notes)
+
+
+def _read(model: SavedModel, history: Sequence[Source], requests: Source, reading: ReadConfig) -> Asked:
+    asked = _with_cities(read_requests(requests, reading, model.known_places), model)
+    names = {model.city(name).name for name in pc.unique(asked["city"]).to_pylist()}
+    with read_history(history, reading, model.known_places) as log:
+        histories = {name: events for name, events in city_histories(log.connection) if name in names}
+        return Asked(asked, histories, log.report.notes())
 
 
 def _with_cities(requests: pa.Table, model: SavedModel) -> pa.Table:
@@ -102,7 +110,7 @@ def _fallback(city: CityModel, encoded: Encoded, requests: Requests) -> Iterator
 
 def _lists(city: CityModel, encoded: Encoded, rows: pa.Table, k: int) -> pa.Table:
     requests = _moments(city, encoded, rows)
-    id_order = pc.rank(encoded.place_ids).to_numpy()
+    id_order = city.catalogue.id_order(encoded.place_ids)
     known, cold = (requests.length > 0).nonzero()[:, 0], (requests.length == 0).nonzero()[:, 0]
     rankings = [
         (known, city.rank(encoded.visits, requests[known], k)),

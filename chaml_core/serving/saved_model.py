@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 from safetensors.torch import load
 
-from chaml_core.config import TrainConfig
+from chaml_core.config import DaskConfig, TrainConfig
 from chaml_core.data.catalogue import Catalogue
 from chaml_core.data.config import Role
 from chaml_core.data.geography import Projection
@@ -73,7 +73,7 @@ def write_model(
         for name in CITY_FILES:
             shutil.copyfile(source / name, folder / folders[facts.name] / name)
     manifest = Manifest(
-        config=config.model_copy(update={"reading": ReadConfig()}),
+        config=config.model_copy(update={"reading": ReadConfig(), "dask": DaskConfig()}),
         categories=list(categories),
         cities=folders,
         last_event_us=max(last_events),
@@ -127,6 +127,9 @@ class SavedModel:
         return pa.concat_tables(
             table.append_column("city", pa.repeat(name, len(table))) for name, table in tables.items()
         )
+
+    def knows_any(self, place_ids: pa.Array) -> bool:
+        return any((self.city(name).catalogue.find(place_ids) >= 0).any() for name in self.manifest.cities)
 
     def city(self, name: str) -> CityModel:
         if name not in self.manifest.cities:

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
-import pyarrow.compute as pc
 from pydantic import TypeAdapter
 
 from chaml_core.cache import Cache, Entry
 from chaml_core.config import TrainConfig
+from chaml_core.data.city import City
+from chaml_core.data.city_files import cities_on_disk
 from chaml_core.errors import ChamlError
 from chaml_core.models.base import Weights
 from chaml_core.models.registry import make_recommender
@@ -27,8 +28,10 @@ _CURVE, _NAMES = TypeAdapter(dict[int, float]), TypeAdapter(list[str])
 
 
 def settings_for(config: TrainConfig, *sections: str) -> dict[str, object]:
-    """The named sections, with what every network reads: the recommender in use, the budget and the seed."""
-    return config.model_dump(include={"recommender", config.recommender, "steps", "seed", *sections})
+    """The named sections, with what every network reads: the recommender in use, the budget, seed and hardware."""
+    return config.model_dump(
+        include={"recommender", config.recommender, "steps", "seed", "device", "precision", *sections}
+    )
 
 
 def teacher(cache: Cache, city: PreparedCity, config: TrainConfig) -> Entry:
@@ -75,9 +78,8 @@ def validation_cities(cities: Sequence[PreparedCity]) -> list[PreparedCity]:
     """Those with held-out events. With none, the later events of the smallest base cities stand in."""
 
     def testable(role: str) -> list[PreparedCity]:
-        samples = ((city, city.samples()) for city in cities if city.role == role)
-        sizes = [(len(table), city.name, city) for city, table in samples if pc.any(table["is_test"]).as_py()]
-        return [city for *_, city in sorted(sizes)]
+        found = [city for city in cities if city.role == role and city.facts.has_test]
+        return sorted(found, key=lambda city: (city.facts.events, city.name))
 
     found = testable("valid") or testable("base")[:STAND_IN_CITIES]
     if not found:
@@ -86,6 +88,10 @@ def validation_cities(cities: Sequence[PreparedCity]) -> list[PreparedCity]:
             "Set an earlier samples.cut, or a larger samples.test_share."
         )
     return found
+
+
+def _tensors(city: PreparedCity, categories: Sequence[str]) -> City:
+    return city.build(categories)[0]
 
 
 def starting_weights(
@@ -108,10 +114,10 @@ def starting_weights(
         weights, record = recommender.initial_weights(stream(config.seed, "weights")), MetaRecord(cities=[])
         if uses_base:
             validate = Validator(recommender, [(*city.build(categories), city.samples()) for city in valid], config)
-            tensors = [city.build(categories)[0] for city in base]
-            weights, record = meta_train(
-                recommender, tensors, config, validate, cache.scratch("start", *key), on_validation
-            )
+            with cities_on_disk([partial(_tensors, city, categories) for city in base], folder) as tensors:
+                weights, record = meta_train(
+                    recommender, tensors, config, validate, cache.scratch("start", *key), on_validation
+                )
         save_tensors(weights, folder / "weights.safetensors")
         (folder / "categories.json").write_bytes(_NAMES.dump_json(categories))
         (folder / "record.json").write_text(record.model_dump_json(), encoding="utf-8")

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import torch
 from pydantic import BaseModel
@@ -21,6 +23,7 @@ from chaml_core.data.reading.sources import source_files
 from chaml_core.data.samples import city_histories, listed_places, mark_samples
 from chaml_core.errors import ChamlError
 from chaml_core.files import file_digest
+from chaml_core.hardware import require_device
 from chaml_core.models.registry import make_recommender
 from chaml_core.tensor_files import load_tensors, save_tensors
 from chaml_core.training.config import TRANSFERS
@@ -49,6 +52,7 @@ class Intake(BaseModel):
 
 
 def read_cities(cache: Cache, events: Sequence[str], config: TrainConfig) -> Entry:
+    require_device(config.device)
     reading = config.reading
     paths = source_files([*events, *([reading.places] if reading.places else [])])
     digests = {str(path): file_digest(path) for path in paths if str(path) != reading.rejects}
@@ -87,6 +91,14 @@ def role_of(plan: Plan, name: str) -> Role:
     return next(city.role for city in plan.cities if city.name == name)
 
 
+class SampleFacts(BaseModel):
+    """What other stages ask of every city, so that they need not load its events."""
+
+    events: int
+    has_test: bool
+    categories: list[str]
+
+
 def city_samples(cache: Cache, read: Entry, name: str, config: TrainConfig) -> Entry:
     intake = Intake.of(read)
     events, listed = (f"{intake.folders[name]}/{part}.parquet" for part in ("events", "listed"))
@@ -96,7 +108,13 @@ def city_samples(cache: Cache, read: Entry, name: str, config: TrainConfig) -> E
     def build(folder: Path) -> None:
         samples = mark_samples(read_parquet(read.folder / events), config.samples, cut_us, is_base=is_base)
         pq.write_table(samples.combine_chunks(), folder / "samples.parquet")
-        pq.write_table(read_parquet(read.folder / listed), folder / "listed.parquet")
+        places = read_parquet(read.folder / listed)
+        pq.write_table(places, folder / "listed.parquet")
+        categories = categories_of(place_table(training_rows(samples), places))
+        facts = SampleFacts(
+            events=len(samples), has_test=bool(pc.any(samples["is_test"]).as_py()), categories=categories
+        )
+        (folder / "facts.json").write_text(facts.model_dump_json(), encoding="utf-8")
 
     return cache.entry("samples", build, read.files[events], read.files[listed], config.samples, cut_us, is_base)
 
@@ -105,14 +123,20 @@ def city_vectors(cache: Cache, samples: Entry, name: str, config: TrainConfig) -
     width = make_recommender(config, 0).vector_width
 
     def build(folder: Path) -> None:
-        vectors = pretrain_vectors(name, read_parquet(samples.folder / "samples.parquet"), width, config)
+        vectors = PlaceVectors.none()
+        if width:
+            vectors = pretrain_vectors(name, read_parquet(samples.folder / "samples.parquet"), width, config)
         pq.write_table(pa.table({"poi_id": vectors.ids}), folder / "ids.parquet")
         save_tensors(
             {"values": vectors.values, "slice_end": torch.tensor(vectors.slice_end)}, folder / "vectors.safetensors"
         )
 
     return cache.entry(
-        "vectors", build, samples.digest, name, width and (width, config.vectors, config.steps, config.seed)
+        "vectors",
+        build,
+        samples.digest,
+        name,
+        width and (width, config.vectors, config.steps, config.seed, config.device),
     )
 
 
@@ -132,8 +156,12 @@ class PreparedCity:
     def samples(self) -> pa.Table:
         return read_parquet(self.samples_entry.folder / "samples.parquet")
 
+    @cached_property
+    def facts(self) -> SampleFacts:
+        return SampleFacts.model_validate_json((self.samples_entry.folder / "facts.json").read_bytes())
+
     def categories(self) -> list[str]:
-        return categories_of(place_table(training_rows(self.samples()), self._listed()))
+        return self.facts.categories
 
     def build(self, categories: Sequence[str], samples: pa.Table | None = None) -> tuple[City, Catalogue]:
         """The city's training part: by the run's split, or by that of `samples`."""

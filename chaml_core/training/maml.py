@@ -46,10 +46,15 @@ def local_steps(
         gradients = torch.autograd.grad(
             checked(loss, "meta.rate or adapt.rate"), [weights[name] for name in names], create_graph=second_order
         )
-        weights = dict(weights)
-        for name, gradient in zip(names, gradients, strict=True):
-            rate = config.rate * weights[RATE_PREFIX + name].exp() if config.learn_rates else config.rate
-            weights[name] = weights[name] - rate * gradient
+        weights = descended(weights, dict(zip(names, gradients, strict=True)), config)
+    return weights
+
+
+def descended(weights: Weights, gradients: Weights, config: AdaptConfig) -> Weights:
+    weights = dict(weights)
+    for name, gradient in gradients.items():
+        rate = config.rate * weights[RATE_PREFIX + name].exp() if config.learn_rates else config.rate
+        weights[name] = weights[name] - rate * gradient
     return weights
 
 

@@ -2,22 +2,23 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from chaml_core.config import TrainConfig
-from chaml_core.cores import in_parallel, one_thread
+from chaml_core.cores import one_thread
 from chaml_core.data.city import City
 from chaml_core.models.base import RATE_PREFIX, Episode, Recommender, Weights
 from chaml_core.progress import progress
 from chaml_core.randomness import stream
 from chaml_core.training.config import TRANSFERS
-from chaml_core.training.maml import frozen, query_loss, trainable, with_learned_rates
+from chaml_core.training.maml import frozen, trainable, with_learned_rates
+from chaml_core.training.meta_gradient import Drawn, cities_together, city_by_city
 from chaml_core.training.meta_state import MetaRecord, MetaState, StepRecord, Validation
+from chaml_core.training.on_demand import EpisodesOnDemand
 from chaml_core.training.sampler import Hardness, Task, TaskSampler
-from chaml_core.training.single_city import training_episodes
 
 SECONDS_BETWEEN_CHECKPOINTS = 2
 MAX_GRADIENT_NORM = 5.0
@@ -36,16 +37,16 @@ def meta_train(
     on_validation: Callable[[MetaRecord], None] = lambda record: None,
 ) -> tuple[Weights, MetaRecord]:
     """Train on `cities`, easiest first, and return the weights that `validate` (NDCG, likelihood) scores best."""
-    episodes = [training_episodes(recommender, city, config.seed) for city in cities]
+    episodes = EpisodesOnDemand(recommender, cities, config.seed)
     sampler = TaskSampler(episodes, config)
-    state = _initial_state(recommender, [city.name for city in cities], sampler, config)
+    state = initial_state(recommender, episodes.names, sampler, config)
     if checkpoint:
         state.restore(checkpoint)
     count = config.meta.validations
     validated_steps = {-(-config.steps * part // count) for part in range(1, count + 1)}
     saved = time.monotonic()
     for step in progress(range(len(state.record.steps), config.steps), "meta-training"):
-        _meta_step(recommender, episodes, sampler, state, step, config)
+        meta_step(recommender, episodes, sampler, state, step, config)
         if step + 1 in validated_steps:
             _validate(state, validate, config)
         if checkpoint and (step + 1 in validated_steps or time.monotonic() - saved > SECONDS_BETWEEN_CHECKPOINTS):
@@ -56,7 +57,7 @@ def meta_train(
     return state.best, state.record
 
 
-def _initial_state(recommender: Recommender, names: list[str], sampler: TaskSampler, config: TrainConfig) -> MetaState:
+def initial_state(recommender: Recommender, names: list[str], sampler: TaskSampler, config: TrainConfig) -> MetaState:
     weights = recommender.initial_weights(stream(config.seed, "weights"))
     if TRANSFERS[config.transfer].meta:
         weights = with_learned_rates(recommender, weights, config.adapt)
@@ -65,11 +66,11 @@ def _initial_state(recommender: Recommender, names: list[str], sampler: TaskSamp
     network = [value for name, value in weights.items() if not name.startswith(RATE_PREFIX)]
     groups = [{"params": network, "weight_decay": config.meta.weight_decay}, {"params": rates, "weight_decay": 0}]
     tasks = sampler.random_tasks(0, stream(config.seed, "first tasks"))
-    optimiser = torch.optim.AdamW(groups, foreach=True)
+    optimiser = torch.optim.AdamW(groups, fused=True)
     return MetaState(MetaRecord(cities=names), weights, frozen(weights), frozen(weights), optimiser, tasks, [])
 
 
-def _meta_step(
+def meta_step(
     recommender: Recommender,
     episodes: Sequence[Sequence[Episode]],
     sampler: TaskSampler,
@@ -77,23 +78,18 @@ def _meta_step(
     step: int,
     config: TrainConfig,
 ) -> None:
+    """Eq. 6: one update from the tasks in `state`, and the choice of the next ones."""
     rng, meta = stream(config.seed, "meta", step), config.meta
-    is_meta = TRANSFERS[config.transfer].meta
-
-    def learn(task: Task) -> tuple[float, Hardness, tuple[Tensor, ...]]:
-        episode, rng = episodes[task.city][task.episode], stream(config.seed, "task", step, task.city)
-        support = episode.support(task.users, rng) if is_meta and config.adapt.steps else None
-        query = episode.query(task.users, rng) if is_meta else episode.mixed(task.users, rng)
-        loss, scores = query_loss(
-            recommender, state.weights, support, query, config.adapt, second_order=meta.second_order, rng=rng
-        )
-        weighted = loss * recommender.task_weight(query)
-        gradients = torch.autograd.grad(weighted, list(state.weights.values()), materialize_grads=True)
-        return loss.item(), Hardness.of(task, query.user, recommender.hardness(scores, query)), gradients
-
-    losses, hardness, gradients = zip(*in_parallel(learn, state.tasks), strict=True)
-    for value, of_cities in zip(state.weights.values(), zip(*gradients, strict=True), strict=True):
-        value.grad = torch.stack(of_cities).sum(0)
+    draws = [
+        partial(_draw, episodes[task.city][task.episode], task, stream(config.seed, "task", step, task.city), config)
+        for task in state.tasks
+    ]
+    learn = city_by_city if recommender.hardware.device == "cpu" else cities_together
+    outcomes, gradients = learn(recommender, state.weights, draws, config)
+    for value, gradient in zip(state.weights.values(), gradients, strict=True):
+        value.grad = gradient
+    losses = [outcome.loss for outcome in outcomes]
+    hardness = [Hardness.of(task, one.user, one.hardness) for task, one in zip(state.tasks, outcomes, strict=True)]
 
     rate = meta.rate * (1 - (1 - meta.final_rate_share) * step / config.steps)
     for group, factor in zip(state.optimiser.param_groups, (1, LEARNED_RATE_SPEEDUP), strict=True):
@@ -106,6 +102,12 @@ def _meta_step(
 
     state.record.steps.append(_describe(state, sampler, step, sum(losses) / len(losses)))
     state.previous_tasks, state.tasks = state.tasks, sampler.next_tasks(step + 1, state.tasks, hardness, rng)
+
+
+def _draw(episode: Episode, task: Task, rng: torch.Generator, config: TrainConfig) -> Drawn:
+    if not TRANSFERS[config.transfer].meta:
+        return Drawn(None, episode.mixed(task.users, rng), rng)
+    return Drawn(episode.support(task.users, rng) if config.adapt.steps else None, episode.query(task.users, rng), rng)
 
 
 def _describe(state: MetaState, sampler: TaskSampler, step: int, loss: float) -> StepRecord:

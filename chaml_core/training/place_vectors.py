@@ -12,9 +12,11 @@ from torch.nn.functional import embedding, normalize, softplus
 from chaml_core.config import TrainConfig
 from chaml_core.cores import one_thread
 from chaml_core.data.catalogue import PlaceVectors, column
+from chaml_core.hardware import Hardware
 from chaml_core.models.base import xavier_weights
 from chaml_core.progress import progress
 from chaml_core.randomness import stream
+from chaml_core.tensor_trees import moved
 from chaml_core.training.maml import checked, trainable
 
 MLP_WIDTH = 32
@@ -57,23 +59,26 @@ def pretrain_vectors(name: str, samples: pa.Table, width: int, config: TrainConf
     user, place = (torch.tensor(ids.indices.to_numpy(), dtype=torch.long) for ids in (users, places))
     visited = (user << 32 | place).unique()
 
+    device = Hardware.at_hand(config.device, "fp32").device
     network = NeuMF(len(users.dictionary), len(places.dictionary), width)
     initial = xavier_weights(network, rng)
     initial |= {key: 0.01 * torch.randn(initial[key].shape, generator=rng) for key in ("users", "places")}
     # With one sign for all axes, places that share visitors end up with a positive cosine.
     initial["head.weight"][:, :width] = 1
-    weights = trainable(initial)
-    optimiser = torch.optim.Adam(weights.values(), settings.rate, foreach=True)
+    weights = trainable(moved(initial, device))
+    optimiser = torch.optim.Adam(weights.values(), settings.rate, fused=True)
     size = min(settings.batch_size, len(events))
     steps = min(settings.epochs * math.ceil(len(events) / size), config.share_of_steps(settings.budget))
     for _ in progress(range(steps), f"place vectors of {name}"):
         rows = torch.randint(len(events), (size,), generator=rng)
         negatives = torch.randint(len(places.dictionary), (size, settings.negatives), generator=rng)
         keys = user[rows, None] << 32 | negatives
-        is_negative = visited[torch.searchsorted(visited, keys).clamp(max=len(visited) - 1)] != keys
-        logits = functional_call(network, weights, (user[rows], torch.cat([place[rows, None], negatives], 1)))
+        is_negative = (visited[torch.searchsorted(visited, keys).clamp(max=len(visited) - 1)] != keys).to(device)
+        candidates = torch.cat([place[rows, None], negatives], 1)
+        logits = functional_call(network, weights, (user[rows].to(device), candidates.to(device)))
         loss = softplus(-logits[:, 0]).mean() + (softplus(logits[:, 1:]) * is_negative).sum(1).mean()
         optimiser.zero_grad()
         checked(loss, "vectors.rate").backward()
         optimiser.step()
-    return PlaceVectors(places.dictionary, normalize(weights["places"].detach()[:, :width]) * width**0.5, slice_end)
+    vectors = normalize(weights["places"].detach().cpu()[:, :width]) * width**0.5
+    return PlaceVectors(places.dictionary, vectors, slice_end)

@@ -75,12 +75,13 @@ def fit_city(
 ) -> Fit:
     """Run Adam from `weights` at `rate`, a setting's name and value. With no `metric`, the loss is the score."""
     rng = stream(seed, "fit", city.name)
-    episodes = training_episodes(recommender, city, seed)
-    everyone = shuffled(torch.cat([episode.users for episode in episodes]).unique(), rng)
-    held_out = everyone[: max(round(valid_share * len(everyone)), 1)]
+    episodes = list(training_episodes(recommender, city, seed))
+    everyone = shuffled(torch.cat([episode.users for episode in episodes]).bincount().nonzero()[:, 0], rng)
+    held_out = torch.zeros(int(everyone.max()) + 1, dtype=torch.bool)
+    held_out[everyone[: max(round(valid_share * len(everyone)), 1)]] = True
 
     def with_users(*, held: bool) -> list[tuple[Episode, Tensor]]:
-        pairs = [(episode, episode.users[torch.isin(episode.users, held_out) == held]) for episode in episodes]
+        pairs = [(episode, episode.users[held_out[episode.users] == held]) for episode in episodes]
         return [(episode, users) for episode, users in pairs if len(users)]
 
     def draw(source: list[tuple[Episode, Tensor]]) -> Batch:
@@ -99,7 +100,7 @@ def fit_city(
         return metric(scores, valid) if metric else -float(sum(losses)) / sum(map(len, valid))
 
     current = trainable(weights)
-    optimiser = torch.optim.Adam(current.values(), rate[1], foreach=True)
+    optimiser = torch.optim.Adam(current.values(), rate[1], fused=True)
     best, curve = frozen(current), {0: score()}
     checked_steps = {-(-steps * part // CHECKS) for part in range(1, CHECKS + 1)}
     for step in progress(range(1, steps + 1 if training else 0), f"training on {city.name}"):

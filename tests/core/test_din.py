@@ -3,11 +3,15 @@ import pytest
 import torch
 from pyproj import Geod
 
+import textbook_din
 from chaml_core.data.geography import Projection
+from chaml_core.models.base import Batch, dropout
 from chaml_core.models.config import DinConfig
-from chaml_core.models.din import Din, DinInputs, Records
+from chaml_core.models.din import MANY_CANDIDATES, Din, DinInputs, Records
 from chaml_core.models.pairwise import draw_negatives
 from chaml_core.randomness import stream
+from chaml_core.training.config import AdaptConfig
+from chaml_core.training.maml import query_loss, trainable
 from helpers import city_of, visits_of
 
 
@@ -17,35 +21,51 @@ def test_parameter_counts_are_the_papers(distance, count):
     assert sum(value.numel() for value in weights.values()) == count
 
 
-def test_scores_equal_equations_3_and_4_written_out_pair_by_pair():
-    din, rng = Din(DinConfig(width=4, attention_width=5, hidden=6), 3), stream(2)
-    w = {name: torch.randn(value.shape, generator=rng) for name, value in din.initial_weights(rng).items()}
+def random_batch(candidates, rng):
+    def records(count, hours):
+        category, hour = torch.randint(4, (5, count), generator=rng), torch.randint(1, 25, (5, hours), generator=rng)
+        vectors, distance = (torch.randn(5, count, *width, generator=rng).double() for width in ([4], []))
+        return Records(vectors, category, hour, distance)
 
-    def records(count):
-        integers = (torch.randint(1, high, (2, count), generator=rng) for high in (4, 25))
-        return Records(torch.randn(2, count, 4, generator=rng), *integers, torch.randn(2, count, generator=rng))
+    inputs = DinInputs(records(3, 3), torch.arange(3) < torch.tensor([[3], [1], [2], [3], [3]]), records(candidates, 1))
+    return Batch(inputs, torch.arange(5), torch.ones(5), torch.ones(5, candidates).double())
 
-    def vector(of, row, column):
-        parts = [w["categories"][of.category[row, column] - 1], w["hours"][of.hour[row, column]]]
-        return torch.cat([of.vectors[row, column], *parts, of.distance[row, column, None]])
 
-    def layer(name, values):
-        return w[f"{name}.weight"] @ values + w[f"{name}.bias"]
+@pytest.fixture
+def din():
+    recommender, rng = Din(DinConfig(width=4, attention_width=5, hidden=6), 3), stream(2)
+    shapes = {name: value.shape for name, value in recommender.initial_weights(rng).items()}
+    return recommender, {name: 0.5 * torch.randn(shape, generator=rng).double() for name, shape in shapes.items()}
 
-    inputs = DinInputs(records(3), torch.tensor([[True, True, True], [True, True, False]]), records(2))
-    scores = din.scores(w, inputs)
-    for row, length in enumerate([3, 2]):
-        for column in range(2):
-            key, values = (
-                vector(inputs.candidates, row, column),
-                [vector(inputs.history, row, h) for h in range(length)],
-            )
-            logits = [
-                layer("attention_out", layer("attention", torch.cat([key, v, key - v, key * v])).relu()) for v in values
-            ]
-            interest = torch.cat(logits).softmax(0) @ torch.stack(values)
-            chance = layer("head", layer("second", layer("first", torch.cat([interest, key])).relu()).relu())
-            assert scores[row, column].item() == pytest.approx((chance[1] - chance[0]).item(), rel=1e-4)
+
+@pytest.mark.parametrize("candidates", [1, 2, MANY_CANDIDATES, 101])
+def test_scores_are_the_textbooks(din, candidates):
+    recommender, weights = din
+    inputs = random_batch(candidates, stream(3)).inputs
+    torch.testing.assert_close(recommender.scores(weights, inputs), textbook_din.scores(weights, inputs))
+
+
+@pytest.mark.parametrize("second_order", [False, True])
+def test_meta_gradients_are_the_textbooks(din, second_order):
+    recommender, weights = din
+    support, query, tuned, textbook = (
+        random_batch(2, stream(3)),
+        random_batch(2, stream(4)),
+        *map(trainable, [weights] * 2),
+    )
+    config = AdaptConfig(rate=0.1, scope="all", learn_rates=False)
+    query_loss(recommender, tuned, support, query, config, second_order=second_order)[0].backward()
+    textbook_din.add_meta_gradient(textbook, support, query, 0.1, 0.0, second_order=second_order)
+    assert textbook["attention.weight"].grad.abs().max() > 1e-3
+    torch.testing.assert_close(*({name: value.grad for name, value in side.items()} for side in (tuned, textbook)))
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5])
+def test_dropout_drops_its_share_independently_and_keeps_the_mean(rate):
+    values = dropout(torch.ones(20_001, 9), rate, stream(5))
+    assert (values == 0).float().mean(0).tolist() == pytest.approx([rate] * 9, abs=0.015)
+    assert values.mean().item() == pytest.approx(1, abs=0.01)
+    assert torch.corrcoef(values.T).fill_diagonal_(0).abs().max() < 0.03
 
 
 @pytest.mark.parametrize(("lat", "lon"), [(1.3, 103.8), (69.6, 18.9), (-16.8, 179.98)])

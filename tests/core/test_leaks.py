@@ -9,7 +9,7 @@ import torch
 from chaml_core.models.config import RelationalConfig
 from chaml_core.models.registry import RECOMMENDERS
 from chaml_core.models.relational.candidates import draw_candidates
-from chaml_core.models.relational.episodes import CutEpisode, draw_episodes
+from chaml_core.models.relational.episodes import CutEpisode, CutEpisodes
 from chaml_core.models.relational.features import relational_inputs
 from chaml_core.models.relational.statistics import city_statistics
 from chaml_core.randomness import stream
@@ -78,7 +78,7 @@ def test_episodes_are_cut_after_the_slice_that_the_place_vectors_saw(events, tmp
     run = run_stages(tmp_path, events, quick_config("relational.vector_width=4", "steps=1"))
     city, _ = run.cities[BASE[0]].build([])
     assert city.slice_end > city.visits.time.double().quantile(0.4)
-    assert min(episode.cut for episode in draw_episodes(city, RelationalConfig(), stream(1))) >= city.slice_end
+    assert min(episode.cut for episode in CutEpisodes(city, RelationalConfig(), 1)) >= city.slice_end
 
 
 def test_sampled_candidates_stand_for_the_whole_catalogue(events):

@@ -192,7 +192,7 @@ def test_the_champion_gives_the_same_lists_in_a_batch_run_and_over_http(services
 
 
 def test_the_adapt_deployment_gives_the_champion_a_city(services, scheduled, tmp_path):
-    simulate_city(CitySpec(20, 40, 0.7), 7, seed=0).to_csv(tmp_path / "new.csv", index=False)
+    simulate_city(CitySpec(20, 40, 0.7), 7, seed=0)[0].to_csv(tmp_path / "new.csv", index=False)
     run = services.submit("chaml-adapt", "adapt", events=[str(tmp_path / "new.csv")], export=str(tmp_path / "model"))
     assert services.ended(run)["type"] == "COMPLETED"
     assert load_model(tmp_path / "model").cities == [*BASE, VALID, TARGET, "Simulated 8"]

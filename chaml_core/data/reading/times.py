@@ -93,7 +93,7 @@ def _parse_spelled_times(staging: Staging) -> None:
         raise ChamlError(f"--time-format {staging.config.time_format!r} is not a strptime format ({cause}).") from error
 
 
-def _describe_clock(clock: str | None) -> str:
+def describe_clock(clock: str | None) -> str:
     if clock is None:
         return "Times state no zone, and are read in that of their row's zone column. If they are UTC: --timezone UTC."
     if clock == _LOCAL:
@@ -105,7 +105,7 @@ def _describe_clock(clock: str | None) -> str:
 
 def describe_clocks(staging: Staging, zoneless_files: list[int]) -> None:
     clocks = dict.fromkeys(staging.files[file].clock for file in sorted(zoneless_files))
-    staging.assumptions += map(_describe_clock, clocks)
+    staging.assumptions += map(describe_clock, clocks)
     if staging.config.timezone and not clocks:
         staging.warnings.append("--timezone changed nothing: every time states its own zone, or counts from the epoch.")
 

@@ -1,13 +1,15 @@
 """Training lists: the answer among hard candidates, each weighted by the places that it stands for."""
 
+import numpy as np
 import torch
+from numpy import float32 as f32
 from torch import Tensor
 
+from chaml_core.compiled import array, compiled
 from chaml_core.data.city import Visits
-from chaml_core.data.history import History
 from chaml_core.models.base import Statistics
-from chaml_core.models.rules import near_and_popular
-from chaml_core.randomness import priority_sample
+from chaml_core.models.rules import NEAR_KM, REACH_FLOOR, appeal
+from chaml_core.randomness import priority_sample, uniform
 
 POOL = 512  # places drawn for a whole batch, so that its cost does not grow with the catalogue
 
@@ -20,24 +22,76 @@ def draw_candidates(
     A request can be served the places that the statistics know and those in its own history. Half the draw goes to
     the latter, by recency and visits; half to the rest, by popularity and nearness.
     """
-    requests, answer = visits.moments[rows], visits.place[rows, None]
-    history = History.of(visits, requests, history_limit)
-    pool, in_pool = priority_sample((statistics["visits"][:-1] + 0.5) ** 0.75 * statistics["known"], POOL, rng)
-    pool, order = pool[in_pool > 0].sort()
-    in_pool = in_pool[in_pool > 0][order]
+    popularity = appeal(statistics["visits"][:-1])
+    pool, in_pool = priority_sample(popularity * statistics["known"], POOL, rng)
+    pool, in_pool = pool[in_pool > 0], in_pool[in_pool > 0]
+    moments = visits.moments
+    length = (moments.end[rows] - moments.start[rows]).clamp(max=history_limit)
+    of_requests = visits.place[rows], moments.end[rows], length, visits.origins[rows]
+    of_pool = pool, in_pool, popularity[pool] / in_pool, visits.places.xy[pool].T
+    luck = uniform((len(rows), len(pool) + int(length.max())), rng)
+    arrays = map(array, (*of_requests, *of_pool, visits.place, visits.visit_number, luck))
+    candidates, stands_for = _draw(count, len(visits.places), *arrays)
+    return torch.from_numpy(candidates), torch.from_numpy(stands_for)
 
-    new = near_and_popular(statistics["visits"][pool], visits.places.xy[pool], visits.origin(requests)) / in_pool
-    at = torch.searchsorted(pool, history.own).clamp(max=len(pool) - 1)
-    is_own = torch.zeros(len(rows), len(pool) + 1, dtype=torch.bool)
-    is_own.scatter_(1, torch.where(pool[at] == history.own, at, len(pool)), True)
-    new = new * (~is_own[:, :-1] & (pool != answer))
-    own = (visits.visit_number[history.own_rows] + 1) / (torch.arange(history.own.shape[1]) + 3)
-    own = own * ((history.own >= 0) & (history.own != answer))
 
-    weights = torch.cat([part / part.sum(1, keepdim=True).clamp(min=1e-12) for part in (own, new)], 1)
-    columns, chance = priority_sample(weights, count - 1, rng)
-    places = torch.cat([history.own, pool.expand(len(rows), -1)], 1).gather(1, columns)
-    chance = chance * torch.cat([torch.ones(own.shape[1]), in_pool])[columns]
-    # Padding repeats the answer: look-ups find a place's first column, so it takes nothing from a real candidate.
-    candidates = torch.cat([answer, torch.where(chance > 0, places, answer)], 1)
-    return candidates, torch.cat([torch.ones(len(rows), 1), torch.where(chance > 0, 1 / chance, 0)], 1)
+@compiled
+def _draw(
+    count: int,
+    places: int,
+    answer: np.ndarray,
+    end: np.ndarray,
+    length: np.ndarray,
+    origin: np.ndarray,
+    pool: np.ndarray,
+    in_pool: np.ndarray,
+    popularity: np.ndarray,
+    pool_xy: np.ndarray,
+    place: np.ndarray,
+    visit_number: np.ndarray,
+    luck: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Priority sampling, as in `priority_sample`, from the pool followed by each request's own places."""
+    candidates, stands_for = np.empty((len(answer), count), np.int64), np.zeros((len(answer), count), f32)
+    size, most = len(pool), luck.shape[1]
+    options, weight, priority = np.empty(most, np.int64), np.empty(most, f32), np.empty(most, f32)
+    column_of, met_by = np.full(places, -1, np.int32), np.full(places, -1, np.int32)
+    best, drawn = np.empty(count, f32), np.empty(count, np.int64)
+    for j in range(size):
+        options[j], column_of[pool[j]] = pool[j], j
+    for r in range(len(answer)):
+        x, y, total = origin[r, 0], origin[r, 1], size
+        for j in range(size):
+            km = np.sqrt((pool_xy[0, j] - x) ** 2 + (pool_xy[1, j] - y) ** 2)
+            weight[j] = popularity[j] * (f32(1) / (km + f32(NEAR_KM)) + f32(REACH_FLOOR))
+        for row in range(end[r] - 1, end[r] - 1 - length[r], -1):
+            own = place[row]
+            if met_by[own] != r:
+                met_by[own], options[total] = r, own
+                weight[total] = (visit_number[row] + 1) / (total - size + 3) * (own != answer[r])
+                total += 1
+                if column_of[own] >= 0:
+                    weight[column_of[own]] = 0
+        if column_of[answer[r]] >= 0:
+            weight[column_of[answer[r]]] = 0
+        for low, high in ((0, size), (size, total)):
+            mass = max(weight[low:high].sum(), f32(1e-12))
+            for j in range(low, high):
+                weight[j] /= mass
+                priority[j] = weight[j] / (f32(1) - luck[r, j])
+
+        best[:] = 0
+        for j in range(total - 1, -1, -1):  # own places first: they raise the bar early
+            at = count - 1
+            if priority[j] > best[at]:
+                while at and priority[j] > best[at - 1]:
+                    best[at], drawn[at], at = best[at - 1], drawn[at - 1], at - 1
+                best[at], drawn[at] = priority[j], j
+        # Padding repeats the answer: look-ups find a place's first column, so it takes nothing from a real candidate.
+        candidates[r], stands_for[r, 0] = answer[r], 1
+        for c in range(count - 1):
+            if best[c] > 0:
+                j = drawn[c]
+                candidates[r, c + 1] = options[j]
+                stands_for[r, c + 1] = max(best[count - 1] / weight[j], f32(1)) / (in_pool[j] if j < size else f32(1))
+    return candidates, stands_for

@@ -1,20 +1,26 @@
 """Episodes: a city's statistics from before a cut, and its requests from after it."""
 
 import threading
+from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
+import numpy as np
 import torch
 from cachetools import LRUCache, cached
 from torch import Tensor
 
 from chaml_core.data.city import City
+from chaml_core.data.history import RowsByUser, ragged
 from chaml_core.models.base import Batch, Statistics
 from chaml_core.models.config import RelationalConfig
 from chaml_core.models.relational.candidates import draw_candidates
 from chaml_core.models.relational.features import relational_inputs
 from chaml_core.models.relational.statistics import city_statistics
+from chaml_core.randomness import choose, stream
 
 STATISTICS_BYTES = 1_200_000_000
+EVENTS_KEPT = 2_000_000  # a city keeps as many episodes as have masks over this many events
 MIN_THINNED_USERS = 40
 CUT_RANGE = (0.15, 0.85)  # as shares of the events
 SUPPORT_CUT = 0.5
@@ -29,20 +35,20 @@ class CutEpisode:
         self.key = object()  # names it in the cache without keeping its city alive
         visits = city.visits
         self.before = included & (visits.time < cut)
-        known = city.listed.clone()
-        known[visits.place[self.before]] = True
-        rows = (included & (visits.time >= cut) & (city.is_support | city.is_query)).nonzero()[:, 0]
+        known, place = city.listed.numpy().copy(), visits.place.numpy()
+        known[place[self.before.numpy()]] = True
         # An answer that no ranking could contain teaches nothing, but that a place with no visits is a good bet.
-        self.rows = rows[known[visits.place[rows]] | (visits.visit_number[rows] > 0)]
-        self.users = visits.user[self.rows].unique()
+        reachable = torch.from_numpy(known[place]) | (visits.visit_number > 0)
+        self._asked = RowsByUser(visits, included & ~self.before & (city.is_support | city.is_query) & reachable)
+        self.rows, self.users = self._asked.rows, self._asked.counts.nonzero()[:, 0]
 
     @classmethod
     def at_share(cls, city: City, included: Tensor, share: float, config: RelationalConfig) -> "CutEpisode | None":
         """Cut after `share` of the events, and never inside the slice that the place vectors saw."""
-        times = city.visits.time[included]
+        times = city.visits.time.numpy()[included.numpy()]
         if not len(times):
             return None
-        cut = max(int(times.kthvalue(int(share * (len(times) - 1)) + 1).values), int(times.min()) + 1)
+        cut = max(int(np.partition(times, at := int(share * (len(times) - 1)))[at]), int(times.min()) + 1)
         episode = cls(city, included, max(cut, city.slice_end), config)
         return episode if len(episode.rows) else None
 
@@ -59,14 +65,14 @@ class CutEpisode:
         return self._past.sample(self._config.support_requests, rng) if self._past else None
 
     def sample(self, count: int, rng: torch.Generator) -> Batch:
-        rows = self.rows[torch.randperm(len(self.rows), generator=rng)[:count]]
+        rows = self.rows[choose(len(self.rows), count, rng)]
         return self._batch(rows, torch.ones(len(rows)), rng)
 
     def query(self, users: Tensor, rng: torch.Generator) -> Batch:
         """One request of each user, then more at random. The weights make every event of these users count alike."""
-        owner = self.city.visits.user
-        rows = self.rows[torch.isin(owner[self.rows], users)]
-        _, user, have = owner[rows].unique_consecutive(return_inverse=True, return_counts=True)
+        have = self._asked.counts[users]
+        user, within = ragged(have)
+        rows = self._asked.at(users[user], within)
         key = torch.rand(len(rows), generator=rng)
         lowest = torch.ones(len(have)).scatter_reduce(0, user, key, "amin")
         count = max(min(self._config.query_requests, len(rows) // 2), len(have))
@@ -95,14 +101,30 @@ def _statistics_of(episode: CutEpisode) -> Statistics:
     return city_statistics(episode.city, episode.before)
 
 
-def draw_episodes(city: City, config: RelationalConfig, rng: torch.Generator) -> list[CutEpisode]:
-    """Cuts spread over the city's time. Two in three keep only some users, so that a rich city imitates a cold one."""
-    user = city.visits.user
-    users = int(user.max()) + 1
-    episodes = []
-    for index in range(config.episodes):
-        kept = max((1, 1 / 2, 1 / 6)[index % 3], MIN_THINNED_USERS / users)
-        included = city.seen & (torch.rand(users, generator=rng) < kept)[user]
-        share = CUT_RANGE[0] + (CUT_RANGE[1] - CUT_RANGE[0]) * (index + 0.5) / config.episodes
-        episodes.append(CutEpisode.at_share(city, included, share, config))
-    return [episode for episode in episodes if episode]
+class CutEpisodes(Sequence[CutEpisode]):
+    """Cuts spread over the city's time, each made when it is first asked for."""
+
+    def __init__(self, city: City, config: RelationalConfig, seed: int) -> None:
+        self._city, self._config, self._seed = city, config, seed
+        self._made: LRUCache[int, CutEpisode | None] = LRUCache(max(EVENTS_KEPT // len(city.visits), 2))
+        self._count = config.episodes if any(map(self._episode, range(config.episodes))) else 0
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: Any) -> Any:
+        """An episode with no request gives way to the next."""
+        first = range(self._count)[index]
+        return next(filter(None, (self._episode((first + on) % self._count) for on in range(self._count))))
+
+    def _episode(self, index: int) -> CutEpisode | None:
+        """Two in three keep only some users, so that a rich city imitates a cold one."""
+        if index not in self._made:
+            city, user = self._city, self._city.visits.user
+            users = int(user[-1]) + 1
+            kept = max((1, 1 / 2, 1 / 6)[index % 3], MIN_THINNED_USERS / users)
+            luck = torch.rand(users, generator=stream(self._seed, "episode", city.name, index))
+            share = CUT_RANGE[0] + (CUT_RANGE[1] - CUT_RANGE[0]) * (index + 0.5) / self._config.episodes
+            included = city.seen & (luck < kept).index_select(0, user)
+            self._made[index] = CutEpisode.at_share(city, included, share, self._config)
+        return self._made[index]

@@ -2,13 +2,14 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import relu, silu, softplus
+from torch.nn.functional import linear, silu, softplus
 
-from chaml_core.data.history import sum_cells
+from chaml_core.hardware import in_full_precision
 from chaml_core.models.base import category_vectors, dropout
 from chaml_core.models.config import RelationalConfig
-from chaml_core.models.relational import features
-from chaml_core.models.relational.features import RelationalInputs
+from chaml_core.models.relational.features import CONTEXT_FEATURES, RelationalInputs
+from chaml_core.models.relational.history_features import VISIT_FEATURES
+from chaml_core.models.relational.pair_features import OPTIONAL, PAIR_FEATURES, RELATIONS
 
 ATTENTION_UNITS = 32
 RELATION_HEADS = 2  # of the heads, those that also reach a candidate through each relation to a recent place
@@ -21,44 +22,55 @@ class RelationalNetwork(nn.Module):
         self.config = config
         hidden, heads = config.hidden, config.heads
         self.uses_categories = bool(categories and config.category_width)
-        self.pair = nn.Linear(features.PAIR_FEATURES, hidden, bias=False)
-        self.optional = nn.Linear(features.OPTIONAL_FEATURES, hidden, bias=False)
-        self.context = nn.Linear(features.CONTEXT_FEATURES, hidden)
+        self.pair = nn.Linear(OPTIONAL, hidden, bias=False)
+        self.optional = nn.Linear(PAIR_FEATURES - OPTIONAL, hidden, bias=False)
+        self.context = nn.Linear(CONTEXT_FEATURES, hidden)
         self.modulation = nn.Linear(hidden, 2 * hidden + 1)
         self.second = nn.Linear(hidden, hidden // 2)
         self.head = nn.Linear(hidden // 2, 2)
         if heads:
-            self.attention = nn.Linear(features.VISIT_FEATURES, ATTENTION_UNITS)
+            self.attention = nn.Linear(VISIT_FEATURES, ATTENTION_UNITS)
             self.attention_out = nn.Linear(ATTENTION_UNITS, heads + RELATION_HEADS)
-            self.attended = nn.Linear(2 * heads + features.RELATIONS * RELATION_HEADS, hidden, bias=False)
+            self.attended = nn.Linear(2 * heads + RELATIONS * RELATION_HEADS, hidden, bias=False)
         if self.uses_categories:
             self.categories = nn.Parameter(torch.empty(categories, config.category_width))
             self.category = nn.Linear(config.category_width, hidden, bias=False)
             self.last_category = nn.Linear(config.category_width, hidden, bias=False)
 
-    def attend(self, inputs: RelationalInputs) -> Tensor:
+    def attend(self, inputs: RelationalInputs) -> list[Tensor]:
         """Weigh each past visit by its relation to the request; pass the weight to its place and to related ones."""
-        requests, _, candidates, recent = inputs.relations.shape
-        heads = self.config.heads
-        weight = softplus(2 * self.attention_out(silu(self.attention(inputs.visit))) - 1)
-        total = weight.new_zeros(requests, weight.shape[1]).index_add(0, inputs.visit_request, weight)[:, None] + 0.05
-        same_place = sum_cells(weight[:, :heads], inputs.visit_candidate, requests, candidates)
-        of_recent = sum_cells(weight[:, heads:], inputs.visit_recent, requests, recent) / total[..., heads:]
-        related = (inputs.relations.flatten(1, 2) @ of_recent).unflatten(1, (-1, candidates)).transpose(1, 2).flatten(2)
-        return torch.cat([same_place.log1p(), 2 * same_place / total[..., :heads], (10 * related).log1p()], -1)
+        requests, recent, _, candidates = inputs.relations.shape
+        weight = softplus(2 * self.attention_out(silu(self.attention(inputs.visit))).to(inputs.visit.dtype) - 1)
+        to_same, to_related = (part.contiguous() for part in weight.split([self.config.heads, RELATION_HEADS], 1))
+
+        def by_place(values: Tensor, column: Tensor, columns: int) -> tuple[Tensor, Tensor]:
+            """Sums [R, columns, K], and their shares of the request's total."""
+            cell = (inputs.visit_request * (columns + 1) + column)[:, None].expand_as(values)
+            sums = values.new_zeros((requests + 1) * (columns + 1), values.shape[1]).scatter_add(0, cell, values)
+            sums = sums.view(requests + 1, columns + 1, -1)[1:]
+            return sums[:, 1:], sums[:, 1:] / (sums.sum(1, keepdim=True) + 0.05)
+
+        same_place, share = by_place(to_same, inputs.visit_candidate, candidates)
+        of_recent = 10 * by_place(to_related, inputs.visit_recent, recent)[1]
+        related = (of_recent.mT @ inputs.relations.flatten(2)).unflatten(2, (-1, candidates)).add(1).log()
+        return [same_place.add(1).log(), 2 * share, related.permute(0, 3, 2, 1).flatten(2)]
 
     def forward(self, inputs: RelationalInputs, rng: torch.Generator | None) -> Tensor:
         """[R, C] logits of a softmax over the catalogue."""
-        hidden = self.pair(inputs.pair) + self.optional(inputs.optional)
-        context = self.context(inputs.context)
+        hidden = linear(inputs.pair.flatten(0, 1), torch.cat([self.pair.weight, self.optional.weight], 1))
+        context, learned, layers = self.context(inputs.context), [], []
         if self.config.heads:
-            hidden = hidden + self.attended(self.attend(inputs))
+            learned, layers = self.attend(inputs), [self.attended.weight]
         if self.uses_categories:
             # Whole categories are dropped, since a new city brings some that no base city had.
-            table = self.categories * dropout(torch.ones(len(self.categories), 1), CATEGORY_DROPOUT, rng)
-            hidden = hidden + self.category(category_vectors(table, inputs.category))
+            table = self.categories * dropout(self.categories.new_ones(len(self.categories), 1), CATEGORY_DROPOUT, rng)
+            learned.append(category_vectors(table, inputs.category))
+            layers.append(self.category.weight)
             context = context + self.last_category(category_vectors(table, inputs.last_category))
+        if learned:
+            hidden = torch.addmm(hidden, torch.cat(learned, -1).flatten(0, 1), torch.cat(layers, 1).T)
         shift, scale, gate = self.modulation(silu(context))[:, None].split(self.config.hidden, -1)
-        hidden = dropout(relu(torch.addcmul(shift, hidden, 1 + scale)), self.config.dropout, rng)
-        explore, revisit = self.head(relu(self.second(hidden))).unbind(-1)
+        hidden = (hidden.unflatten(0, inputs.is_own.shape) * (1 + scale)).add_(shift).relu_()
+        hidden = self.second(dropout(hidden, self.config.dropout, rng).flatten(0, 1)).relu_()
+        explore, revisit = in_full_precision(self.head, hidden).unflatten(0, inputs.is_own.shape).unbind(-1)
         return explore + inputs.is_own * (revisit + gate[..., 0])

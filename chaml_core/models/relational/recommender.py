@@ -8,11 +8,10 @@ from torch import Tensor
 from chaml_core.data.city import City, Requests, Visits
 from chaml_core.models.base import Batch, Episode, Recommender, Statistics, Weights, estimated_rank, xavier_weights
 from chaml_core.models.config import RelationalConfig
-from chaml_core.models.relational.episodes import SUPPORT_CUT, CutEpisode, draw_episodes
+from chaml_core.models.relational.episodes import SUPPORT_CUT, CutEpisode, CutEpisodes
 from chaml_core.models.relational.features import RelationalInputs, relational_inputs
 from chaml_core.models.relational.network import RelationalNetwork
 from chaml_core.models.relational.statistics import city_statistics
-from chaml_core.randomness import stream
 
 MAX_ADAPTATION_REQUESTS = 2048
 
@@ -40,7 +39,7 @@ class Relational(Recommender):
         return relational_inputs(statistics, visits, requests, candidates, self.config.history)
 
     def episodes(self, city: City, seed: int) -> Sequence[Episode]:
-        return draw_episodes(city, self.config, stream(seed, "episodes", city.name))
+        return CutEpisodes(city, self.config, seed)
 
     def adaptation_batch(self, city: City, rng: torch.Generator) -> Batch | None:
         episode = CutEpisode.at_share(city, city.seen, SUPPORT_CUT, self.config)
