@@ -10,9 +10,17 @@ from chaml_core.data.city import Requests, Visits, hour_of_day, hours, weekday
 from chaml_core.data.clock import DAY_US
 from chaml_core.data.history import Columns, History, look_up, sum_cells
 from chaml_core.models.base import Statistics
-from chaml_core.models.relational.statistics import log_hours, log_km
 
 RECENT_PLACES = 16
+
+
+def log_hours(span: Tensor) -> Tensor:
+    """Minutes to years, on a scale of about -1.5 to 2."""
+    return (span + 0.02).log() / 3 - 0.7
+
+
+def log_km(distance: Tensor) -> Tensor:
+    return (distance + 0.05).log() / 2
 
 
 class _Features:

@@ -1,8 +1,11 @@
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.nn.functional import pad
 
 from chaml_core.data.catalogue import PlaceVectors, build_city, categories_of
+from chaml_core.data.clock import DAY_US
 from chaml_core.data.history import History
 from chaml_core.models.relational.candidates import draw_candidates
 from chaml_core.models.relational.features import relational_inputs
@@ -48,3 +51,33 @@ def test_each_place_that_could_be_served_is_stood_for_once_on_average(town, monk
     servable[History.of(visits, visits.moments[row], 256).own] = True
     torch.testing.assert_close(total, servable[:-1].float(), atol=0.35, rtol=0)
     assert total.mean().item() == pytest.approx(servable[:-1].float().mean().item(), rel=0.03)
+
+
+def test_traits_and_related_places_are_what_the_table_of_events_says(town):
+    _, _, city = town
+    visits = city.visits
+    included = visits.time < visits.time.median()
+    statistics = city_statistics(city, included)
+    rows = pd.DataFrame({name: getattr(visits, name)[included].numpy() for name in ("user", "place", "time", "gap")})
+    rows = rows.assign(days=(rows["time"].max() - rows["time"]) / DAY_US, wait=np.log(rows["gap"] + 0.02) / 3)
+    places = rows.assign(wait=rows["wait"] - rows["wait"].mean()).groupby("place")
+    expected = {
+        1: np.log1p(places.size()) / 3,
+        2: np.log1p(places["user"].nunique()) / 3,
+        3: np.log(places.size() / places.size().mean() + 0.05) / 2,
+        8: np.log1p(places["days"].min()) / 3,
+        9: np.log1p(places["days"].max()) / 3,
+        13: 2 * places["wait"].sum() / (places["wait"].count() + 3),
+    }
+    for column, values in expected.items():
+        assert statistics["traits"][values.index.tolist(), column].tolist() == pytest.approx(values.tolist(), abs=1e-4)
+
+    went = np.zeros((len(visits.places) + 1, rows["user"].max() + 1))
+    went[rows["place"], rows["user"]] = 1
+    shared = (went * went.sum(0).clip(min=1) ** -0.5) @ went.T
+    cosine = (
+        torch.tensor(shared / np.sqrt(np.outer(shared.diagonal() + 1, shared.diagonal() + 1))).float().fill_diagonal_(0)
+    )
+    related = statistics["related"].long()
+    torch.testing.assert_close(statistics["relatedness"], cosine.topk(32).values)
+    torch.testing.assert_close(statistics["relatedness"], cosine.gather(1, related.clamp(min=0)) * (related >= 0))

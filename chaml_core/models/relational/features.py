@@ -13,7 +13,7 @@ from chaml_core.models.base import Statistics
 from chaml_core.models.relational import pair_features
 from chaml_core.models.relational.history_features import HABITS, walk_histories
 from chaml_core.models.relational.pair_features import COSINES, OWN_LATEST, PAIR_FEATURES, RECENT_PLACES
-from chaml_core.models.relational.statistics import PLACE_TRAITS
+from chaml_core.models.relational.place_traits import PLACE_TRAITS
 
 CONTEXT_FEATURES = HABITS + 3 + PLACE_TRAITS
 
