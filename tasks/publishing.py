@@ -64,7 +64,7 @@ def register_and_gate(
             with (
                 registry.fetched(job.home, f"models:/{name}/{champion.version}") if champion else nullcontext() as saved
             ):
-                decision = finishing.judge(cities, start, cut_us, saved, job.config)
+                decision = finishing.judge(job.cache, cities, start, cut_us, saved, job.config)
             run.tag(DECISION_TAG, decision.model_dump_json())
             if decision.promote:
                 registry.crown(run.client, version, champion)

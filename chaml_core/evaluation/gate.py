@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pydantic import BaseModel
@@ -12,7 +13,6 @@ from chaml_core.evaluation.later_events import requests_after
 from chaml_core.evaluation.metrics import Difference
 from chaml_core.evaluation.ranks import MODEL, rank_answers
 from chaml_core.evaluation.summary import compare, figures_of
-from chaml_core.serving.city_model import CityModel
 from chaml_core.serving.saved_model import SavedModel
 
 
@@ -36,7 +36,7 @@ class Decision(BaseModel):
 
 def fresh_ranks(
     targets: Iterable[tuple[str, pa.Table]],
-    challenger: Callable[[str], CityModel],
+    challenger: Callable[[str, pa.Table, np.ndarray], pd.DataFrame],
     champion: SavedModel | None,
     after_us: int,
 ) -> pd.DataFrame:
@@ -46,7 +46,7 @@ def fresh_ranks(
         asked = requests_after(events, after_us)
         if not asked.any():
             continue
-        table = rank_answers(challenger(name), events, asked).requests
+        table = challenger(name, events, asked)
         table["champion/full"] = float("nan")
         if champion and name in champion.manifest.cities:
             table["champion/full"] = rank_answers(champion.city(name), events, asked).requests[f"{MODEL}/full"]

@@ -55,7 +55,7 @@ class Recommender(ABC):
 
     city_vector: str  # the bias that shifts the whole network, and so can stand for a city
     hardware = Hardware()
-    pairs_at_once = 8192  # of a request and a candidate, in ranking: few enough for the processor's cache
+    pairs_at_once = 16_384  # of a request and a candidate, in ranking: few enough for the processor's cache
 
     def __init__(self, network: nn.Module, vector_width: int) -> None:
         """`vector_width` is that of the pretrained place vectors that it reads; 0 for none."""

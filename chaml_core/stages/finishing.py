@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from chaml_core.cache import Cache, Entry
 from chaml_core.config import TrainConfig
@@ -75,7 +77,12 @@ def saved_model(cache: Cache, refits: Sequence[Entry], start: Start, config: Tra
 
 
 def judge(
-    cities: Sequence[PreparedCity], start: Start, cut_us: int | None, champion: SavedModel | None, config: TrainConfig
+    cache: Cache,
+    cities: Sequence[PreparedCity],
+    start: Start,
+    cut_us: int | None,
+    champion: SavedModel | None,
+    config: TrainConfig,
 ) -> Decision:
     """Compare on the target cities' requests that are later than anything that either model was fitted on.
 
@@ -95,5 +102,11 @@ def judge(
     after_us = max(cut_us - 1, champion.manifest.last_event_us) if champion else cut_us - 1
     targets = {city.name: city for city in cities if city.role == "target"}
     events = ((name, city.samples()) for name, city in targets.items())
-    ranks = fresh_ranks(events, lambda name: fit(targets[name], start, config, after_us + 1), champion, after_us)
+
+    def challenger(name: str, samples: pa.Table, asked: np.ndarray) -> pd.DataFrame:
+        if after_us + 1 == cut_us and np.array_equal(asked, samples["is_test"].to_numpy()):
+            return ranks_in(city_test(cache, targets[name], start, config)).requests  # the same model and requests
+        return rank_answers(fit(targets[name], start, config, after_us + 1), samples, asked).requests
+
+    ranks = fresh_ranks(events, challenger, champion, after_us)
     return decide(ranks, after_us, champion is not None, config.gate)

@@ -1,6 +1,7 @@
 import pandas as pd
 import pytest
 
+from chaml_core.cache import Cache
 from chaml_core.config import GateConfig
 from chaml_core.evaluation.gate import decide
 from chaml_core.evaluation.ranks import METHODS, PROTOCOLS
@@ -39,8 +40,9 @@ def test_only_requests_later_than_both_models_count(trained, events, tmp_path):
     later = events["timestamp"] >= "2024-04-20"
     champion = SavedModel(run_stages(tmp_path, events[~later], quick_config("steps=1")).model.folder)
     cities, cut = list(trained.cities.values()), trained.intake.plan.cut_us
-    decision = judge(cities, trained.start, cut, champion, quick_config("gate.min_requests=10"))
+    cache = Cache(trained.model.folder.parent)
+    decision = judge(cache, cities, trained.start, cut, champion, quick_config("gate.min_requests=10"))
     assert decision.requests == (later & (events["city"] == TARGET)).sum()
     assert decision.lead_over_champion.mean > 0
-    assert judge(cities, trained.start, cut, SavedModel(trained.model.folder), trained.config).requests == 0
-    assert f"such as '{BASE[0]}'" in judge(cities[1:], trained.start, cut, champion, trained.config).reason
+    assert judge(cache, cities, trained.start, cut, SavedModel(trained.model.folder), trained.config).requests == 0
+    assert f"such as '{BASE[0]}'" in judge(cache, cities[1:], trained.start, cut, champion, trained.config).reason
