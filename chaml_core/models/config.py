@@ -31,3 +31,52 @@ class RelationalConfig(Settings):
     episodes: int = Field(default=72, ge=1, description="Episodes (a cut and a share of the users) of each city.")
     support_requests: int = Field(default=64, ge=1, description="Most support requests in a task.")
     query_requests: int = Field(default=256, ge=1, description="Most query requests in a task.")
+
+
+class SequenceConfig(Settings):
+    """What the baselines of Table 2 have in common."""
+
+    vector_width: int = Field(default=50, ge=2, description="Width of the frozen place vectors.")
+    history: int = Field(default=10, ge=1, description="Latest visits that are read.")
+    support_samples: int = Field(default=2, ge=1, description="Support samples drawn for each user of a task.")
+    query_samples: int = Field(default=3, ge=1, description="Query samples drawn for each user of a task.")
+
+
+class NeumfConfig(SequenceConfig):
+    """Neural matrix factorisation (He et al., WWW 2017)."""
+
+    category_width: int = Field(default=50, ge=1, description="Width of the category vectors.")
+    width: int = Field(default=32, ge=4, description="Width of the MLP's user, place and first layer; it halves twice.")
+
+
+class HgnConfig(SequenceConfig):
+    """The hierarchical gating network (Ma, Kang and Liu, KDD 2019)."""
+
+    history: int = Field(default=5, ge=1, description="Latest visits that are read (L).")
+    category_width: int = Field(default=50, ge=1, description="Width of the category vectors.")
+
+
+class AtstLstmConfig(SequenceConfig):
+    """The attention-based spatiotemporal LSTM (Huang et al., 2019)."""
+
+    category_width: int = Field(default=50, ge=1, description="Width of the category vectors.")
+    width: int = Field(default=100, ge=1, description="Width of the LSTM and of the user vector (d).")
+    dropout: float = Field(default=0.2, ge=0, lt=1, description="Dropout on the LSTM's input and output.")
+
+
+class PlsplConfig(SequenceConfig):
+    """Personalised long- and short-term preference learning (Wu et al., 2020)."""
+
+    category_width: int = Field(default=100, ge=1, description="Width of the category vectors.")
+    hour_width: int = Field(default=20, ge=1, description="Width of the hour vectors.")
+    user_width: int = Field(default=50, ge=1, description="Width of the user vector.")
+    width: int = Field(default=128, ge=1, description="Width of the two LSTMs.")
+
+
+class ImtlConfig(SequenceConfig):
+    """Interactive multi-task learning (Zhang et al., IJCAI 2020)."""
+
+    width: int = Field(default=120, ge=1, description="Width of every learned vector, and of the LSTMs.")
+    layers: int = Field(default=1, ge=1, description="LSTM layers in each channel; the authors' code has 3.")
+    dropout: float = Field(default=0.1, ge=0, lt=1, description="Dropout on each LSTM layer's output.")
+    activity_weight: float = Field(default=0.4, ge=0, description="Weight of the category task in the loss.")
