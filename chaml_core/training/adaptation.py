@@ -10,7 +10,8 @@ from chaml_core.randomness import stream
 from chaml_core.serving.city_model import CityModel
 from chaml_core.training.config import TRANSFERS
 from chaml_core.training.maml import frozen, local_steps, trainable
-from chaml_core.training.single_city import fit_city
+from chaml_core.training.s2meta import adapt_s2meta
+from chaml_core.training.single_city import USERS_A_STEP, fit_city
 
 
 def adapt_weights(recommender: Recommender, start: Weights, city: City, config: TrainConfig) -> Weights:
@@ -18,13 +19,23 @@ def adapt_weights(recommender: Recommender, start: Weights, city: City, config: 
     if transfer.meta:
         rng = stream(config.seed, "adapt", city.name)
         support = recommender.adaptation_batch(city, rng) if config.adapt.steps else None
-        adapted = local_steps(recommender, trainable(start), support, config.adapt)
-        return frozen({name: value for name, value in adapted.items() if not name.startswith(RATE_PREFIX)})
-    if transfer.uses_base:
+        return _network_of(local_steps(recommender, trainable(start), support, config.adapt))
+    if transfer.controllers:
+        return _network_of(adapt_s2meta(recommender, start, city, config))
+    if transfer.relay:
+        steps = config.share_of_steps(finetune.after_relay_budget)
+        rate = ("finetune.after_relay_rate", finetune.after_relay_rate)
+    elif transfer.uses_base:
         steps, rate = config.share_of_steps(finetune.budget), ("finetune.rate", finetune.rate)
     else:
         steps, rate = config.share_of_steps(finetune.scratch_budget), ("finetune.scratch_rate", finetune.scratch_rate)
-    return fit_city(recommender, start, city, steps, rate, config.seed).weights if steps else start
+    users = finetune.relay_users if transfer.relay else USERS_A_STEP
+    return fit_city(recommender, start, city, steps, rate, config.seed, users=users).weights if steps else start
+
+
+def _network_of(weights: Weights) -> Weights:
+    """Without the learned rates and controllers, which only adapting reads."""
+    return frozen({name: value for name, value in weights.items() if not name.startswith(RATE_PREFIX)})
 
 
 @one_thread()

@@ -1,29 +1,35 @@
 """Settings of the training stages."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from chaml_core.settings import Settings
 
 
 @dataclass(frozen=True)
 class Transfer:
-    """How base cities become starting weights. The meta methods are one loop with these parts on or off."""
+    """How base cities become starting weights. The MAML methods are one loop with these parts on or off."""
 
     uses_base: bool = True
     meta: bool = True
     hard_users: bool = False
     hard_cities: bool = False
     curriculum: bool = False
+    relay: bool = False  # in place of that loop, one base city after another
+    controllers: bool = False  # in place of that loop and its local steps, s2Meta's
 
 
-TransferName = Literal["none", "pooled", "maml", "hard-city", "hard-user", "haml", "caml", "chaml"]
+TransferName = Literal[
+    "none", "finetune", "pooled", "maml", "s2meta", "hard-city", "hard-user", "haml", "caml", "chaml"
+]
 TRANSFERS: dict[TransferName, Transfer] = {
     "none": Transfer(uses_base=False, meta=False),
+    "finetune": Transfer(meta=False, relay=True),
     "pooled": Transfer(meta=False),
     "maml": Transfer(),
+    "s2meta": Transfer(meta=False, controllers=True),
     "hard-city": Transfer(hard_cities=True),
     "hard-user": Transfer(hard_users=True),
     "haml": Transfer(hard_users=True, hard_cities=True),
@@ -99,9 +105,30 @@ class CurriculumConfig(Settings):
 
 
 class FinetuneConfig(Settings):
-    """Training on one city with Adam, which is how `pooled` and `none` adapt. Held-out users pick the best step."""
+    """Training on one city with Adam, under `none`, `finetune` and `pooled`. Held-out users pick the best step."""
 
     budget: float = Field(default=0.02, ge=0, description="Steps under `pooled`, as a share of `steps`.")
     rate: float = Field(default=0.0005, gt=0, description="Learning rate under `pooled`.")
     scratch_budget: float = Field(default=0.1, gt=0, description="Steps under `none`, as a share of `steps`.")
     scratch_rate: float = Field(default=0.003, gt=0, description="Learning rate under `none`.")
+    relay_rate: float = Field(default=0.001, gt=0, description="Learning rate in the relay of `finetune`.")
+    relay_users: int = Field(default=32, ge=1, description="Users in a step under `finetune`; the paper has 256.")
+    after_relay_budget: float = Field(default=0.05, ge=0, description="Steps after the relay, as a share of `steps`.")
+    after_relay_rate: float = Field(default=0.001, gt=0, description="Learning rate after the relay.")
+
+
+class S2MetaConfig(Settings):
+    """s2Meta (Du et al., KDD 2019), whose learned controllers make the local updates and decide when to stop."""
+
+    rate: float = Field(default=0.001, gt=0, description="Adam's learning rate; the stop controller gets half of it.")
+    local_rate: float = Field(default=0.1, gt=0, lt=1, description="Where the input gates start; the authors use 0.5.")
+    min_updates: int = Field(default=4, ge=0, description="Local updates before the stop controller may stop.")
+    max_updates: int = Field(default=20, ge=1, description="Most local updates.")
+    support_users: int = Field(default=32, ge=1, description="Users drawn afresh for each local update.")
+    query_users: int = Field(default=48, ge=1, description="Users in a task's query.")
+
+    @model_validator(mode="after")
+    def _leaves_room_to_stop(self) -> Self:
+        if self.min_updates > self.max_updates:
+            raise ValueError(f"min_updates ({self.min_updates}) must not be above max_updates ({self.max_updates})")
+        return self
