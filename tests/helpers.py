@@ -1,18 +1,22 @@
 """Small cities, and the stages of a run without Prefect or MLflow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import cache as remembered
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 
 from chaml_core.cache import Cache, Entry
 from chaml_core.config import make_config, parse_assignments
 from chaml_core.data.catalogue import PlaceVectors, build_city
-from chaml_core.data.clock import END_OF_TIME_US
+from chaml_core.data.clock import END_OF_TIME_US, to_microseconds
 from chaml_core.data.reading.events import read_events
 from chaml_core.data.samples import city_histories, listed_places, mark_samples
-from chaml_core.data.simulator import CitySpec, simulate
+from chaml_core.data.simulator import CATEGORIES, CitySpec, simulate
+from chaml_core.models.registry import make_recommender
+from chaml_core.randomness import stream
 from chaml_core.stages import finishing, learning, preparing
 from chaml_core.training.config import TRANSFERS
 
@@ -22,6 +26,10 @@ BASE, VALID, TARGET = ["Simulated 1", "Simulated 2", "Simulated 3"], "Simulated 
 QUICK = [
     *("steps=6", "meta.validations=2", f"samples.cut={CUT}", "relational.episodes=4", "relational.hidden=16"),
     *("din.width=8", "din.hidden=16", "din.attention_width=8", f"roles.base={BASE}"),
+    *(f"{section}.vector_width=8" for section in ("neumf", "hgn", "atst_lstm", "plspl", "imtl")),
+    *(f"{section}.category_width=4" for section in ("neumf", "hgn", "atst_lstm", "plspl")),
+    *("neumf.width=16", "atst_lstm.width=8", "plspl.width=8", "plspl.user_width=6", "plspl.hour_width=3"),
+    *("imtl.width=8", "s2meta.min_updates=1", "s2meta.max_updates=3"),
     *(f"roles.valid=[{VALID}]", f"roles.target=[{TARGET}]"),
 ]
 
@@ -59,6 +67,38 @@ def samples_of(events, config=None, cut_us=END_OF_TIME_US, is_base=False):
 
 def city_of(events, categories=(), **options):
     return build_city("Town", *samples_of(events, **options), PlaceVectors.none(), categories)
+
+
+def map_tensors(function, value):
+    """`value` with `function` applied to each tensor in its dataclasses."""
+    if not is_dataclass(value):
+        return function(value)
+    return replace(value, **{field.name: map_tensors(function, getattr(value, field.name)) for field in fields(value)})
+
+
+def in_float64(value):
+    return map_tensors(lambda tensor: tensor.double() if tensor.is_floating_point() else tensor, value)
+
+
+@remembered
+def _simulated_samples(name):
+    events, config = small_cities(), quick_config()
+    return samples_of(events[events["city"] == name], config, to_microseconds(config.samples.cut))
+
+
+def simulated_city(recommender, name=BASE[0], categories=tuple(CATEGORIES)):
+    """One of `small_cities` with no stage run: its training part, catalogue and samples. Place vectors are hashed."""
+    samples, listed = _simulated_samples(name)
+    vectors = replace(PlaceVectors.none(), values=torch.empty(0, recommender.vector_width))
+    return *build_city(name, samples, listed, vectors, categories), samples
+
+
+def untrained(name, *assignments, categories=tuple(CATEGORIES)):
+    """A recommender, and float64 weights of which none is zero."""
+    recommender = make_recommender(quick_config(f"recommender={name}", *assignments), len(categories))
+    rng = stream("untrained")
+    weights = recommender.initial_weights(rng)
+    return recommender, {k: v.double() + 0.05 * torch.randn(v.shape, generator=rng) for k, v in weights.items()}
 
 
 @dataclass

@@ -1,31 +1,18 @@
-from dataclasses import fields, is_dataclass, replace
-
 import pytest
 import torch
 
 from chaml_core.errors import ChamlError
-from chaml_core.models.registry import RECOMMENDERS, make_recommender
+from chaml_core.models.registry import RECOMMENDERS
 from chaml_core.randomness import stream
 from chaml_core.training.maml import local_steps, query_loss, trainable, with_learned_rates
-from helpers import BASE, quick_config, run_stages
-
-
-def in_float64(value):
-    if is_dataclass(value):
-        return replace(value, **{field.name: in_float64(getattr(value, field.name)) for field in fields(value)})
-    return value.double() if value.is_floating_point() else value
+from helpers import in_float64, quick_config, run_stages, simulated_city, untrained
 
 
 @pytest.fixture(scope="module", params=sorted(RECOMMENDERS))
-def task(request, events, tmp_path_factory):
-    config = quick_config(f"recommender={request.param}", "transfer=maml", "steps=1", "relational.vector_width=4")
-    run = run_stages(tmp_path_factory.mktemp("maml"), events, config)
-    recommender, rng = make_recommender(config, len(run.start.categories)), stream("test")
-    episode = recommender.episodes(run.cities[BASE[0]].build(run.start.categories)[0], 1)[-1]
+def task(request):
+    (recommender, weights), rng = untrained(request.param, "relational.vector_width=4"), stream("test")
+    episode = recommender.episodes(simulated_city(recommender)[0], 1)[-1]
     support, query = (in_float64(draw(episode.users[:6], rng)) for draw in (episode.support, episode.query))
-    weights = {
-        k: v.double() + 0.05 * torch.randn(v.shape, generator=rng) for k, v in recommender.initial_weights(rng).items()
-    }
     return recommender, weights, support, query
 
 
@@ -71,6 +58,14 @@ def test_a_local_step_is_one_step_of_gradient_descent(task):
     torch.testing.assert_close(
         local_steps(recommender, trainable(weights), support, adapting("adapt.steps=1")), reference
     )
+
+
+@pytest.mark.parametrize("scope", ["head", "city"])
+def test_a_narrow_scope_changes_its_own_weights_and_no_others(task, scope):
+    recommender, weights, support, _ = task
+    adapted = local_steps(recommender, trainable(weights), support, adapting(f"adapt.scope={scope}"))
+    changed = {name for name, value in weights.items() if not torch.equal(adapted[name], value)}
+    assert set() < changed <= set(recommender.adapting(scope)) < set(weights)
 
 
 def test_with_no_local_step_the_meta_gradient_is_the_plain_gradient(task):

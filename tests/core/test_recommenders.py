@@ -1,4 +1,4 @@
-"""What every recommender and transfer method must do."""
+"""Whole runs, from events to a served model. test_contract.py holds what is checked for every recommender."""
 
 import numpy as np
 import pandas as pd
@@ -6,20 +6,25 @@ import pytest
 import torch
 
 from chaml_core.api import load_model
+from chaml_core.cache import Cache
+from chaml_core.config import make_config
 from chaml_core.evaluation.summary import summarise
 from chaml_core.models.registry import RECOMMENDERS
-from chaml_core.serving.saved_model import SavedModel
+from chaml_core.serving.saved_model import write_city, write_model
 from chaml_core.stages import finishing
-from chaml_core.stages.learning import validation_cities
+from chaml_core.stages.learning import settings_for, validation_cities
+from chaml_core.stages.preparing import city_vectors
 from chaml_core.training.config import TRANSFERS
 from helpers import BASE, TARGET, VALID, last_requests, quick_config, run_stages
+
+RECIPE_RECOMMENDERS = ["din", "relational"]
 
 
 def figures(run):
     return summarise([finishing.ranks_in(run.tests[TARGET])]).overall
 
 
-@pytest.fixture(scope="module", params=sorted(RECOMMENDERS))
+@pytest.fixture(scope="module", params=RECIPE_RECOMMENDERS)
 def run(request, events, tmp_path_factory):
     config = quick_config(f"recommender={request.param}", "steps=120", "meta.rate=0.01")
     return run_stages(tmp_path_factory.mktemp("contract"), events, config)
@@ -29,27 +34,7 @@ def test_it_learns_the_simulated_habits(run):
     assert figures(run).ndcg("model") > figures(run).ndcg("popular") + 0.05
 
 
-def test_scores_do_not_depend_on_the_batch_or_its_padding(run):
-    city = SavedModel(run.model.folder).city(TARGET)
-    visits = city.catalogue.encode(run.cities[TARGET].samples()).visits
-    requests = visits.moments[((visits.moments.length >= 1) & (visits.moments.length <= 9)).nonzero()[:23, 0]]
-    places = torch.arange(len(city.catalogue)).expand(23, -1)
-
-    def scores(size):
-        return torch.cat(
-            [city.score(visits, requests[at : at + size], places[at : at + size]) for at in range(0, 23, size)]
-        )
-
-    assert len(requests.length.unique()) == 9
-    assert torch.equal(scores(64), scores(64))
-    for size in (1, 7):
-        torch.testing.assert_close(scores(size), scores(64), atol=1e-5, rtol=1e-5)
-    torch.testing.assert_close(city.score(visits, requests, places[:, 5:9]), scores(64)[:, 5:9], atol=1e-5, rtol=1e-5)
-
-
 def test_serving_gives_the_ranks_that_evaluation_reports(run, events, tmp_path):
-    from chaml_core.serving.saved_model import write_city, write_model
-
     (tmp_path / "city").mkdir()
     write_city(finishing.fit(run.cities[TARGET], run.start, run.config), "target", tmp_path / "city")
     write_model(tmp_path / "model", run.config, run.start.categories, run.start.weights(), [tmp_path / "city"])
@@ -63,7 +48,7 @@ def test_serving_gives_the_ranks_that_evaluation_reports(run, events, tmp_path):
     assert served.tolist() == asked["model/full"].tolist()
 
 
-@pytest.mark.parametrize("recommender", sorted(RECOMMENDERS))
+@pytest.mark.parametrize("recommender", RECIPE_RECOMMENDERS)
 def test_the_seed_alone_decides_the_weights(recommender, events, tmp_path):
     def weights(folder, seed, rows):
         return run_stages(
@@ -73,7 +58,7 @@ def test_the_seed_alone_decides_the_weights(recommender, events, tmp_path):
     assert weights("a", 1, events) == weights("b", 1, events.sample(frac=1, random_state=0)) != weights("a", 2, events)
 
 
-@pytest.mark.parametrize("recommender", sorted(RECOMMENDERS))
+@pytest.mark.parametrize("recommender", RECIPE_RECOMMENDERS)
 def test_two_base_cities_and_no_categories_positions_or_validation_city_suffice(recommender, events, tmp_path):
     bare = events[events["city"].isin([*BASE[:2], TARGET])].drop(columns=["category", "user_lat", "user_lon"])
     run = run_stages(
@@ -83,7 +68,7 @@ def test_two_base_cities_and_no_categories_positions_or_validation_city_suffice(
     assert len(load_model(run.model.folder).recommend(bare, last_requests(events, 3))) == 30
 
 
-@pytest.mark.parametrize("recommender", sorted(RECOMMENDERS))
+@pytest.mark.parametrize("recommender", RECIPE_RECOMMENDERS)
 def test_the_papers_split_fits_nothing_to_a_target_citys_queries(recommender, events, tmp_path):
     config = quick_config(f"recommender={recommender}", "samples.split=user", "relational.vector_width=4")
     before = run_stages(tmp_path, events, config)
@@ -103,6 +88,20 @@ def test_each_transfer_method_gives_its_own_model_that_serves_every_city(events,
         assert load_model(run.model.folder).cities == [*BASE, VALID, TARGET]
         seen.add(run.refits[TARGET].digest)
     assert len(seen) == len(TRANSFERS)
+
+
+def test_the_cache_follows_the_section_of_the_recommender_in_use():
+    for name in RECOMMENDERS:
+        section = name.replace("-", "_")
+        keys = [settings_for(quick_config(f"recommender={name}", f"{section}.history={size}")) for size in (3, 4)]
+        assert keys[0] != keys[1]
+
+
+def test_the_papers_recommenders_share_one_table_of_place_vectors(trained, tmp_path):
+    samples, cache = trained.cities[TARGET].samples_entry, Cache(tmp_path)
+    names = ["din", "neumf", "hgn", "atst-lstm", "plspl", "imtl"]
+    entries = [city_vectors(cache, samples, TARGET, make_config({"recommender": name, "steps": 3})) for name in names]
+    assert [entry.reused for entry in entries] == [False, True, True, True, True, True]
 
 
 def test_one_city_alone_trains_without_transfer(events, tmp_path):
