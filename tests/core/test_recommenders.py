@@ -84,7 +84,7 @@ def test_the_papers_split_fits_nothing_to_a_target_citys_queries(recommender, ev
 def test_each_transfer_method_gives_its_own_model_that_serves_every_city(events, tmp_path):
     seen = set()
     for transfer in TRANSFERS:
-        run = run_stages(tmp_path, events, quick_config(f"transfer={transfer}"))
+        run = run_stages(tmp_path, events, quick_config("recommender=hgn", f"transfer={transfer}"))
         assert load_model(run.model.folder).cities == [*BASE, VALID, TARGET]
         seen.add(run.refits[TARGET].digest)
     assert len(seen) == len(TRANSFERS)
