@@ -12,7 +12,15 @@ from pydantic import Field, ValidationError, model_validator
 from chaml_core.data.config import RolesConfig, SampleConfig
 from chaml_core.data.reading.config import ReadConfig
 from chaml_core.errors import ChamlError
-from chaml_core.models.config import DinConfig, RelationalConfig
+from chaml_core.models.config import (
+    AtstLstmConfig,
+    DinConfig,
+    HgnConfig,
+    ImtlConfig,
+    NeumfConfig,
+    PlsplConfig,
+    RelationalConfig,
+)
 from chaml_core.settings import Settings, suggestion
 from chaml_core.training.config import (
     AdaptConfig,
@@ -20,6 +28,7 @@ from chaml_core.training.config import (
     FinetuneConfig,
     HardnessConfig,
     MetaConfig,
+    S2MetaConfig,
     TeacherConfig,
     TransferName,
     VectorConfig,
@@ -63,7 +72,9 @@ class DaskConfig(Settings):
 class TrainConfig(Settings):
     """Everything that a training run depends on, besides its events."""
 
-    recommender: Literal["relational", "din"] = Field(default="relational", description="The network that is trained.")
+    recommender: Literal["relational", "din", "neumf", "hgn", "atst-lstm", "plspl", "imtl"] = Field(
+        default="relational", description="The network that is trained."
+    )
     transfer: TransferName = Field(default="chaml", description="How base cities help the target cities.")
     steps: int = Field(default=600, ge=1, description="Training budget (M). Teachers and pretraining scale with it.")
     seed: int = Field(default=1, ge=0, description="With the data, it decides the weights on a given machine.")
@@ -77,6 +88,11 @@ class TrainConfig(Settings):
     samples: SampleConfig = SampleConfig()
     relational: RelationalConfig = RelationalConfig()
     din: DinConfig = DinConfig()
+    neumf: NeumfConfig = NeumfConfig()
+    hgn: HgnConfig = HgnConfig()
+    atst_lstm: AtstLstmConfig = AtstLstmConfig()
+    plspl: PlsplConfig = PlsplConfig()
+    imtl: ImtlConfig = ImtlConfig()
     vectors: VectorConfig = VectorConfig()
     teachers: TeacherConfig = TeacherConfig()
     curriculum: CurriculumConfig = CurriculumConfig()
@@ -84,6 +100,7 @@ class TrainConfig(Settings):
     meta: MetaConfig = MetaConfig()
     adapt: AdaptConfig = AdaptConfig()
     finetune: FinetuneConfig = FinetuneConfig()
+    s2meta: S2MetaConfig = S2MetaConfig()
     ranking: RankingConfig = RankingConfig()
     gate: GateConfig = GateConfig()
     dask: DaskConfig = DaskConfig()

@@ -30,7 +30,8 @@ def fit(city: PreparedCity, start: Start, config: TrainConfig, cut_us: int | Non
 
 
 def _key(city: PreparedCity, start: Start, config: TrainConfig) -> tuple[object, ...]:
-    return city.digest, start.digest, settings_for(config, "transfer", "adapt", "finetune", "ranking", "samples")
+    sections = "transfer", "adapt", "finetune", "s2meta", "ranking", "samples"
+    return city.digest, start.digest, settings_for(config, *sections)
 
 
 def city_test(cache: Cache, city: PreparedCity, start: Start, config: TrainConfig) -> Entry:

@@ -18,9 +18,9 @@ from chaml_core.randomness import stream
 from chaml_core.stages.preparing import PreparedCity
 from chaml_core.tensor_files import load_tensors, save_tensors
 from chaml_core.training.config import TRANSFERS
-from chaml_core.training.meta_loop import meta_train
 from chaml_core.training.meta_state import MetaRecord
 from chaml_core.training.single_city import teach
+from chaml_core.training.transfer import learn_start
 from chaml_core.training.validation import Validator
 
 STAND_IN_CITIES = 4
@@ -30,7 +30,7 @@ _CURVE, _NAMES = TypeAdapter(dict[int, float]), TypeAdapter(list[str])
 def settings_for(config: TrainConfig, *sections: str) -> dict[str, object]:
     """The named sections, with what every network reads: the recommender in use, the budget, seed and hardware."""
     return config.model_dump(
-        include={"recommender", config.recommender, "steps", "seed", "device", "precision", *sections}
+        include={"recommender", config.recommender.replace("-", "_"), "steps", "seed", "device", "precision", *sections}
     )
 
 
@@ -105,7 +105,7 @@ def starting_weights(
     uses_base = TRANSFERS[config.transfer].uses_base
     base = easiest_first([city for city in cities if city.role == "base" or not uses_base], scores)
     valid = validation_cities(cities) if uses_base else []
-    sections = "transfer", "meta", "adapt", "hardness", "curriculum", "finetune", "ranking"
+    sections = "transfer", "meta", "adapt", "hardness", "curriculum", "finetune", "s2meta", "ranking"
     key = [city.digest for city in base], [city.digest for city in valid], settings_for(config, *sections)
 
     def build(folder: Path) -> None:
@@ -115,7 +115,7 @@ def starting_weights(
         if uses_base:
             validate = Validator(recommender, [(*city.build(categories), city.samples()) for city in valid], config)
             with cities_on_disk([partial(_tensors, city, categories) for city in base], folder) as tensors:
-                weights, record = meta_train(
+                weights, record = learn_start(
                     recommender, tensors, config, validate, cache.scratch("start", *key), on_validation
                 )
         save_tensors(weights, folder / "weights.safetensors")

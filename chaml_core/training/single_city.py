@@ -28,6 +28,7 @@ Metric = Callable[[list[Tensor], list[Batch]], float]
 class Fit:
     weights: Weights  # those that scored best on the held-out users
     curve: dict[int, float]  # step -> score
+    steps: list[tuple[float, int]]  # each one's loss and number of users
 
 
 def training_episodes(recommender: Recommender, city: City, seed: int) -> Sequence[Episode]:
@@ -72,6 +73,7 @@ def fit_city(
     seed: int,
     metric: Metric | None = None,
     valid_share: float = HELD_OUT_SHARE,
+    users: int = USERS_A_STEP,
 ) -> Fit:
     """Run Adam from `weights` at `rate`, a setting's name and value. With no `metric`, the loss is the score."""
     rng = stream(seed, "fit", city.name)
@@ -85,8 +87,8 @@ def fit_city(
         return [(episode, users) for episode, users in pairs if len(users)]
 
     def draw(source: list[tuple[Episode, Tensor]]) -> Batch:
-        episode, users = source[draw_index(len(source), rng)]
-        return episode.mixed(shuffled(users, rng)[:USERS_A_STEP], rng)
+        episode, among = source[draw_index(len(source), rng)]
+        return episode.mixed(shuffled(among, rng)[:users], rng)
 
     training, validating = with_users(held=False), with_users(held=True)
     valid = [draw(validating) for _ in range(VALID_BATCHES)]
@@ -101,15 +103,17 @@ def fit_city(
 
     current = trainable(weights)
     optimiser = torch.optim.Adam(current.values(), rate[1], fused=True)
-    best, curve = frozen(current), {0: score()}
+    best, curve, taken = frozen(current), {0: score()}, []
     checked_steps = {-(-steps * part // CHECKS) for part in range(1, CHECKS + 1)}
     for step in progress(range(1, steps + 1 if training else 0), f"training on {city.name}"):
         batch = draw(training)
         optimiser.zero_grad()
-        checked(recommender.loss(recommender.scores(current, batch.inputs, rng), batch), rate[0]).backward()
+        loss = checked(recommender.loss(recommender.scores(current, batch.inputs, rng), batch), rate[0])
+        loss.backward()
         optimiser.step()
+        taken.append((loss.item(), len(batch.user.unique())))
         if step in checked_steps:
             curve[step] = score()
             if curve[step] == max(curve.values()):
                 best = frozen(current)
-    return Fit(best, curve)
+    return Fit(best, curve, taken)

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from chaml_core.models.config import RelationalConfig
-from chaml_core.models.registry import RECOMMENDERS
 from chaml_core.models.relational.candidates import draw_candidates
 from chaml_core.models.relational.episodes import CutEpisode, CutEpisodes
 from chaml_core.models.relational.features import relational_inputs
@@ -17,7 +16,7 @@ from chaml_core.stages import finishing
 from helpers import BASE, CUT, TARGET, city_of, last_requests, quick_config, run_stages
 
 
-@pytest.mark.parametrize("recommender", sorted(RECOMMENDERS))
+@pytest.mark.parametrize("recommender", ["atst-lstm", "din", "relational"])  # one for each kind of statistics
 def test_a_thousand_visits_after_the_cut_change_nothing_that_is_fitted(recommender, events, tmp_path):
     config = quick_config(f"recommender={recommender}", "relational.vector_width=4")
     later = pd.Timestamp(CUT) + pd.to_timedelta(range(1000), unit="min")
