@@ -4,11 +4,11 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from filelock import FileLock
@@ -38,7 +38,7 @@ class _Progress(logging.Handler):
             if message.startswith("Finished in state") and record.levelno == logging.INFO:
                 outcome = "reused" if "Cached" in message else "done"
                 print(printable(f"{outcome:>6}  {vars(record)['task_run_name']}"), file=sys.stderr)
-        elif record.pathname.endswith("training.py"):
+        elif Path(record.pathname).parent == Path(__file__).parent:  # logged by a flow, not by Prefect
             print(printable(message), file=sys.stderr)
 
 
@@ -92,7 +92,8 @@ def _await_records(flow_run: UUID | None, task_runs: int) -> None:
             time.sleep(0.1)
 
 
-def run_training(events: list[str], config: TrainConfig, export: Path | None, home: Home) -> "Outcome":
+def run_flow(home: Home, load_flow: Callable[[], Any], *arguments: object) -> Any:
+    """Run the flow that `load_flow` imports and returns. Prefect reads its settings on import, so that comes late."""
     home.create().point_prefect_here()
     set_defaults(
         {
@@ -101,11 +102,18 @@ def run_training(events: list[str], config: TrainConfig, export: Path | None, ho
         }
     )
     with _prefect_server(home):
-        from chaml.flows.training import train
-
-        progress = _Progress()
+        flow, progress = load_flow(), _Progress()
         for name in ("prefect.flow_runs", "prefect.task_runs"):
             logging.getLogger(name).addHandler(progress)
-        state = train(events, config, str(export) if export else None, str(home.path), return_state=True)
+        state = flow(*arguments, return_state=True)
         _await_records(state.state_details.flow_run_id, len(progress.task_runs))
         return state.result()
+
+
+def run_training(events: list[str], config: TrainConfig, export: Path | None, home: Home) -> "Outcome":
+    def load_flow() -> object:
+        from chaml.flows.training import train
+
+        return train
+
+    return run_flow(home, load_flow, events, config, str(export) if export else None, str(home.path))
