@@ -11,16 +11,24 @@ from mlflow.entities import Dataset, DatasetInput
 from chaml.tasks.tracking import TrackedRun
 from chaml_core.config import TrainConfig, flatten
 from chaml_core.stages.preparing import Intake
-from chaml_core.training.meta_state import MetaRecord
+from chaml_core.training.meta_state import MetaRecord, Validation
 
 CURVE_POINTS = 200
 DATASETS_SHOWN = 20
 
 
 def log_inputs(run: TrackedRun, config: TrainConfig, intake: Intake, data_digest: str) -> None:
+    log_config(run, config, data_digest=data_digest)
+    log_data(run, intake)
+
+
+def log_config(run: TrackedRun, config: TrainConfig, **more: object) -> None:
     settings = config.model_dump(mode="json")
-    run.params(flatten(settings) | {"data_digest": data_digest})
+    run.params(flatten(settings) | more)
     run.text("config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
+
+
+def log_data(run: TrackedRun, intake: Intake) -> None:
     run.text("data.json", intake.model_dump_json(indent=1, exclude={"folders"}))
     files = list(intake.file_digests.items())[:DATASETS_SHOWN]
     datasets = [Dataset(Path(path).name, digest[:32], "local", json.dumps({"uri": path})) for path, digest in files]
@@ -28,10 +36,22 @@ def log_inputs(run: TrackedRun, config: TrainConfig, intake: Intake, data_digest
 
 
 def log_curriculum(run: TrackedRun, order: Sequence[str], scores: Mapping[str, float]) -> None:
-    rows = [{"city": name, "teacher_score": scores[name], "difficulty": -scores[name]} for name in order]
+    """`scores` is empty when the order needed no teachers."""
+    rows = [
+        {"city": name} | ({"teacher_score": scores[name], "difficulty": -scores[name]} if scores else {})
+        for name in order
+    ]
     run.text("curriculum.json", json.dumps(rows, indent=1, ensure_ascii=False))
-    run.curves({"curriculum/teacher_score": {position: scores[name] for position, name in enumerate(order, 1)}})
+    if scores:
+        run.curves({"curriculum/teacher_score": {position: scores[name] for position, name in enumerate(order, 1)}})
     run.tag("curriculum_order", json.dumps(list(order), ensure_ascii=False)[:5000])
+
+
+def validation_curves(validations: Sequence[Validation]) -> dict[str, dict[int, float]]:
+    return {
+        "valid/full/ndcg_at_10": {v.step: v.ndcg for v in validations},
+        "valid/full/log_likelihood": {v.step: v.likelihood for v in validations},
+    }
 
 
 def log_progress(run: TrackedRun, record: MetaRecord, total_steps: int) -> None:
@@ -43,6 +63,7 @@ def log_progress(run: TrackedRun, record: MetaRecord, total_steps: int) -> None:
     fields = {
         "loss": "loss",
         "pool": "pool",
+        "cities": "position_drawn",
         "users": "users",
         "new_users": "users_replaced",
         "new_cities": "cities_replaced",
@@ -52,7 +73,11 @@ def log_progress(run: TrackedRun, record: MetaRecord, total_steps: int) -> None:
         for field, name in fields.items():
             values = [getattr(step, field) for step in steps if getattr(step, field) is not None]
             if values and end <= len(record.steps):
-                curves.setdefault(f"meta/{name}", {})[end] = float(np.mean(values))
-    curves["valid/full/ndcg_at_10"] = {v.step: v.ndcg for v in record.validations}
-    curves["valid/full/log_likelihood"] = {v.step: v.likelihood for v in record.validations}
-    run.curves(curves)
+                curves.setdefault(f"meta/{name}", {})[end] = float(np.hstack(values).mean())
+    run.curves(curves | validation_curves(record.validations))
+    if len(record.steps) >= total_steps:
+        drawn = [
+            {"step": number, "pool": step.pool, "cities": [record.cities[city] for city in step.cities]}
+            for number, step in enumerate(record.steps, 1)
+        ]
+        run.text("cities_drawn.json", "[\n" + ",\n".join(json.dumps(row, ensure_ascii=False) for row in drawn) + "\n]")

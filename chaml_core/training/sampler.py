@@ -1,4 +1,4 @@
-"""Which cities and users each meta-step sees: the curriculum (Eq. 11) and hardness-aware sampling (Eq. 8 and 9)."""
+"""Which cities and users each meta-step sees: hardness-aware sampling (Eq. 8 and 9) from the curriculum's pool."""
 
 import math
 from collections.abc import Sequence
@@ -11,11 +11,12 @@ from chaml_core.config import TrainConfig
 from chaml_core.models.base import Episode
 from chaml_core.randomness import draw_index
 from chaml_core.training.config import TRANSFERS
+from chaml_core.training.curriculum import pool_size
 
 
 @dataclass(frozen=True)
 class Task:
-    city: int  # its place in the curriculum, easiest first
+    city: int  # its place in the curriculum's order
     episode: int
     users: Tensor
 
@@ -49,16 +50,13 @@ def keep_hardest(
 
 
 class TaskSampler:
-    """`episodes` holds each base city's episodes, from the easiest city to the hardest."""
+    """`episodes` holds each base city's episodes, in the curriculum's order."""
 
     def __init__(self, episodes: Sequence[Sequence[Episode]], config: TrainConfig) -> None:
         self._episodes, self._config, self._transfer = episodes, config, TRANSFERS[config.transfer]
 
     def pool(self, step: int) -> int:
-        """g(i) of Eq. 11: how many of the easiest cities may be drawn at `step`, counted from 0."""
-        cities, curriculum = len(self._episodes), self._config.curriculum
-        early = self._transfer.curriculum and step < round(curriculum.switch_at * self._config.steps)
-        return math.ceil(round(curriculum.start_share * cities, 9)) if early else cities
+        return pool_size(len(self._episodes), step, self._config)
 
     def random_tasks(self, step: int, rng: torch.Generator) -> list[Task]:
         cities = shuffled(torch.arange(self.pool(step)), rng)[: self._city_batch(step)]
