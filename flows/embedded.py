@@ -25,7 +25,10 @@ RECORDER_PATIENCE_SECONDS = 20
 
 
 class _Progress(logging.Handler):
-    """Prints the flow's notes and each task's end, in place of Prefect's log with its tracebacks."""
+    """Prints the flow's notes and each task's end, in place of Prefect's log with its tracebacks.
+
+    A note that the command has printed already is logged with `extra={"announced": True}`.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -38,7 +41,7 @@ class _Progress(logging.Handler):
             if message.startswith("Finished in state") and record.levelno == logging.INFO:
                 outcome = "reused" if "Cached" in message else "done"
                 print(printable(f"{outcome:>6}  {vars(record)['task_run_name']}"), file=sys.stderr)
-        elif Path(record.pathname).parent == Path(__file__).parent:  # logged by a flow, not by Prefect
+        elif Path(record.pathname).parent == Path(__file__).parent and not hasattr(record, "announced"):
             print(printable(message), file=sys.stderr)
 
 

@@ -27,6 +27,15 @@ deployments:
       limit: 1
       collision_strategy: ENQUEUE
 
+  - name: compare
+    description: Run a study over several seeds, or search for settings.
+    entrypoint: chaml.flows.comparing:compare
+    work_pool: *pool
+    parameters:
+      events: [events]
+      study: ablation
+      home: "{{ $CHAML_HOME }}"
+
   - name: adapt
     description: Give a saved model a new city.
     entrypoint: chaml.flows.serving:adapt

@@ -100,13 +100,16 @@ class TrackedRun:
 
 
 @contextmanager
-def tracked_run(home: Home, experiment: str, key: str, name: str) -> Iterator[TrackedRun]:
+def tracked_run(
+    home: Home, experiment: str, key: str, name: str, parent: TrackedRun | None = None
+) -> Iterator[TrackedRun]:
     """The one run of `key`: a retry, or the same command again, continues it. Two such runs take turns."""
-    client = open_client(home)
+    client = parent.client if parent else open_client(home)
     experiment = experiment_id(client, home, experiment)
+    tags = {KEY_TAG: key} | ({PARENT_TAG: parent.id} if parent else {})
     with FileLock(home.lock(f"run-{key[:32]}")):
         earlier = client.search_runs([experiment], f"tags.`{KEY_TAG}` = '{key}'", max_results=1)
-        run = earlier[0] if earlier else client.create_run(experiment, int(time.time() * 1000), {KEY_TAG: key}, name)
+        run = earlier[0] if earlier else client.create_run(experiment, int(time.time() * 1000), tags, name[:250])
         if run.info.status == "FINISHED":
             yield TrackedRun(client, run)
             return

@@ -25,7 +25,7 @@ _STYLE = {
 }
 
 
-def _svg(draw: Callable[[Axes], object], width: float, height: float) -> str:
+def svg(draw: Callable[[Axes], object], width: float, height: float) -> str:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure, text = Figure((width, height), layout="constrained"), io.StringIO()
@@ -34,7 +34,7 @@ def _svg(draw: Callable[[Axes], object], width: float, height: float) -> str:
     return text.getvalue()[text.getvalue().index("<svg") :]
 
 
-def _short(names: list[str]) -> list[str]:
+def shortened(names: list[str]) -> list[str]:
     return [name if len(name) <= 28 else name[:27] + "…" for name in names]
 
 
@@ -48,7 +48,7 @@ def loss_curve(record: MetaRecord) -> str:
         axes.plot([steps[-1] + 1 for steps in bins], [loss[steps].mean() for steps in bins], color=BLUE, marker=".")
         axes.set(xlabel="step", ylabel="query loss on base cities")
 
-    return _svg(draw, 4.6, 2.8)
+    return svg(draw, 4.6, 2.8)
 
 
 def validation_curve(record: MetaRecord) -> str:
@@ -58,19 +58,19 @@ def validation_curve(record: MetaRecord) -> str:
         axes.set(xlabel="step", ylabel="NDCG@10 on validation cities")
         axes.legend(frameon=False)
 
-    return _svg(draw, 4.6, 2.8)
+    return svg(draw, 4.6, 2.8)
 
 
 def teacher_ranking(scores: Mapping[str, float], metric: str) -> str:
     def draw(axes: Axes) -> None:
         names = sorted(scores, key=lambda name: -scores[name])
-        bars = axes.barh(range(len(names)), [scores[name] for name in names], color=BLUE, tick_label=_short(names))
+        bars = axes.barh(range(len(names)), [scores[name] for name in names], color=BLUE, tick_label=shortened(names))
         axes.bar_label(bars, fmt="%.3f", padding=3)
         axes.margins(x=0.1, y=0.02)
         axes.invert_yaxis()
         axes.set_xlabel(f"teacher's best {metric.upper()} on held-out users")
 
-    return _svg(draw, 9.2, 0.8 + 0.24 * len(scores))
+    return svg(draw, 9.2, 0.8 + 0.24 * len(scores))
 
 
 def cities_drawn(record: MetaRecord) -> str:
@@ -81,11 +81,11 @@ def cities_drawn(record: MetaRecord) -> str:
         shares = np.column_stack([drawn[:, steps].mean(1) for steps in _bins(record)])
         extent = (0, len(record.steps), len(record.cities) - 0.5, -0.5)
         image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", extent=extent, interpolation="none")
-        axes.set_yticks(range(len(record.cities)), _short(record.cities))
+        axes.set_yticks(range(len(record.cities)), shortened(record.cities))
         axes.set_xlabel("step")
         axes.figure.colorbar(image, label="share of steps")
 
-    return _svg(draw, 9.2, 1.2 + 0.24 * len(record.cities))
+    return svg(draw, 9.2, 1.2 + 0.24 * len(record.cities))
 
 
 def request_map(example: Example) -> str:
@@ -114,4 +114,4 @@ def request_map(example: Example) -> str:
         axes.set(xlabel="km east of the centre", ylabel="km north")
         axes.figure.legend(loc="outside right upper", frameon=False, labelspacing=1)
 
-    return _svg(draw, 9.2, 5)
+    return svg(draw, 9.2, 5)

@@ -1,7 +1,6 @@
 """One self-contained HTML page about a run."""
 
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
 
 import jinja2
 
@@ -13,6 +12,13 @@ from chaml_core.evaluation.table import result_rows
 from chaml_core.training.meta_state import MetaRecord
 
 
+def render_page(template: str, **values: object) -> str:
+    """`template` is a path within `chaml_core`."""
+    loader = jinja2.PackageLoader("chaml_core", ".")
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    return environment.get_template(template).render(**values)
+
+
 def render_report(
     config: TrainConfig,
     summary: Summary | None,
@@ -22,9 +28,8 @@ def render_report(
     notes: Sequence[str],
 ) -> str:
     """`summary` and `example` are None when no target city has a held-out request."""
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    template = environment.from_string(files(__package__).joinpath("report.html").read_text(encoding="utf-8"))
-    return template.render(
+    return render_page(
+        "evaluation/report.html",
         config=config,
         settings=flatten(config.model_dump(mode="json")),
         summary=summary,

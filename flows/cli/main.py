@@ -13,6 +13,7 @@ COMMANDS = {
     "demo": "Train on simulated cities and show some recommendations.",
     "inspect": "Show what is understood of event files, without training.",
     "train": "Train on events, evaluate, and save a model.",
+    "compare": "Run a study over several seeds, or search for settings.",
     "recommend": "Write the best places for each request.",
     "evaluate": "Score a saved model on later events.",
     "adapt": "Give a saved model a new city.",

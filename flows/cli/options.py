@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from chaml.flows.cli.reading import Command, reading_options
-from chaml_core.config import RECIPES, make_config, parse_assignments, read_config_file
+from chaml_core.config import RECIPES, make_config, merged, parse_assignments, read_config_file
 from chaml_core.text import printable
 
 home_option = click.option(
@@ -32,24 +32,34 @@ _CONFIG_FLAGS: list[Callable[[Command], Command]] = [
 ]
 
 
-def config_options(command: Command) -> Command:
-    """Add the flags that make a `TrainConfig`, which the command gets as `config`. Flags win over the file."""
+def settings_options(command: Command) -> Command:
+    """Add the flags of a `TrainConfig`. The command gets `settings`: those that were given. Flags win over the file."""
 
     @functools.wraps(command)
-    def with_config(file: Path | None, assignments: tuple[str, ...], reading: dict[str, Any], **options: Any) -> Any:
+    def with_settings(file: Path | None, assignments: tuple[str, ...], reading: dict[str, Any], **options: Any) -> Any:
         roles = {role: list(cities) for role in ("base", "valid", "target") if (cities := options.pop(role))}
         plain = {name: options.pop(name) for name in ("recipe", "recommender", "transfer", "steps", "seed")}
         flags = {name: value for name, value in plain.items() if value is not None} | {
             "roles": roles,
             "reading": reading,
         }
-        config = make_config(read_config_file(file) if file else {}, flags, parse_assignments(assignments))
-        return command(config=config, **options)
+        settings = merged(read_config_file(file) if file else {}, flags, parse_assignments(assignments))
+        return command(settings=settings, **options)
 
-    decorated = reading_options(with_config)
+    decorated = reading_options(with_settings)
     for flag in reversed(_CONFIG_FLAGS):
         decorated = flag(decorated)
     return decorated
+
+
+def config_options(command: Command) -> Command:
+    """Add the same flags, and give the command the whole `config`."""
+
+    @functools.wraps(command)
+    def with_config(settings: dict[str, Any], **options: Any) -> Any:
+        return command(config=make_config(settings), **options)
+
+    return settings_options(with_config)
 
 
 def absolute(paths: Iterable[str]) -> list[str]:

@@ -10,10 +10,10 @@ import yaml
 from click.core import ParameterSource
 from filelock import FileLock
 
-from chaml.flows.cli.options import absolute, config_options, home_option
+from chaml.flows.cli.options import absolute, home_option, settings_options
 from chaml.flows.processes import HOST, Processes, require_free_port
 from chaml.tasks.home import Home
-from chaml_core.config import TrainConfig
+from chaml_core.config import make_config
 from chaml_core.data.reading.sources import source_files
 from chaml_core.errors import ChamlError
 from chaml_core.files import atomic_file
@@ -25,10 +25,12 @@ PROMPT_PREFECT = {"PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10", "PREFE
 _NOT_OF_THE_DEPLOYMENTS = {"home", "prefect_port", "mlflow_port"}
 
 
-def _deployments(events: list[str], config: TrainConfig, cron: str | None) -> dict[str, Any]:
+def _deployments(events: list[str], settings: dict[str, Any], cron: str | None) -> dict[str, Any]:
     project = yaml.safe_load(files("chaml.flows").joinpath("prefect.yaml").read_bytes())
-    retrain, *serving = project["deployments"]
-    retrain["parameters"] |= {"config": config.model_dump(mode="json")} | ({"events": events} if events else {})
+    retrain, compare, *serving = project["deployments"]
+    config, sources = make_config(settings), {"events": events} if events else {}
+    retrain["parameters"] |= {"config": config.model_dump(mode="json")} | sources
+    compare["parameters"] |= {"settings": settings} | sources
     if cron:
         retrain["schedules"][0]["cron"] = cron
     for deployment in serving:
@@ -48,14 +50,14 @@ def _deploy(processes: Processes, project: dict[str, Any], record: Path) -> None
 @click.option("--prefect-port", default=4200, show_default=True, type=PORT, help="Port of the Prefect server.")
 @click.option("--mlflow-port", default=5000, show_default=True, type=PORT, help="Port of the MLflow UI.")
 @home_option
-@config_options
+@settings_options
 def up(
     events: tuple[str, ...],
     cron: str | None,
     prefect_port: int,
     mlflow_port: int,
     home: str | None,
-    config: TrainConfig,
+    settings: dict[str, Any],
 ) -> None:
     """Start a Prefect server, a worker and the MLflow UI on loopback, and retrain on EVENTS every night.
 
@@ -64,6 +66,7 @@ def up(
     """
     context, folder = click.get_current_context(), Home.at(home)
     given = {name for name in context.params if context.get_parameter_source(name) is ParameterSource.COMMANDLINE}
+    project = _deployments(absolute(events), settings, cron)
     source_files(events)
     own_api = f"http://{HOST}:{prefect_port}/api"
     api = os.environ.get("PREFECT_API_URL", "").rstrip("/").replace("//localhost:", f"//{HOST}:") or own_api
@@ -99,7 +102,7 @@ def up(
             processes.wait_for("prefect-worker", f"{api}/work_pools/{POOL}")
         record = folder.path / "prefect.yaml"
         if given - _NOT_OF_THE_DEPLOYMENTS or not record.exists():
-            _deploy(processes, _deployments(absolute(events), config, cron), record)
+            _deploy(processes, project, record)
             if not events:
                 click.echo(f"No EVENTS given: retraining reads the folder {folder.path / 'events'}", err=True)
         click.echo(f"Prefect UI: {api.removesuffix('/api')}\nMLflow UI:  {ui}\nPress Ctrl-C to stop.")

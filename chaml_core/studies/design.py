@@ -1,0 +1,163 @@
+"""A study and the command line's settings become checked configs, before anything runs."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from chaml_core.config import TrainConfig, flatten, make_config, merged
+from chaml_core.errors import ChamlError
+from chaml_core.settings import suggestion
+from chaml_core.studies.spec import Range, Search, Study, read_study, seed_list
+
+DEFAULT_SEEDS = [1, 2, 3]
+MAX_ROWS = 1000
+UNCHANGED = "unchanged"
+# These decide the requests, the candidates or the experiment, so they are the same in every row.
+COMMON_SECTIONS = ["reading", "roles", "samples", "ranking", "gate"]
+
+
+def nested(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn `{"meta.rate": 0.1}` into `{"meta": {"rate": 0.1}}`."""
+    layers = []
+    for key, value in changes.items():
+        for part in reversed(str(key).split(".", 2)):
+            value = {part: value}
+        layers.append(value)
+    return merged(*layers)
+
+
+def flat_settings(config: TrainConfig) -> dict[str, str]:
+    return flatten(config.model_dump(mode="json"))
+
+
+def with_seed(config: TrainConfig, seed: int) -> TrainConfig:
+    return config.model_copy(update={"seed": seed})
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+@dataclass(frozen=True)
+class Design:
+    """A search has one row, the unchanged settings."""
+
+    name: str
+    study: Study
+    settings: dict[str, Any]  # of the command line and the study, under every row
+    seeds: list[int]
+    rows: dict[str, TrainConfig]
+    reference: str
+    notes: list[str]
+
+    @property
+    def common(self) -> TrainConfig:
+        """For the sections that all rows share."""
+        return self.rows[self.reference]
+
+    @property
+    def run_count(self) -> int:
+        """At most, for a search: a pruned trial runs only its first seed."""
+        return (len(self.rows) + (self.study.search.trials if self.study.search else 0)) * len(self.seeds)
+
+    @property
+    def announcement(self) -> str:
+        runs = counted(self.run_count, "run")
+        seeds = f"{counted(len(self.seeds), 'seed')} ({', '.join(map(str, self.seeds))})"
+        if search := self.study.search:
+            return f"{self.name}: up to {runs}, the unchanged settings and {counted(search.trials, 'trial')} by {seeds}"
+        return f"{self.name}: {runs}, {counted(len(self.rows), 'row')} by {seeds}"
+
+    def runs(self) -> Iterator[tuple[str, TrainConfig]]:
+        """Seed by seed, so that the first runs in MLflow already cover every row."""
+        return ((row, with_seed(config, seed)) for seed in self.seeds for row, config in self.rows.items())
+
+    @cached_property
+    def shared_settings(self) -> dict[str, str]:
+        first, *others = map(flat_settings, self.rows.values())
+        varied = {"seed", *(self.study.search.space if self.study.search else ())}
+        return {k: v for k, v in first.items() if k not in varied and all(other[k] == v for other in others)}
+
+    def own_settings(self, row: str) -> dict[str, str]:
+        """Those that differ within the study."""
+        return {k: v for k, v in flat_settings(self.rows[row]).items() if k != "seed" and k not in self.shared_settings}
+
+
+def make_design(name: str, given: Mapping[str, Any], seeds: str | None = None) -> Design:
+    """A row wins over the study's `settings`, those over the `given` ones, and all of them over the recipe."""
+    study, given = read_study(name), nested(given)
+    given_config = make_config(given)
+    if "seed" in given and seeds is not None:
+        raise ChamlError("Give the seeds once: with --seeds, or with the setting `seed`.")
+    own_seeds = [given_config.seed] if "seed" in given else study.seeds or DEFAULT_SEEDS[: 1 if study.search else None]
+    # The budget is the command line's, even under a row's own recipe.
+    settings = merged(given, {"steps": given_config.steps}, nested(study.settings))
+    changes = {UNCHANGED: {}} if study.search else _changes_by_row(study)
+    if any("seed" in layer for layer in (study.settings, *changes.values())):
+        raise ChamlError(f"{name}: every row runs with the same seeds. List them under `seeds`, not as `seed`.")
+    rows = {row: row_config(f"{name}, row {row!r}", settings, change) for row, change in changes.items()}
+    reference = study.reference or next(iter(rows))
+    if reference not in rows:
+        raise ChamlError(f"{name}: the reference {reference!r} is not a row. {suggestion(reference, rows)}")
+    for row, config in rows.items():
+        _check_comparable(f"{name}, row {row!r}", config, rows[reference])
+    if study.search:
+        _check_space(name, study.search, settings, rows[UNCHANGED])
+    chosen = own_seeds if seeds is None else seed_list(seeds)
+    notes = _overruled(given, [merged(nested(study.settings), change) for change in changes.values()])
+    return Design(Path(name).stem, study, settings, chosen, rows, reference, notes)
+
+
+def row_config(where: str, settings: Mapping[str, Any], changes: Mapping[str, Any]) -> TrainConfig:
+    try:
+        return make_config(settings, nested(changes))
+    except ChamlError as error:
+        raise ChamlError(f"{where}: {error}") from None
+
+
+def _changes_by_row(study: Study) -> dict[str, dict[str, Any]]:
+    """Each named row at each point of the grid."""
+    named = study.rows or {"": {}}
+    count = len(named) * math.prod(map(len, study.grid.values()))
+    if count > MAX_ROWS:
+        raise ChamlError(f"The study has {count:,} rows, and {MAX_ROWS:,} is the most. Use a `search` instead.")
+    rows = {}
+    for (row, changes), *values in itertools.product(named.items(), *study.grid.values()):
+        point = dict(zip(study.grid, values, strict=True))
+        name = ", ".join(filter(None, [row.strip(), *(f"{key}={value}" for key, value in point.items())]))
+        if not name or not name.isprintable():
+            raise ChamlError(f"A row's name is one line of text, not {name!r}.")
+        if name in rows:
+            raise ChamlError(f"The study has the row {name!r} twice.")
+        rows[name] = merged(nested(changes), nested(point))
+    return rows
+
+
+def _check_comparable(where: str, config: TrainConfig, reference: TrainConfig) -> None:
+    for section in COMMON_SECTIONS:
+        if getattr(config, section) != getattr(reference, section):
+            raise ChamlError(
+                f"{where}: `{section}` differs within the study. Runs on different data or protocols are never in "
+                "one table: give it on the command line, and run one study for each value."
+            )
+
+
+def _check_space(name: str, search: Search, settings: Mapping[str, Any], unchanged: TrainConfig) -> None:
+    for key, values in search.space.items():
+        where = f"{name}, search over {key}"
+        if key == "seed":
+            raise ChamlError(f"{where}: the seed is not a setting to tune. List seeds under `seeds`.")
+        for value in (values.low, values.high) if isinstance(values, Range) else values:
+            _check_comparable(where, row_config(where, settings, {key: value}), unchanged)
+
+
+def _overruled(given: Mapping[str, Any], rows: list[dict[str, Any]]) -> list[str]:
+    notes, flat_rows = [], [flatten(row) for row in rows]
+    for key, value in flatten(given).items():
+        if count := sum(row.get(key, value) != value for row in flat_rows):
+            notes.append(f"The study sets {key} itself, so the given {value} is not used in {counted(count, 'row')}.")
+    return notes

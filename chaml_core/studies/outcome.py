@@ -1,0 +1,43 @@
+"""What a study or a search hands back, and where."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from chaml_core.errors import ChamlError
+from chaml_core.studies.design import counted
+
+
+class Outcome(BaseModel):
+    results: dict[str, Any]  # as in results.json
+    text: str
+    main_file: Path  # the report, or the best config
+    run_id: str
+    failed_runs: int = 0
+
+
+class IncompleteStudyError(ChamlError):
+    """Some runs failed. The report holds the others."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome)
+        self.outcome = outcome
+
+    def __str__(self) -> str:
+        failed = counted(self.outcome.failed_runs, "run")
+        return f"{failed} failed. The report holds the rest, and the same command tries only the failed ones again."
+
+
+def prepare_folder(out: str | None) -> Path | None:
+    """Find out now, and not after the last run, that the results cannot be written."""
+    if not out:
+        return None
+    folder = Path(out).expanduser().absolute()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise ChamlError(f"The results cannot be written to the folder {folder}: {error.strerror}.") from None
+    return folder

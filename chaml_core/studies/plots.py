@@ -1,0 +1,83 @@
+"""A study's plots: the differences, and the curves of the paper's Figure 3."""
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+
+from chaml_core.evaluation.plots import BLUE, GREY, ORANGE, shortened, svg
+from chaml_core.studies.cities import TARGET, VALID
+from chaml_core.studies.results import HEADLINE, Results, Row
+from chaml_core.studies.tables import PART_TITLES
+
+PART_COLOURS = {VALID: ORANGE, TARGET: BLUE}
+MOST_BANDS = 8
+LINE_STYLES = ["-", "--", ":", "-."]
+
+
+def differences(results: Results) -> str:
+    rows = [row for row in results.rows if row.figures]
+
+    def draw(axes: Axes) -> None:
+        axes.axvline(0, color=GREY)
+        for part, shift in zip(results.parts, (-0.15, 0.15), strict=False):
+            colour = PART_COLOURS[part]
+            axes.plot([], [], "o-", color=colour, label=f"{PART_TITLES[part]} cities")
+            for position, row in enumerate(rows):
+                if found := row.figures[part][HEADLINE].difference:
+                    axes.plot(found.mean, position + shift, "o", color=colour, markersize=4)
+                    if found.low is not None and found.high is not None:
+                        axes.hlines(position + shift, found.low, found.high, color=colour)
+        axes.set_yticks(range(len(rows)), shortened([row.name for row in rows]))
+        axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel="NDCG@10 less the reference's, with its 95% interval")
+        axes.figure.legend(loc="outside upper right", ncols=2, frameon=False)
+
+    return svg(draw, 9.2, 1.1 + 0.3 * len(rows))
+
+
+def learning_curves(results: Results) -> str:
+    """Figure 3 (a) and (b). The band runs from the lowest seed to the highest."""
+    rows = [row for row in results.rows if row.curves]
+
+    def draw(axes: Axes) -> None:
+        lines = []
+        for index, row in enumerate(rows):
+            steps, seeds, colour = list(row.curves), row.curves.values(), colormaps["tab10"](index % 10)
+            style = LINE_STYLES[index // 10 % len(LINE_STYLES)]
+            lines += axes.plot(steps, [np.mean(values) for values in seeds], color=colour, marker=".", linestyle=style)
+            if len(rows) <= MOST_BANDS:
+                axes.fill_between(steps, [*map(min, seeds)], [*map(max, seeds)], color=colour, alpha=0.1, linewidth=0)
+        axes.set(xlabel="step", ylabel="NDCG@10 on validation cities")
+        axes.figure.legend(lines, shortened([row.name for row in rows]), loc="outside right upper", frameon=False)
+
+    return svg(draw, 9.2, max(3.8, 0.5 + 0.2 * len(rows)))
+
+
+def sweeps(results: Results) -> dict[str, dict[float, Row]]:
+    """For each number that alone sets two or more rows apart from the reference: its values, and their rows."""
+    reference = next(row for row in results.rows if row.name == results.reference)
+    found = {}
+    for key in reference.settings:
+        rows = [row for row in results.rows if row.settings | {key: ""} == reference.settings | {key: ""}]
+        try:
+            by_value = {float(row.settings[key]): row for row in rows if row.figures}
+        except ValueError:
+            continue
+        if len(by_value) > 2:
+            found[key] = dict(sorted(by_value.items()))
+    return found
+
+
+def sensitivity(results: Results, setting: str, rows: dict[float, Row]) -> str:
+    """Figure 3 (c) and (d). The bars are one standard deviation over seeds."""
+
+    def draw(axes: Axes) -> None:
+        for part in results.parts:
+            figures = [row.figures[part][HEADLINE] for row in rows.values()]
+            means, spreads = [figure.mean for figure in figures], [figure.spread or 0 for figure in figures]
+            label = f"{PART_TITLES[part]} cities"
+            axes.errorbar(range(len(rows)), means, spreads, marker="o", color=PART_COLOURS[part], label=label)
+        axes.set_xticks(range(len(rows)), [f"{value:g}" for value in rows])
+        axes.set(xlabel=setting, ylabel="NDCG@10")
+        axes.figure.legend(loc="outside upper right", ncols=2, frameon=False)
+
+    return svg(draw, 4.6, 3)

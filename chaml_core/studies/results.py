@@ -1,0 +1,156 @@
+"""A study's runs become its figures: means, spreads and paired differences."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+
+from chaml_core.errors import ChamlError
+from chaml_core.evaluation.metrics import METRICS, Difference
+from chaml_core.evaluation.ranks import MODEL
+from chaml_core.models.rules import RULES
+from chaml_core.studies.cities import TARGET, VALID
+from chaml_core.studies.design import Design
+from chaml_core.studies.intervals import over_users_and_seeds
+from chaml_core.studies.runs import Run
+
+HEADLINE = "full/ndcg_at_10"
+SAMPLED = ["sampled/hr_at_5", "sampled/hr_at_10", "sampled/ndcg_at_5", "sampled/ndcg_at_10"]
+
+Verdict = Literal["better", "worse", "cannot tell"]
+BySeed = Mapping[int, Run]
+
+
+class Figure(BaseModel):
+    """`difference` is this row less the reference, over the seeds that both finished."""
+
+    mean: float
+    spread: float | None  # standard deviation over seeds
+    by_seed: list[float]
+    difference: Difference | None = None
+    verdict: Verdict | None = None
+
+
+class Row(BaseModel):
+    name: str
+    seeds: list[int] = []  # those that finished
+    settings: dict[str, str] = {}  # those that differ within the study
+    figures: dict[str, dict[str, Figure]] = {}  # valid or target -> metric
+    seconds: float | None = None  # of a run, on average
+    curves: dict[int, list[float]] = {}  # step -> each seed's NDCG@10 on the validation cities
+
+
+class Failure(BaseModel):
+    row: str
+    seed: int
+    error: str
+
+
+class Requests(BaseModel):
+    cities: list[str]
+    requests: int
+    users: int
+
+
+class Results(BaseModel):
+    format_version: int = 1
+    study: str
+    description: str
+    reference: str
+    seeds: list[int]
+    settings: dict[str, str]  # those that all rows share
+    parts: dict[str, Requests]
+    rows: list[Row]
+    rules: list[Row]
+    best: str | None  # on the validation cities, among the rows that finished every seed
+    as_good: list[str]  # rows that the validation cities cannot tell from the best
+    failures: list[Failure]
+
+
+def _gains(runs: BySeed, method: str, part: str, metric: str) -> dict[int, np.ndarray]:
+    protocol, name = metric.split("/")
+    return {
+        seed: METRICS[name](run.requests[f"{method}/{protocol}"].to_numpy()[run.in_part[part]])
+        for seed, run in runs.items()
+    }
+
+
+def _paired(
+    gains: Mapping[int, np.ndarray], others: Mapping[int, np.ndarray], user: np.ndarray
+) -> tuple[Difference | None, Verdict | None]:
+    """One seed never gives a verdict: its interval leaves out how much another seed would change."""
+    seeds = [seed for seed in gains if seed in others]
+    if not seeds:
+        return None, None
+    found = over_users_and_seeds(np.stack([gains[seed] - others[seed] for seed in seeds]), user)
+    if len(seeds) < 2 or found.low is None or found.high is None or found.low <= 0 <= found.high:
+        return found, "cannot tell"
+    return found, "better" if found.mean > 0 else "worse"
+
+
+def _figures(
+    runs: BySeed, method: str, reference: BySeed, users: Mapping[str, np.ndarray]
+) -> dict[str, dict[str, Figure]]:
+    def figure(part: str, metric: str) -> Figure:
+        gains = _gains(runs, method, part, metric)
+        means = [float(gain.mean()) for gain in gains.values()][: None if method == MODEL else 1]
+        difference, verdict = _paired(gains, _gains(reference, MODEL, part, metric), users[part])
+        spread = float(np.std(means, ddof=1)) if len(means) > 1 else None
+        return Figure(mean=float(np.mean(means)), spread=spread, by_seed=means, difference=difference, verdict=verdict)
+
+    return {part: {metric: figure(part, metric) for metric in [HEADLINE, *SAMPLED]} for part in users if runs}
+
+
+def _row(name: str, design: Design, runs: Mapping[str, BySeed], users: Mapping[str, np.ndarray]) -> Row:
+    own = runs[name]
+    seconds = [run.facts.total_seconds for run in own.values() if run.facts.total_seconds is not None]
+    curves: dict[int, list[float]] = {}
+    for run in own.values():
+        for validation in run.facts.record.validations:
+            curves.setdefault(validation.step, []).append(validation.ndcg)
+    return Row(
+        name=name,
+        seeds=list(own),
+        settings=design.own_settings(name),
+        figures=_figures(own, MODEL, {} if name == design.reference else runs[design.reference], users),
+        seconds=float(np.mean(seconds)) if seconds else None,
+        curves=dict(sorted(curves.items())),
+    )
+
+
+def study_results(design: Design, runs: Mapping[str, BySeed], failures: list[Failure]) -> Results:
+    """`runs` has every row, with the seeds that finished."""
+    finished = [run for by_seed in runs.values() for run in by_seed.values()]
+    if not finished:
+        raise ChamlError(f"Every run failed. The first was {failures[0].row!r}: {failures[0].error}")
+    if len({run.facts.protocol_digest for run in finished}) > 1:
+        raise ChamlError("These runs ranked different requests or candidates, so they cannot be in one table.")
+    parts = {part: table for part in (VALID, TARGET) if len(table := finished[0].part(part))}
+    users = {part: pd.factorize(table["user_id"], sort=True)[0] for part, table in parts.items()}
+    rows = [_row(name, design, runs, users) for name in design.rows]
+    any_run = dict.fromkeys(design.seeds, finished[0])  # the rules have no seed
+    complete = [row for row in rows if row.seeds == design.seeds and VALID in parts]
+    best = max(complete, key=lambda row: row.figures[VALID][HEADLINE].mean).name if complete else None
+    valid = {row.name: _gains(runs[row.name], MODEL, VALID, HEADLINE) for row in rows if best}
+    return Results(
+        study=design.name,
+        description=design.study.description,
+        reference=design.reference,
+        seeds=design.seeds,
+        settings=design.shared_settings,
+        parts={
+            part: Requests(cities=list(table["city"].unique()), requests=len(table), users=table["user_id"].nunique())
+            for part, table in parts.items()
+        },
+        rows=rows,
+        rules=[Row(name=f"rule: {r}", figures=_figures(any_run, r, runs[design.reference], users)) for r in RULES],
+        best=best,
+        as_good=[
+            name
+            for name, gains in valid.items()
+            if best and name != best and _paired(gains, valid[best], users[VALID])[1] == "cannot tell"
+        ],
+        failures=failures,
+    )
