@@ -4,15 +4,15 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from chaml_core.errors import ChamlError
 from chaml_core.studies.design import counted
 
 
 class Outcome(BaseModel):
-    results: dict[str, Any]  # as in results.json
-    text: str
+    results: dict[str, Any] = Field(repr=False)  # as in results.json
+    text: str = Field(repr=False)
     main_file: Path  # the report, or the best config
     run_id: str
     failed_runs: int = 0

@@ -34,6 +34,13 @@ def differences(results: Results) -> str:
     return svg(draw, 9.2, 1.1 + 0.3 * len(rows))
 
 
+def _on_common_steps(curves: list[dict[int, float]]) -> tuple[list[int], np.ndarray]:
+    """Steps, and [seeds, steps] values. Under `finetune` each seed validates at its own steps, so it interpolates."""
+    first = max(map(min, curves))
+    steps = sorted({step for curve in curves for step in curve if step >= first})
+    return steps, np.array([np.interp(steps, list(curve), list(curve.values())) for curve in curves])
+
+
 def learning_curves(results: Results) -> str:
     """Figure 3 (a) and (b). The band runs from the lowest seed to the highest."""
     rows = [row for row in results.rows if row.curves]
@@ -41,11 +48,11 @@ def learning_curves(results: Results) -> str:
     def draw(axes: Axes) -> None:
         lines = []
         for index, row in enumerate(rows):
-            steps, seeds, colour = list(row.curves), row.curves.values(), colormaps["tab10"](index % 10)
-            style = LINE_STYLES[index // 10 % len(LINE_STYLES)]
-            lines += axes.plot(steps, [np.mean(values) for values in seeds], color=colour, marker=".", linestyle=style)
+            steps, seeds = _on_common_steps(row.curves)
+            colour, style = colormaps["tab10"](index % 10), LINE_STYLES[index // 10 % len(LINE_STYLES)]
+            lines += axes.plot(steps, seeds.mean(0), color=colour, marker=".", linestyle=style)
             if len(rows) <= MOST_BANDS:
-                axes.fill_between(steps, [*map(min, seeds)], [*map(max, seeds)], color=colour, alpha=0.1, linewidth=0)
+                axes.fill_between(steps, seeds.min(0), seeds.max(0), color=colour, alpha=0.1, linewidth=0)
         axes.set(xlabel="step", ylabel="NDCG@10 on validation cities")
         axes.figure.legend(lines, shortened([row.name for row in rows]), loc="outside right upper", frameon=False)
 

@@ -39,7 +39,7 @@ class Row(BaseModel):
     settings: dict[str, str] = {}  # those that differ within the study
     figures: dict[str, dict[str, Figure]] = {}  # valid or target -> metric
     seconds: float | None = None  # of a run, on average
-    curves: dict[int, list[float]] = {}  # step -> each seed's NDCG@10 on the validation cities
+    curves: list[dict[int, float]] = []  # for each seed, step -> NDCG@10 on the validation cities
 
 
 class Failure(BaseModel):
@@ -106,17 +106,14 @@ def _figures(
 def _row(name: str, design: Design, runs: Mapping[str, BySeed], users: Mapping[str, np.ndarray]) -> Row:
     own = runs[name]
     seconds = [run.facts.total_seconds for run in own.values() if run.facts.total_seconds is not None]
-    curves: dict[int, list[float]] = {}
-    for run in own.values():
-        for validation in run.facts.record.validations:
-            curves.setdefault(validation.step, []).append(validation.ndcg)
+    curves = [{found.step: found.ndcg for found in run.facts.record.validations} for run in own.values()]
     return Row(
         name=name,
         seeds=list(own),
         settings=design.own_settings(name),
         figures=_figures(own, MODEL, {} if name == design.reference else runs[design.reference], users),
         seconds=float(np.mean(seconds)) if seconds else None,
-        curves=dict(sorted(curves.items())),
+        curves=[curve for curve in curves if curve],
     )
 
 

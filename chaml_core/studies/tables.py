@@ -117,7 +117,7 @@ def as_latex(results: Results) -> str:
             " & ".join(re.sub(r"-(?=\d\.\d{4})", "$-$", cell.translate(escapes)) for cell in line) + r" \\"
             for line in [table.headings, *table.cells]
         )
-        lines += [r"\begin{table*}", r"\centering\footnotesize", rf"\caption{{{table.title.translate(escapes)}}}"]
+        lines += [r"\begin{table*}", r"\centering\scriptsize", rf"\caption{{{table.title.translate(escapes)}}}"]
         lines += [rf"\begin{{tabular}}{{{'l' * len(table.headings)}}}", r"\toprule", heading, r"\midrule", *rows]
         lines += [r"\bottomrule", r"\end{tabular}", r"\end{table*}", ""]
     return "\n".join(lines)

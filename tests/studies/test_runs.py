@@ -8,7 +8,8 @@ import pytest
 from chaml_core.errors import ChamlError
 from chaml_core.evaluation.summary import summarise
 from chaml_core.stages import finishing, learning
-from chaml_core.studies.design import with_seed
+from chaml_core.studies.design import make_design, with_seed
+from chaml_core.studies.plots import sweeps
 from chaml_core.studies.report import study_files
 from chaml_core.studies.results import HEADLINE, Failure, study_results
 from chaml_core.studies.runs import Run, study_run
@@ -112,6 +113,13 @@ def test_runs_of_another_protocol_are_refused(study, open_study):
     other = Run.of(study_run(cache, cities, design.common))
     with pytest.raises(ChamlError, match="cannot be in one table"):
         study_results(study.design, study.runs | {"alone": {1: other}}, [])
+
+
+def test_a_number_varied_alone_gets_a_curve_of_its_own(study):
+    design = make_design("sensitivity", {}, "1")
+    results = study_results(design, {row: {1: study.runs["alone"][1]} for row in design.rows}, [])
+    found = {setting: list(rows) for setting, rows in sweeps(results).items()}
+    assert found == {"meta.city_batch": [1, 2, 4, 8], "adapt.steps": [0, 1, 2, 5]}
 
 
 def test_every_table_holds_the_figure_and_a_name_stays_text(study):
