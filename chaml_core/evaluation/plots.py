@@ -34,7 +34,7 @@ def svg(draw: Callable[[Axes], object], width: float, height: float) -> str:
     return text.getvalue()[text.getvalue().index("<svg") :]
 
 
-def shortened(names: list[str]) -> list[str]:
+def _short(names: list[str]) -> list[str]:
     return [name if len(name) <= 28 else name[:27] + "…" for name in names]
 
 
@@ -64,7 +64,7 @@ def validation_curve(record: MetaRecord) -> str:
 def teacher_ranking(scores: Mapping[str, float], metric: str) -> str:
     def draw(axes: Axes) -> None:
         names = sorted(scores, key=lambda name: -scores[name])
-        bars = axes.barh(range(len(names)), [scores[name] for name in names], color=BLUE, tick_label=shortened(names))
+        bars = axes.barh(range(len(names)), [scores[name] for name in names], color=BLUE, tick_label=_short(names))
         axes.bar_label(bars, fmt="%.3f", padding=3)
         axes.margins(x=0.1, y=0.02)
         axes.invert_yaxis()
@@ -81,7 +81,7 @@ def cities_drawn(record: MetaRecord) -> str:
         shares = np.column_stack([drawn[:, steps].mean(1) for steps in _bins(record)])
         extent = (0, len(record.steps), len(record.cities) - 0.5, -0.5)
         image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", extent=extent, interpolation="none")
-        axes.set_yticks(range(len(record.cities)), shortened(record.cities))
+        axes.set_yticks(range(len(record.cities)), _short(record.cities))
         axes.set_xlabel("step")
         axes.figure.colorbar(image, label="share of steps")
 

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from chaml_core.evaluation.plots import BLUE, GREY, ORANGE, shortened, svg
+from chaml_core.evaluation.plots import BLUE, GREY, ORANGE, svg
 from chaml_core.studies.cities import TARGET, VALID
 from chaml_core.studies.results import HEADLINE, Results, Row
 from chaml_core.studies.tables import PART_TITLES
@@ -12,6 +12,11 @@ from chaml_core.studies.tables import PART_TITLES
 PART_COLOURS = {VALID: ORANGE, TARGET: BLUE}
 MOST_BANDS = 8
 LINE_STYLES = ["-", "--", ":", "-."]
+
+
+def _labels(rows: list[Row]) -> list[str]:
+    """A long name loses its middle, because a grid's rows differ at the end."""
+    return [row.name if len(row.name) <= 44 else f"{row.name[:16]}…{row.name[-27:]}" for row in rows]
 
 
 def differences(results: Results) -> str:
@@ -27,7 +32,7 @@ def differences(results: Results) -> str:
                     axes.plot(found.mean, position + shift, "o", color=colour, markersize=4)
                     if found.low is not None and found.high is not None:
                         axes.hlines(position + shift, found.low, found.high, color=colour)
-        axes.set_yticks(range(len(rows)), shortened([row.name for row in rows]))
+        axes.set_yticks(range(len(rows)), _labels(rows))
         axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel="NDCG@10 less the reference's, with its 95% interval")
         axes.figure.legend(loc="outside upper right", ncols=2, frameon=False)
 
@@ -54,7 +59,7 @@ def learning_curves(results: Results) -> str:
             if len(rows) <= MOST_BANDS:
                 axes.fill_between(steps, seeds.min(0), seeds.max(0), color=colour, alpha=0.1, linewidth=0)
         axes.set(xlabel="step", ylabel="NDCG@10 on validation cities")
-        axes.figure.legend(lines, shortened([row.name for row in rows]), loc="outside right upper", frameon=False)
+        axes.figure.legend(lines, _labels(rows), loc="outside right upper", frameon=False)
 
     return svg(draw, 9.2, max(3.8, 0.5 + 0.2 * len(rows)))
 
