@@ -75,10 +75,10 @@ class SearchResults(BaseModel):
         ]
 
     def files(self) -> dict[str, str]:
-        trials = pd.DataFrame([trial.model_dump(exclude={"settings"}) | trial.settings for trial in self.trials])
+        lines = [trial.model_dump(exclude={"settings"}) | trial.settings for trial in self.trials]
         return {
             "best.yaml": yaml.safe_dump(self.config.model_dump(mode="json"), sort_keys=False, allow_unicode=True),
-            "trials.csv": trials.to_csv(index=False, lineterminator="\n"),
+            "trials.csv": pd.DataFrame(lines, dtype=object).to_csv(index=False, lineterminator="\n"),
             "results.json": self.model_dump_json(indent=1),
         }
 
