@@ -125,12 +125,12 @@ RECIPES: dict[str, dict[str, Any]] = {
 
 def make_config(*layers: Mapping[str, Any]) -> TrainConfig:
     """Merge `layers`, later ones winning, over the recipe that their key `recipe` names."""
-    given = _merged(*layers)
+    given = merged(*layers)
     recipe = str(given.pop("recipe", "default"))
     if recipe not in RECIPES:
         raise ChamlError(f"There is no recipe {recipe!r}. {suggestion(recipe, RECIPES)}")
     try:
-        return TrainConfig.model_validate(_merged(RECIPES[recipe], given))
+        return TrainConfig.model_validate(merged(RECIPES[recipe], given))
     except ValidationError as error:
         raise ChamlError(describe_invalid(error)) from None
 
@@ -160,7 +160,7 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
         for part in reversed(key.split(".")):
             value = {part: value}
         layers.append(value)
-    return _merged(*layers)
+    return merged(*layers)
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
@@ -190,10 +190,10 @@ def _parse_yaml(text: str | bytes, source: str) -> Any:
         raise ChamlError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
-def _merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
+def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
             both = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
-            result[key] = _merged(result[key], value) if both else value
+            result[key] = merged(result[key], value) if both else value
     return result

@@ -20,9 +20,10 @@ from chaml_core.evaluation.gate import Decision
 from chaml_core.evaluation.summary import Summary
 from chaml_core.evaluation.table import conclusion, result_rows
 from chaml_core.serving.saved_model import check_export
-from chaml_core.stages.learning import Start, easiest_first
+from chaml_core.stages.learning import Start, in_order
 from chaml_core.stages.preparing import Intake
 from chaml_core.training.config import TRANSFERS
+from chaml_core.training.curriculum import needs_teachers
 
 UNTESTED = "The model was not tested: no target city has a held-out event with a history."
 
@@ -81,8 +82,9 @@ def _run(job: Job, read: Entry, intake: Intake, export: Path | None) -> Outcome:
     scores = {}
     if TRANSFERS[config.transfer].curriculum:
         base = [city for city in cities if city.role == "base"]
-        scores = training.teach(job, base)
-        log_curriculum(job.run, [city.name for city in easiest_first(base, scores)], scores)
+        if needs_teachers(config):
+            scores = training.teach(job, base)
+        log_curriculum(job.run, [city.name for city in in_order(base, scores, config)], scores)
     start = Start(training.meta_training(job, cities, scores))
     tests = training.adapt_and_test(job, [city for city in cities if city.role == "target"], start)
     summary, report = publishing.report(job, tests, start, scores, intake.notes())

@@ -18,7 +18,7 @@ from chaml_core.data.simulator import CATEGORIES, CitySpec, simulate
 from chaml_core.models.registry import make_recommender
 from chaml_core.randomness import stream
 from chaml_core.stages import finishing, learning, preparing
-from chaml_core.training.config import TRANSFERS
+from chaml_core.training.curriculum import needs_teachers
 
 ROOT = Path(__file__).parents[1]
 CUT = "2024-04-05T00:00:00Z"
@@ -126,7 +126,7 @@ def run_stages(folder, events, config, **meta_options):
         samples = preparing.city_samples(cache, read, name, config)
         vectors = preparing.city_vectors(cache, samples, name, config)
         cities[name] = preparing.PreparedCity(name, preparing.role_of(intake.plan, name), samples, vectors)
-    taught = intake.plan.named("base") if TRANSFERS[config.transfer].curriculum else []
+    taught = intake.plan.named("base") if needs_teachers(config) else []
     teachers = {name: learning.teacher(cache, cities[name], config) for name in taught}
     scores = {name: max(learning.teacher_curve(entry).values()) for name, entry in teachers.items()}
     start = learning.Start(learning.starting_weights(cache, list(cities.values()), scores, config, **meta_options))

@@ -18,6 +18,7 @@ from chaml_core.randomness import stream
 from chaml_core.stages.preparing import PreparedCity
 from chaml_core.tensor_files import load_tensors, save_tensors
 from chaml_core.training.config import TRANSFERS
+from chaml_core.training.curriculum import city_order
 from chaml_core.training.meta_state import MetaRecord
 from chaml_core.training.single_city import teach
 from chaml_core.training.transfer import learn_start
@@ -47,9 +48,11 @@ def teacher_curve(entry: Entry) -> dict[int, float]:
     return _CURVE.validate_json((entry.folder / "curve.json").read_bytes())
 
 
-def easiest_first(base: Sequence[PreparedCity], scores: Mapping[str, float]) -> list[PreparedCity]:
-    """Order by difficulty δ, which is minus the teacher's best score (Eq. 10); by name where there is none."""
-    return sorted(base, key=lambda city: (-scores.get(city.name, 0), city.name))
+def in_order(base: Sequence[PreparedCity], scores: Mapping[str, float], config: TrainConfig) -> list[PreparedCity]:
+    """In the curriculum's order. A city's size is its number of training events."""
+    cities = {city.name: city for city in base}
+    order = city_order(cities, scores, lambda name: cities[name].facts.training_events, config)
+    return [cities[name] for name in order]
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,7 @@ def starting_weights(
 ) -> Entry:
     """Meta-train, resuming from a checkpoint if there is one. Only `none` reads target cities, for categories."""
     uses_base = TRANSFERS[config.transfer].uses_base
-    base = easiest_first([city for city in cities if city.role == "base" or not uses_base], scores)
+    base = in_order([city for city in cities if city.role == "base" or not uses_base], scores, config)
     valid = validation_cities(cities) if uses_base else []
     sections = "transfer", "meta", "adapt", "hardness", "curriculum", "finetune", "s2meta", "ranking"
     key = [city.digest for city in base], [city.digest for city in valid], settings_for(config, *sections)

@@ -95,6 +95,7 @@ class SampleFacts(BaseModel):
     """What other stages ask of every city, so that they need not load its events."""
 
     events: int
+    training_events: int
     has_test: bool
     categories: list[str]
 
@@ -110,9 +111,13 @@ def city_samples(cache: Cache, read: Entry, name: str, config: TrainConfig) -> E
         pq.write_table(samples.combine_chunks(), folder / "samples.parquet")
         places = read_parquet(read.folder / listed)
         pq.write_table(places, folder / "listed.parquet")
-        categories = categories_of(place_table(training_rows(samples), places))
+        training = training_rows(samples)
+        categories = categories_of(place_table(training, places))
         facts = SampleFacts(
-            events=len(samples), has_test=bool(pc.any(samples["is_test"]).as_py()), categories=categories
+            events=len(samples),
+            training_events=len(training),
+            has_test=bool(pc.any(samples["is_test"]).as_py()),
+            categories=categories,
         )
         (folder / "facts.json").write_text(facts.model_dump_json(), encoding="utf-8")
 

@@ -98,9 +98,15 @@ class HardnessConfig(Settings):
 
 
 class CurriculumConfig(Settings):
-    """The single-step curriculum (Eq. 11)."""
+    """Which base cities may be drawn when, under `caml` and `chaml`. The defaults give Eq. 11."""
 
-    start_share: float = Field(default=0.5, gt=0, le=1, description="Share of easiest cities to start with (ξ).")
+    order: Literal["easiest-first", "hardest-first", "largest-first", "random"] = Field(
+        default="easiest-first", description="Which cities come first: by the teachers, by size, or by the seed."
+    )
+    pacing: Literal["single-step", "linear", "exponential"] = Field(
+        default="single-step", description="How the pool grows from start_share to all the cities."
+    )
+    start_share: float = Field(default=0.5, gt=0, le=1, description="Share of the cities to start with (ξ).")
     switch_at: float = Field(default=0.15, ge=0, le=1, description="Share of the steps after which all join (η / M).")
 
 

@@ -198,6 +198,34 @@ def test_the_adapt_deployment_gives_the_champion_a_city(services, scheduled, tmp
     assert load_model(tmp_path / "model").cities == [*BASE, VALID, TARGET, "Simulated 8"]
 
 
+def test_a_study_outlives_a_failed_run_and_the_command_continues_the_deployments(services, tmp_path):
+    study = tmp_path / "study.yaml"
+    study.write_text(
+        "seeds: [1]\nsettings: {steps: 4, gate.model_name: studies}\n"
+        "rows: {diverges: {transfer: pooled, meta.rate: 1e30}, random: {curriculum.order: random}}"
+    )
+    assert services.ended(services.submit("chaml-compare", "compare", study=str(study)))["type"] == "FAILED"
+    events = services.deployment(*RETRAIN)["parameters"]["events"]
+    options = ["--study", study, "--json", "--out", tmp_path, *settings(*GOOD)]
+    done = chaml("compare", *events, *options, env=services.env, status=1)
+    assert "reused  2 of 2: random, seed 1" in done.stderr
+
+    client, (parent,) = store(services.home), parent_runs(services.home, "studies")
+    runs = client.search_runs([parent.info.experiment_id], f"tags.`mlflow.parentRunId` = '{parent.info.run_id}'")
+    failed, run = sorted(runs, key=lambda found: found.data.params["row"])
+    assert (failed.info.status, run.info.status, run.data.params["curriculum.order"]) == (
+        "FAILED",
+        "FINISHED",
+        "random",
+    )
+    mean = json.loads(done.stdout)["rows"][1]["figures"]["target"]["full/ndcg_at_10"]["mean"]
+    assert run.data.metrics["test/full/ndcg_at_10"] == pytest.approx(mean)
+    assert f"{mean:.4f}" in (tmp_path / "report.html").read_text()
+    drawn = json.loads(next(services.home.glob(f"artifacts/{run.info.run_id}/*/cities_drawn.json")).read_text())
+    assert [step["pool"] for step in drawn] == [2, 3, 3, 3]
+    assert {city for step in drawn for city in step["cities"]} <= set(BASE)
+
+
 def test_a_taken_port_is_named(services, tmp_path):
     done = subprocess.run(
         [*CHAML, "up", "--home", tmp_path, "--prefect-port", str(services.prefect_port)], capture_output=True, text=True
