@@ -5,6 +5,11 @@ from datetime import datetime
 from pydantic import BaseModel
 
 
+def dropped_note(what: str, counts: dict[str, int]) -> list[str]:
+    reasons = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts.items())
+    return [f"{what} dropped: {reasons}. --rejects FILE lists them."] if counts else []
+
+
 class FileReport(BaseModel):
     """One input. `columns` maps each role to its column, and `rows` leaves out titles, the header and empty rows."""
 
@@ -34,9 +39,5 @@ class ReadReport(BaseModel):
 
     def notes(self) -> list[str]:
         """Return the few lines that a user should see whenever this input is read."""
-        losses = []
-        for what, counts in (("Rows", self.dropped), ("Rows of the place table", self.dropped_places)):
-            if counts:
-                reasons = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts.items())
-                losses.append(f"{what} dropped: {reasons}. --rejects FILE lists them.")
+        losses = dropped_note("Rows", self.dropped) + dropped_note("Rows of the place table", self.dropped_places)
         return [*self.assumptions, *losses, *self.warnings]

@@ -54,7 +54,7 @@ def _by_role(batch: Batch, roles: Sequence[str]) -> pa.RecordBatch:
     columns = dict.fromkeys(ROLES, pa.nulls(len(batch.lines), pa.string()))
     for role, values in zip(roles, batch.columns, strict=True):
         plain = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
-        columns[role] = _as_label(plain) if role in _LABELS else plain
+        columns[role] = _as_label(plain) if role in _LABELS or role not in ROLES else plain
     return pa.record_batch({"line": batch.lines, **columns})
 
 
@@ -92,9 +92,11 @@ class Staging:
     def select(self, name: str, **parameters: Any) -> duckdb.DuckDBPyRelation:
         return self.connection.sql(statement(f"read_{name}"), params=parameters or None)
 
-    def add(self, sources: Sequence[Source], kind: Kind, leave_out: Sequence[Path] = ()) -> None:
+    def add(
+        self, sources: Sequence[Source], kind: Kind, leave_out: Sequence[Path] = (), finder: RoleFinder | None = None
+    ) -> None:
         """Stage `sources`. Files in `leave_out` are skipped when a folder or a glob brings them in."""
-        finder = RoleFinder(kind, self.config.columns)
+        finder = finder or RoleFinder(kind, self.config.columns)
         named = {Path(source).resolve() for source in sources if isinstance(source, str | Path)}
         unwanted = {path.resolve() for path in leave_out} - named
         for path in source_files(sources):
@@ -138,11 +140,7 @@ class Staging:
         )
         self.files.append(StagedFile(finder.kind, report, table.row_word, clock, frozenset(finder.given)))
 
-    def _insert(self, batches: list[Batch], roles: list[str], kind: Kind, clock: str | None) -> int:
-        rows = pa.Table.from_batches([_by_role(batch, roles) for batch in batches])
-        if pa.types.is_float32(rows["timestamp"].type):
-            self.warnings.append("Times are 32-bit floats, too coarse to order visits under two minutes apart.")
-        self.connection.register("batch", rows)
+    def _stage_batch(self, kind: Kind, clock: str | None) -> None:
         self.run(
             "stage",
             file=len(self.files),
@@ -151,6 +149,13 @@ class Staging:
             clock=clock,
             keep_time_text=self.config.time_format is not None,
         )
+
+    def _insert(self, batches: list[Batch], roles: list[str], kind: Kind, clock: str | None) -> int:
+        rows = pa.Table.from_batches([_by_role(batch, roles) for batch in batches])
+        if pa.types.is_float32(rows["timestamp"].type):
+            self.warnings.append("Times are 32-bit floats, too coarse to order visits under two minutes apart.")
+        self.connection.register("batch", rows)
+        self._stage_batch(kind, clock)
         self.connection.unregister("batch")
         ragged = [row for batch in batches for row in batch.ragged]
         if ragged:
