@@ -1,0 +1,1 @@
+"""Context-aware GRUs (Mizrachi and Levin 2019): a sequence of items and its features predict a label."""

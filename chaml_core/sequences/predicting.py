@@ -1,0 +1,45 @@
+"""A saved model's likeliest next labels for new sequences."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from chaml_core.cores import one_thread
+from chaml_core.data.reading.config import ReadConfig
+from chaml_core.data.reading.sources import Source, source_files
+from chaml_core.errors import ChamlError
+from chaml_core.sequences.predictors import predictions, ranked
+from chaml_core.sequences.reading import read_rows
+from chaml_core.sequences.rows import TextRows, unseen_notes
+from chaml_core.sequences.saved import SequenceModel
+from chaml_core.serving.output import output_format, write_lists
+
+
+@one_thread()
+def predict(model: SequenceModel, source: Source, k: int, reading: ReadConfig) -> tuple[pa.Table, list[str]]:
+    """(user_id, rank, label, probability) for what follows each user's last row; and what the user should know."""
+    config, vocabulary = model.config, model.vocabulary
+    log = read_rows([source], config.columns, reading, with_target=False)
+    text = TextRows.of(log.table, config)
+    rows, last = vocabulary.encode(text), torch.from_numpy(np.flatnonzero(np.diff(text.start, append=-1)))
+    lists = [ranked(part, k) for part in predictions(model.predictor(), rows, last + 1, config.targets.history)]
+    labels, probabilities = (torch.cat(parts).numpy() for parts in zip(*lists, strict=True))
+    table = {
+        "user_id": text.user.take(last.numpy().repeat(labels.shape[1])),
+        "rank": np.tile(np.arange(1, labels.shape[1] + 1), len(last)),
+        "label": pa.array(vocabulary.labels).take(labels.ravel()),
+        "probability": probabilities.ravel().astype(np.float32),
+    }
+    return pa.table(table), [*log.notes, *unseen_notes(rows, last, vocabulary, config.columns.item, "users' last rows")]
+
+
+def predict_to_file(model: SequenceModel, file: str, k: int, out: Path, reading: ReadConfig) -> Sequence[str]:
+    """Returns what the user should know."""
+    output_format(out)
+    if out.exists() and any(map(out.samefile, source_files([file]))):
+        raise ChamlError(f"{out} is the input, and would be overwritten. Give another --out.")
+    table, notes = predict(model, file, k, reading)
+    return [*notes, *write_lists(table, out), f"Wrote {len(table):,} rows to {out}."]

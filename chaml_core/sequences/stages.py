@@ -1,0 +1,101 @@
+"""The cached stages of `chaml sequence`: read the file, then fit and score each of the seven."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import pyarrow.parquet as pq
+import torch
+from pydantic import BaseModel
+
+from chaml_core.cache import Cache, Entry
+from chaml_core.data.reading.sources import source_files
+from chaml_core.errors import ChamlError
+from chaml_core.files import file_digest
+from chaml_core.sequences.config import SequenceConfig
+from chaml_core.sequences.dataset import Dataset
+from chaml_core.sequences.fitting import fit
+from chaml_core.sequences.predictors import make_predictor
+from chaml_core.sequences.reading import read_rows
+from chaml_core.sequences.results import Results, label_ranks
+from chaml_core.sequences.saved import SequenceModel
+from chaml_core.tensor_files import group, load_tensors, save_tensors, ungroup
+
+ROWS, INTAKE, TENSORS = "rows.parquet", "intake.json", "tensors.safetensors"
+
+
+class Intake(BaseModel):
+    file_digests: dict[str, str]
+    notes: list[str]
+
+
+def read_file(cache: Cache, file: str, config: SequenceConfig) -> Entry:
+    reading = config.reading
+
+    def digests() -> dict[str, str]:
+        return {str(path): file_digest(path) for path in source_files([file]) if str(path) != reading.rejects}
+
+    def build(folder: Path) -> None:
+        log = read_rows([file], config.columns, reading, with_target=True)
+        if digests() != before:
+            raise ChamlError(f"{file} changed while it was being read. Run again once it is complete.")
+        pq.write_table(log.table.combine_chunks(), folder / ROWS)
+        (folder / INTAKE).write_text(Intake(file_digests=before, notes=log.notes).model_dump_json(), encoding="utf-8")
+
+    before = digests()
+    entry = cache.entry("sequences", build, before, reading, config.columns)
+    if entry.reused and reading.rejects:
+        read_rows([file], config.columns, reading, with_target=True)  # writes the rejects, which are outside the cache
+    return entry
+
+
+@dataclass(frozen=True)
+class Prepared:
+    config: SequenceConfig
+    data: Dataset
+    intake: Intake
+    digest: str  # of the rows, whatever the file's name, format and order
+
+    @classmethod
+    def of(cls, read: Entry, config: SequenceConfig) -> Self:
+        data = Dataset.of(pq.ParquetFile(read.folder / ROWS).read(), config)
+        return cls(config, data, Intake.model_validate_json((read.folder / INTAKE).read_bytes()), read.files[ROWS])
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.intake.notes, *self.data.notes]
+
+
+def fit_and_score(cache: Cache, prepared: Prepared, name: str) -> Entry:
+    config, data = prepared.config, prepared.data
+
+    def build(folder: Path) -> None:
+        fitted = fit(name, data, config)
+        predictor = make_predictor(name, data.vocabulary, config.network, fitted.weights)
+        scores = {
+            part: torch.from_numpy(label_ranks(predictor, data.rows, targets, config.targets.history))
+            for part, targets in (("valid", data.valid), ("test", data.test))
+        }
+        scores["losses"] = torch.tensor(fitted.losses)
+        save_tensors(group({"weights": fitted.weights, "scores": scores}), folder / TENSORS)
+
+    settings = config.model_dump(exclude={"reading", "experiment"})
+    return cache.entry("sequence-fit", build, prepared.digest, name, settings)
+
+
+class Fits:
+    """What `fit_and_score` left for each of the seven."""
+
+    def __init__(self, prepared: Prepared, entries: Mapping[str, Entry]) -> None:
+        self.prepared = prepared
+        self._parts = {name: ungroup(load_tensors(entry.folder / TENSORS)) for name, entry in entries.items()}
+        valid, self.test_ranks, losses = (
+            {name: parts["scores"][key].numpy() for name, parts in self._parts.items()}
+            for key in ("valid", "test", "losses")
+        )
+        self.results = Results.of(valid, self.test_ranks)
+        self.losses = {name: dict(enumerate(curve.tolist(), 1)) for name, curve in losses.items() if len(curve)}
+
+    def model(self, name: str) -> SequenceModel:
+        return SequenceModel(name, self.prepared.config, self.prepared.data.vocabulary, self._parts[name]["weights"])

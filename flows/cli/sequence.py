@@ -1,0 +1,75 @@
+"""`chaml sequence`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from chaml.flows.cli.options import absolute, home_option
+from chaml.flows.cli.reading import some_reading_options
+from chaml.flows.embedded import run_flow
+from chaml.tasks.home import Home
+from chaml_core.cache import Cache
+from chaml_core.config import parse_assignments, read_config_file
+from chaml_core.sequences.config import READING, RECIPES, make_sequence_config
+
+
+def _load_flow() -> object:
+    from chaml.flows.sequences import sequence
+
+    return sequence
+
+
+@click.command()
+@click.argument("file")
+@click.option("--user", metavar="COL", help="Whose sequence a row is in.")
+@click.option("--time", metavar="COL", help="When it happened.")
+@click.option("--item", metavar="COL", help="What the GRU reads, such as a city.")
+@click.option("--target", metavar="COL", help="The label to predict from the earlier rows, such as a country.")
+@click.option("--step-feature", "step_features", multiple=True, metavar="COL", help="A feature of a row. Repeatable.")
+@click.option("--sequence-feature", "sequence_features", multiple=True, metavar="COL", help="Of a user. Repeatable.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, from each row's name to its figures.")
+@click.option(
+    "--export", type=click.Path(path_type=Path), metavar="DIR", help="Save the best model to this folder too."
+)
+@click.option("--recipe", metavar="|".join(RECIPES), help="A preset of the config.")
+@click.option("--seed", type=int, metavar="N", help="Seed of the training. The split has its own, split.seed.")
+@click.option("--config", "yaml", type=click.Path(dir_okay=False, path_type=Path), help="YAML file of settings.")
+@click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="One setting. Repeatable.")
+@home_option
+@some_reading_options(READING)
+def sequence(
+    file: str,
+    as_json: bool,
+    export: Path | None,
+    recipe: str | None,
+    seed: int | None,
+    yaml: Path | None,
+    assignments: tuple[str, ...],
+    home: str | None,
+    reading: dict[str, Any],
+    **columns: Any,
+) -> None:
+    """Predict each user's next target from the earlier rows of FILE, with three baselines and four GRUs.
+
+    --user, --time, --item and --target are needed, here or in --config. The model that is best on validation users
+    is saved, for `chaml predict`.
+    """
+    from chaml_core.sequences.saved import check_export
+    from chaml_core.sequences.stages import Prepared, read_file
+
+    flags: dict[str, Any] = {
+        name: value for name, value in {"recipe": recipe, "seed": seed}.items() if value is not None
+    }
+    flags |= {"columns": {role: name for role, name in columns.items() if name}, "reading": reading}
+    config = make_sequence_config(read_config_file(yaml) if yaml else {}, flags, parse_assignments(assignments))
+    # A mistake should not wait for Prefect to start. The flow then finds the rows in the cache.
+    folder, (source,), target = Home.at(home), absolute([file]), export and export.expanduser().absolute()
+    if target:
+        check_export(target)
+    Prepared.of(read_file(Cache(folder.create().cache), source, config), config)
+    outcome = run_flow(folder, _load_flow, source, config, target and str(target), str(folder.path))
+    click.echo(json.dumps(outcome.results.test) if as_json else outcome.results.text())
+    click.echo(f"MLflow run: {outcome.run_id}\nReport: {outcome.report}", err=as_json)
+    click.echo(f"Model ({outcome.results.best}): {target or outcome.model_uri}", err=as_json)
