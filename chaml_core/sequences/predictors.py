@@ -92,4 +92,4 @@ def predictions(predictor: Predictor, rows: Rows, end: Tensor, history: int) -> 
 def ranked(probabilities: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """[B, k] the first labels and their probabilities. Of equal ones, the commoner in training comes first."""
     values, labels = probabilities.sort(dim=1, descending=True, stable=True)
-    return labels[:, :k], values[:, :k]
+    return labels[:, :k].clone(), values[:, :k].clone()  # a view would keep every label's in memory

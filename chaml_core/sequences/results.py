@@ -29,7 +29,7 @@ Table = dict[str, dict[str, float]]
 def label_ranks(predictor: Predictor, rows: Rows, targets: Targets, history: int) -> np.ndarray:
     """[M] the label's place in the list that `chaml predict` would give; infinity past the last cutoff."""
     found = predictions(predictor, rows, targets.end, history)
-    lists = torch.cat([ranked(part, max(CUTOFFS.values()))[0].clone() for part in found])
+    lists = torch.cat([ranked(part, max(CUTOFFS.values()))[0] for part in found])
     is_label = (lists == targets.label[:, None]).numpy()
     return np.where(is_label.any(1), is_label.argmax(1) + 1, np.inf)
 
