@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import cast
 
 import numpy as np
 import torch
@@ -107,6 +108,7 @@ def _fit_gru(name: str, data: Dataset, config: SequenceConfig) -> Fitted:
     steps = min(max(math.ceil(len(windows) / settings.batch_size), ROUND_STEPS[0]), ROUND_STEPS[1])
     # What is validated and kept is a moving average over about one round.
     averaged = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(1 - 1 / steps))
+    kept = cast(Classifier, averaged.module)
     draws, best, stale = windows.draws(settings.batch_size, rng), {}, 0
     losses: list[float] = []
     for _ in progress(range(settings.rounds), f"rounds of {name}"):
@@ -117,10 +119,10 @@ def _fit_gru(name: str, data: Dataset, config: SequenceConfig) -> Fitted:
             (cross_entropy(logits, label, reduction="none") @ weight / len(drawn)).backward()
             optimiser.step()
             averaged.update_parameters(network)
-        loss, lowest = _validation_loss(averaged.module, data, history), min(losses, default=math.inf)
+        loss, lowest = _validation_loss(kept, data, history), min(losses, default=math.inf)
         losses.append(loss)
         if loss < lowest:
-            best = {key: value.clone() for key, value in averaged.module.state_dict().items()}
+            best = {key: value.clone() for key, value in kept.state_dict().items()}
         stale = 0 if loss < lowest - MIN_GAIN else stale + 1
         if stale == settings.patience:
             break

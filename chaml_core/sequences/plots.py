@@ -1,9 +1,11 @@
 """The plots of the report on sequences."""
 
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
 from chaml_core.evaluation.metrics import Difference
@@ -53,7 +55,7 @@ def embeddings(feature: str, levels: Sequence[str | None], vectors: np.ndarray) 
         axes.scatter(points[:, 0], points[:, 1], s=12, color=BLUE)
         axes.set(title=f"{shortened([feature])[0]} ({share:.0%} of the variance)", xticks=[], yticks=[])
         axes.margins(0.18, 0.08)
-        axes.figure.draw_without_rendering()  # the layout must be final before labels are measured
+        cast(Figure, axes.figure).draw_without_rendering()  # the layout must be final before labels are measured
         taken: list[Bbox] = []
         for name, point in zip(names, points, strict=True):
             for rise, side in ((3, "bottom"), (-3, "top")):
