@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import yaml
 from pydantic import Field, ValidationError, model_validator
@@ -14,6 +14,7 @@ from chaml_core.data.reading.config import ReadConfig
 from chaml_core.errors import ChamlError
 from chaml_core.models.config import (
     AtstLstmConfig,
+    ContextGruConfig,
     DinConfig,
     HgnConfig,
     ImtlConfig,
@@ -33,6 +34,8 @@ from chaml_core.training.config import (
     TransferName,
     VectorConfig,
 )
+
+Config = TypeVar("Config", bound=Settings)
 
 
 class RankingConfig(Settings):
@@ -72,7 +75,7 @@ class DaskConfig(Settings):
 class TrainConfig(Settings):
     """Everything that a training run depends on, besides its events."""
 
-    recommender: Literal["relational", "din", "neumf", "hgn", "atst-lstm", "plspl", "imtl"] = Field(
+    recommender: Literal["relational", "din", "neumf", "hgn", "atst-lstm", "plspl", "imtl", "context-gru"] = Field(
         default="relational", description="The network that is trained."
     )
     transfer: TransferName = Field(default="chaml", description="How base cities help the target cities.")
@@ -93,6 +96,7 @@ class TrainConfig(Settings):
     atst_lstm: AtstLstmConfig = AtstLstmConfig()
     plspl: PlsplConfig = PlsplConfig()
     imtl: ImtlConfig = ImtlConfig()
+    context_gru: ContextGruConfig = ContextGruConfig()
     vectors: VectorConfig = VectorConfig()
     teachers: TeacherConfig = TeacherConfig()
     curriculum: CurriculumConfig = CurriculumConfig()
@@ -124,13 +128,17 @@ RECIPES: dict[str, dict[str, Any]] = {
 
 
 def make_config(*layers: Mapping[str, Any]) -> TrainConfig:
+    return from_layers(TrainConfig, RECIPES, layers)
+
+
+def from_layers(kind: type[Config], recipes: Mapping[str, Any], layers: Sequence[Mapping[str, Any]]) -> Config:
     """Merge `layers`, later ones winning, over the recipe that their key `recipe` names."""
     given = merged(*layers)
     recipe = str(given.pop("recipe", "default"))
-    if recipe not in RECIPES:
-        raise ChamlError(f"There is no recipe {recipe!r}. {suggestion(recipe, RECIPES)}")
+    if recipe not in recipes:
+        raise ChamlError(f"There is no recipe {recipe!r}. {suggestion(recipe, recipes)}")
     try:
-        return TrainConfig.model_validate(merged(RECIPES[recipe], given))
+        return kind.model_validate(merged(recipes[recipe], given))
     except ValidationError as error:
         raise ChamlError(describe_invalid(error)) from None
 

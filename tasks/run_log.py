@@ -10,6 +10,7 @@ from mlflow.entities import Dataset, DatasetInput
 
 from chaml.tasks.tracking import TrackedRun
 from chaml_core.config import TrainConfig, flatten
+from chaml_core.settings import Settings
 from chaml_core.stages.preparing import Intake
 from chaml_core.training.meta_state import MetaRecord, Validation
 
@@ -22,7 +23,7 @@ def log_inputs(run: TrackedRun, config: TrainConfig, intake: Intake, data_digest
     log_data(run, intake)
 
 
-def log_config(run: TrackedRun, config: TrainConfig, **more: object) -> None:
+def log_config(run: TrackedRun, config: Settings, **more: object) -> None:
     settings = config.model_dump(mode="json")
     run.params(flatten(settings) | more)
     run.text("config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
@@ -30,7 +31,11 @@ def log_config(run: TrackedRun, config: TrainConfig, **more: object) -> None:
 
 def log_data(run: TrackedRun, intake: Intake) -> None:
     run.text("data.json", intake.model_dump_json(indent=1, exclude={"folders"}))
-    files = list(intake.file_digests.items())[:DATASETS_SHOWN]
+    log_files(run, intake.file_digests)
+
+
+def log_files(run: TrackedRun, digests: Mapping[str, str]) -> None:
+    files = list(digests.items())[:DATASETS_SHOWN]
     datasets = [Dataset(Path(path).name, digest[:32], "local", json.dumps({"uri": path})) for path, digest in files]
     run.client.log_inputs(run.id, [DatasetInput(dataset) for dataset in datasets])
 

@@ -30,6 +30,7 @@ QUICK = [
     *(f"{section}.category_width=4" for section in ("neumf", "hgn", "atst_lstm", "plspl")),
     *("neumf.width=16", "atst_lstm.width=8", "plspl.width=8", "plspl.user_width=6", "plspl.hour_width=3"),
     *("imtl.width=8", "s2meta.min_updates=1", "s2meta.max_updates=3"),
+    *("context_gru.width=8", "context_gru.hidden=16", "context_gru.history=4"),
     *(f"roles.valid=[{VALID}]", f"roles.target=[{TARGET}]"),
 ]
 

@@ -6,6 +6,7 @@ from chaml_core.config import TrainConfig
 from chaml_core.hardware import Hardware
 from chaml_core.models.atst_lstm import AtstLstm
 from chaml_core.models.base import Recommender
+from chaml_core.models.context_gru import ContextGru
 from chaml_core.models.din import Din
 from chaml_core.models.hgn import Hgn
 from chaml_core.models.imtl import Imtl
@@ -21,6 +22,7 @@ RECOMMENDERS: dict[str, Callable[[TrainConfig, int], Recommender]] = {
     "atst-lstm": lambda config, categories: AtstLstm(config.atst_lstm, categories),
     "plspl": lambda config, categories: Plspl(config.plspl, categories),
     "imtl": lambda config, categories: Imtl(config.imtl, categories),
+    "context-gru": lambda config, categories: ContextGru(config.context_gru, categories),
 }
 
 

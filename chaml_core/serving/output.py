@@ -54,7 +54,8 @@ def write_lists(table: pa.Table, path: Path) -> list[str]:
     suffix, opener = output_format(path), gzip.open if path.suffix.lower() == ".gz" else open
     with atomic_file(path) as draft, opener(draft, "wb") as stream:
         WRITERS[suffix](table, stream)
-    ids = pa.chunked_array([*table["request_id"].chunks, *table["poi_id"].chunks], pa.string())
+    texts = [column.cast(pa.string()) for column in table.columns if column.type in (pa.string(), pa.large_string())]
+    ids = pa.chunked_array([chunk for column in texts for chunk in column.chunks], pa.string())
     formulas = ids.filter(pc.match_substring_regex(ids, r"^([=@\t\r]|[+-].*[^0-9.])"))
     if suffix in (".csv", ".tsv") and len(formulas):
         return [f"A spreadsheet would take ids such as {formulas[0].as_py()!r} for formulas. Import them as text."]

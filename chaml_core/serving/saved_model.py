@@ -25,7 +25,7 @@ from chaml_core.serving.city_model import CityModel
 from chaml_core.settings import suggestion
 from chaml_core.tensor_files import group, save_tensors, ungroup
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 2 added settings and recommenders. A format-1 model reads as it is, with their defaults
 MANIFEST = "model.json"
 STARTING_WEIGHTS = "weights.safetensors"
 CITY_FILES = FACTS, PLACES, TENSORS = "city.json", "places.parquet", "tensors.safetensors"

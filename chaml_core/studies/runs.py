@@ -80,7 +80,7 @@ def study_run(
     on_validation: Callable[[MetaRecord], None] = lambda record: None,
 ) -> Entry:
     """Keyed by the cities and the settings alone, so every study that has this run shares it."""
-    key = cities.digest, config.model_dump(exclude={"label", "gate", "reading", "roles"})
+    key = cities.digest, config.model_dump(exclude={"label", "gate", "reading", "roles", "dask"})
     spent = cache.scratch("run", *key)  # an interrupted training's seconds, up to its last validation
 
     def build(folder: Path) -> None:

@@ -18,6 +18,8 @@ COMMANDS = {
     "evaluate": "Score a saved model on later events.",
     "adapt": "Give a saved model a new city.",
     "serve": "Answer requests over HTTP with a registered model.",
+    "sequence": "Train context-aware GRUs to predict what follows a sequence.",
+    "predict": "Write the likeliest next labels, with a model of `sequence`.",
     "up": "Start Prefect, a worker and the MLflow UI on this machine.",
     "rollback": "Give the alias champion back to the previous champion.",
     "prune": "Delete cached results that have not been used lately.",

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -63,14 +63,19 @@ def _help(name: str) -> str:
     return f"{field.description}" + ("" if field.default is None else f"  [default: {field.default}]")
 
 
-def reading_options(command: Command) -> Command:
+def reading_options(command: Command, names: Sequence[str] = tuple(_FLAGS)) -> Command:
     """Add the reading flags. The command gets `reading`: the `ReadConfig` fields that the user gave, and no others."""
 
     @functools.wraps(command)
     def with_reading(*args: Any, **options: Any) -> Any:
-        flags = {name: options.pop(name) for name in _FLAGS}
+        flags = {name: options.pop(name) for name in names}
         return command(*args, reading={name: value for name, value in flags.items() if value is not None}, **options)
 
-    for name, (flag, arguments) in reversed(_FLAGS.items()):
+    for name in reversed(names):
+        flag, arguments = _FLAGS[name]
         with_reading = click.option(flag, name, **{"help": _help(name), **arguments})(with_reading)
     return with_reading
+
+
+def some_reading_options(names: Sequence[str]) -> Callable[[Command], Command]:
+    return functools.partial(reading_options, names=names)

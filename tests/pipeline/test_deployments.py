@@ -13,6 +13,8 @@ import pytest
 
 from chaml_core.api import load_model
 from chaml_core.data.simulator import CitySpec, simulate_city
+from chaml_core.sequences.predictors import NAMES
+from chaml_core.sequences.saved import SequenceModel
 from helpers import BASE, TARGET, VALID, last_requests
 from pipeline.support import (
     CHAML,
@@ -26,6 +28,7 @@ from pipeline.support import (
     settings,
     store,
 )
+from sequences.support import FLAGS, trips
 
 RETRAIN = "chaml-train", "retrain"
 GOOD = "steps=40", "gate.min_requests=10", "gate.margin=0.1", "samples.cut=2024-03-20"
@@ -231,3 +234,17 @@ def test_a_taken_port_is_named(services, tmp_path):
         [*CHAML, "up", "--home", tmp_path, "--prefect-port", str(services.prefect_port)], capture_output=True, text=True
     )
     assert (done.returncode, f"Port {services.prefect_port} is taken" in done.stderr) == (2, True)
+
+
+def test_sequence_prints_seven_rows_that_mlflow_holds_and_its_model_predicts(services, tmp_path):
+    trips(60).to_csv(tmp_path / "trips.csv", index=False)
+    options = ["--json", "--set=fit.rounds=1", "--export", tmp_path / "model"]
+    table = json.loads(chaml("sequence", tmp_path / "trips.csv", *FLAGS, *options, env=services.env).stdout)
+    (run,) = parent_runs(services.home, "chaml-sequence")
+    assert list(table) == list(NAMES)
+    for name, row in table.items():
+        assert row == {f"precision_at_{k}": run.data.metrics[f"test/{name}/precision_at_{k}"] for k in (1, 4, 10)}
+    assert SequenceModel.read(tmp_path / "model").name == run.data.tags["best"]
+    options = ["--model", f"runs:/{run.info.run_id}/model", "--k", 2, "--out", tmp_path / "next.csv"]
+    chaml("predict", tmp_path / "trips.csv", *options, env=services.env)
+    assert len(pd.read_csv(tmp_path / "next.csv")) == 120

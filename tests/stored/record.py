@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from chaml_core.api import load_model
+from chaml_core.models.registry import RECOMMENDERS
 from chaml_core.serving.saved_model import FORMAT_VERSION, export_model
 from helpers import BASE, TARGET, last_requests, quick_config, run_stages, small_cities
 
@@ -17,8 +18,10 @@ def record(folder):
     history, requests = events[events["city"] == TARGET], last_requests(events, 4)
     history.to_parquet(folder / "history.parquet", index=False)
     requests.to_parquet(folder / "requests.parquet", index=False)
-    for recommender in ("relational", "din"):
-        config = quick_config(f"recommender={recommender}", "steps=20", f"roles.base={BASE[:1]}", "roles.valid=[]")
+    for recommender in RECOMMENDERS:
+        transfer = {"hgn": "s2meta", "neumf": "finetune"}.get(recommender, "chaml")  # each stores its own kind of start
+        roles = f"roles.base={BASE[:1]}", "roles.valid=[]"
+        config = quick_config(f"recommender={recommender}", f"transfer={transfer}", "steps=20", *roles)
         with tempfile.TemporaryDirectory() as scratch:
             export_model(run_stages(Path(scratch), events, config).model.folder, folder / recommender)
         (folder / f".{recommender}.lock").unlink()
