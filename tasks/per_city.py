@@ -67,7 +67,7 @@ def _on_dask(home: Home, config: DaskConfig) -> Iterator[TaskRunner[Any]]:
     with get_client(sync_client=True) as client:
         server = str(client.api_url)  # or each worker would start a temporary server of its own
     options = {"address": config.address} if config.address else {"cluster_kwargs": _local_cluster(config.workers)}
-    with temporary_settings({PREFECT_API_URL: server}), DaskTaskRunner(**options) as runner:  # type: ignore[arg-type]
+    with temporary_settings({PREFECT_API_URL: server}), DaskTaskRunner(**options) as runner:
         try:
             runner.client.wait_for_workers(1, WORKER_PATIENCE_SECONDS)
             problems = runner.client.run(_worker_problem, home, code_digest(), server)
