@@ -7,10 +7,10 @@ import pandas as pd
 import torch
 
 from chaml_core.cache import Cache, Entry
-from chaml_core.cores import in_parallel, one_thread
+from chaml_core.cores import one_thread
 from chaml_core.evaluation.metrics import rank_of_answer
 from chaml_core.evaluation.ranks import MODEL, NEGATIVES, PROTOCOLS, full_ranks, rank_answers, sampled_lists
-from chaml_core.serving.city_model import CityModel, chunks
+from chaml_core.serving.city_model import CityModel
 from chaml_core.stages.preparing import PreparedCity
 from chaml_core.tensor_files import load_tensors, save_tensors
 
@@ -42,8 +42,7 @@ def rank_model(model: CityModel, city: PreparedCity, shared: Entry) -> pd.DataFr
     table = pd.read_parquet(shared.folder / "rules.parquet", partitioning=None)
     drawn, visits = load_tensors(shared.folder / "lists.safetensors"), model.catalogue.encode(city.samples()).visits
     requests, answer = visits.moments[drawn["rows"]], visits.place[drawn["rows"]]
-    parts = chunks(len(requests), NEGATIVES)
-    scores = torch.cat(list(in_parallel(lambda part: model.score(visits, requests[part], drawn["lists"][part]), parts)))
+    scores = model.score_lists(visits, requests, drawn["lists"])
     is_answer = (torch.arange(NEGATIVES + 1) == 0) & torch.tensor(table["reachable"].to_numpy())[:, None]
     table[f"{MODEL}/sampled"] = rank_of_answer(scores.masked_fill(~drawn["is_real"], -torch.inf), is_answer).numpy()
     table[f"{MODEL}/full"] = full_ranks(model.rank(visits, requests), answer)[0].numpy()
