@@ -121,6 +121,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "teachers": {"metric": "auc", "budget": 0.05, "rate": 0.001},
         "meta": {"rate": 0.001, "final_rate_share": 1, "weight_decay": 0, "averaging": 0, "select_by": "ndcg"},
         "adapt": {"steps": 1, "rate": 0.001, "scope": "all", "learn_rates": False},
+        "finetune": {"relay_rate": 0.001, "after_relay_rate": 0.001},
         "curriculum": {"start_share": 0.5, "switch_at": 0.5},
         "hardness": {"keep_users": 0.5, "keep_cities": 0.5},
     },

@@ -64,7 +64,7 @@ def train(
         get_run_logger().info("%s", note)
 
     data_digest = digest_of([digest for name, digest in read.files.items() if name.endswith(".parquet")], intake.plan)
-    key = digest_of(data_digest, config, code_digest())
+    key = digest_of(data_digest, config.model_dump(exclude={"dask"}), code_digest())
     name = f"{config.recommender}-{config.transfer}-seed{config.seed}" + (f" ({config.label})" if config.label else "")
     with tracked_run(folder, config.gate.model_name, key, name) as run:
         take_over(run)

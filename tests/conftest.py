@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -10,6 +11,7 @@ from helpers import quick_config, run_stages, small_cities
 # Tests never reach a developer's own servers or home.
 for name in ("PREFECT_API_URL", "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "CHAML_HOME", "CHAML_MLFLOW_URL"):
     os.environ.pop(name, None)
+os.environ["PREFECT_HOME"] = tempfile.mkdtemp(prefix="chaml-tests-")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 

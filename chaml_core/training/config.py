@@ -117,10 +117,10 @@ class FinetuneConfig(Settings):
     rate: float = Field(default=0.0005, gt=0, description="Learning rate under `pooled`.")
     scratch_budget: float = Field(default=0.1, gt=0, description="Steps under `none`, as a share of `steps`.")
     scratch_rate: float = Field(default=0.003, gt=0, description="Learning rate under `none`.")
-    relay_rate: float = Field(default=0.001, gt=0, description="Learning rate in the relay of `finetune`.")
-    relay_users: int = Field(default=32, ge=1, description="Users in a step under `finetune`; the paper has 256.")
+    relay_rate: float = Field(default=0.003, gt=0, description="Learning rate in the relay of `finetune`.")
+    relay_users: int = Field(default=64, ge=1, description="Users in a step under `finetune`; the paper has 256.")
     after_relay_budget: float = Field(default=0.05, ge=0, description="Steps after the relay, as a share of `steps`.")
-    after_relay_rate: float = Field(default=0.001, gt=0, description="Learning rate after the relay.")
+    after_relay_rate: float = Field(default=0.003, gt=0, description="Learning rate after the relay.")
 
 
 class S2MetaConfig(Settings):

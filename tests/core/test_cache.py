@@ -50,7 +50,7 @@ def test_a_change_to_the_code_rebuilds(tmp_path, monkeypatch):
 @pytest.mark.parametrize("settings", [(), ("recipe=paper", "din.dropout=0.2")])
 def test_a_run_that_fails_at_step_31_of_60_resumes_to_the_same_weights(settings, events, tmp_path, monkeypatch):
     config = quick_config("steps=60", "curriculum.switch_at=0.7", "meta.validations=3", *settings)
-    unbroken, steps, real_step = run_stages(tmp_path / "unbroken", events, config), [], meta_loop._meta_step
+    unbroken, steps, real_step = run_stages(tmp_path / "unbroken", events, config), [], meta_loop.meta_step
 
     def step_that_fails_once(recommender, episodes, sampler, state, step, config):
         steps.append(step)
@@ -58,7 +58,7 @@ def test_a_run_that_fails_at_step_31_of_60_resumes_to_the_same_weights(settings,
             raise MemoryError
         real_step(recommender, episodes, sampler, state, step, config)
 
-    monkeypatch.setattr(meta_loop, "_meta_step", step_that_fails_once)
+    monkeypatch.setattr(meta_loop, "meta_step", step_that_fails_once)
     monkeypatch.setattr(meta_loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
     with pytest.raises(MemoryError):
         run_stages(tmp_path / "broken", events, config)

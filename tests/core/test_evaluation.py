@@ -9,6 +9,7 @@ from chaml_core.errors import ChamlError
 from chaml_core.evaluation.ranks import rank_answers, sampled_lists
 from chaml_core.evaluation.report import render_report
 from chaml_core.evaluation.summary import summarise
+from chaml_core.models.base import Recommender
 from chaml_core.models.rules import RULES, count_visits
 from chaml_core.serving.city_model import CityModel
 from chaml_core.stages import finishing
@@ -17,6 +18,8 @@ from helpers import CUT, TARGET, city_of, quick_config, run_stages, samples_of, 
 
 class FixedScores:
     """A recommender that gives each place of the catalogue one score, and any other place the lowest."""
+
+    hardware, pairs_at_once = Recommender.hardware, Recommender.pairs_at_once
 
     def __init__(self, scores):
         self.table = torch.tensor([*scores, -1e9])

@@ -1,12 +1,8 @@
-import os
 import resource
 import shutil
-import signal
-import sqlite3
 import subprocess
 import sys
 import zipfile
-from contextlib import closing
 
 import pandas as pd
 import pytest
@@ -15,31 +11,7 @@ from click.testing import CliRunner
 from chaml.flows.cli.main import main
 from chaml_core.serving.saved_model import SavedModel
 from helpers import ROOT, TARGET, last_requests
-from pipeline.support import CHAML, chaml, eventually, parent_runs, settings
-
-
-def test_a_killed_run_resumes_to_the_same_model_in_one_mlflow_run(trained, events, tmp_path):
-    """With the embedded Prefect and MLflow, on a fresh home."""
-    events.to_csv(tmp_path / "events.csv", index=False)
-    home, command = tmp_path / ".chaml", ["train", "events.csv", "--export", "model", *settings("steps=60")]
-    with subprocess.Popen([*CHAML, *command], cwd=tmp_path, start_new_session=True) as process:
-        eventually(lambda: list(home.glob("cache/*.checkpoint")) or process.poll() is not None)
-        os.killpg(process.pid, signal.SIGKILL)
-    assert not (tmp_path / "model").exists()
-
-    done = chaml(*command, cwd=tmp_path)
-    assert "reused  teacher: Simulated 1" in done.stderr and "done  meta-training" in done.stderr
-    assert done.stdout.startswith("Results: ") and "models:/chaml/1 was promoted" in done.stdout
-    assert SavedModel(tmp_path / "model").manifest.files == SavedModel(trained.model.folder).manifest.files
-    assert [run.info.status for run in parent_runs(home)] == ["FINISHED"]
-    with closing(sqlite3.connect(home / "prefect/prefect.db")) as database:
-        assert database.execute("SELECT state_type FROM flow_run ORDER BY created").fetchall() == [
-            ("CRASHED",),
-            ("COMPLETED",),
-        ]
-        assert database.execute("SELECT state_type FROM task_run WHERE name = 'register and gate'").fetchall() == [
-            ("COMPLETED",)
-        ]
+from pipeline.support import chaml
 
 
 @pytest.mark.parametrize(

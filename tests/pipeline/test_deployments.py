@@ -10,9 +10,18 @@ import httpx
 import pandas as pd
 import psutil
 import pytest
+from distributed import LocalCluster
+from prefect.events.worker import EventsWorker
+from prefect.settings import PREFECT_API_URL, temporary_settings
 
+from chaml.tasks import city_tasks
+from chaml.tasks.home import Home
+from chaml.tasks.per_city import city_runner
 from chaml_core.api import load_model
+from chaml_core.cache import Cache
+from chaml_core.config import DaskConfig
 from chaml_core.data.simulator import CitySpec, simulate_city
+from chaml_core.errors import ChamlError
 from chaml_core.sequences.predictors import NAMES
 from chaml_core.sequences.saved import SequenceModel
 from helpers import BASE, TARGET, VALID, last_requests
@@ -248,3 +257,23 @@ def test_sequence_prints_seven_rows_that_mlflow_holds_and_its_model_predicts(ser
     options = ["--model", f"runs:/{run.info.run_id}/model", "--k", 2, "--out", tmp_path / "next.csv"]
     chaml("predict", tmp_path / "trips.csv", *options, env=services.env)
     assert len(pd.read_csv(tmp_path / "next.csv")) == 120
+
+
+def test_a_dask_scheduler_given_by_address_tests_and_refits_as_this_process_does(services, trained, tmp_path):
+    home, cities = Home.at(tmp_path).create(), {name: {"city": city} for name, city in trained.cities.items()}
+    shared = {"cache": Cache(home.cache), "start": trained.start, "config": trained.config}
+    loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with (
+        temporary_settings({PREFECT_API_URL: services.env["PREFECT_API_URL"]}),
+        LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **loopback) as cluster,
+    ):
+        dask = DaskConfig(address=cluster.scheduler_address)
+        with pytest.raises(ChamlError, match="does not see .* storage that all share"), city_runner(home, dask):
+            pass
+        home.cache.mkdir()
+        with city_runner(home, dask) as runner:
+            refits = runner.each(city_tasks.refit, cities, **shared)
+            tests = runner.each(city_tasks.adapt_and_test, {TARGET: cities[TARGET]}, **shared)
+        EventsWorker.drain_all()
+    for found, local in ((refits, trained.refits), (tests, trained.tests)):
+        assert {name: entry.files for name, entry in found.items()} == {name: one.files for name, one in local.items()}

@@ -1,6 +1,6 @@
 """The findings of docs/sequences.md: the seven models on several splits of the Weeplaces stays.
 
-python benchmarks/sequences.py weeplaces_stays.csv --splits 5 [--set KEY=VALUE]...
+python benchmarks/sequence_findings.py weeplaces_stays.csv --splits 5 [--set KEY=VALUE]...
 """
 
 from pathlib import Path
