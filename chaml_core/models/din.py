@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding, linear
+from torch.nn.functional import embedding, linear, pad
 
 from chaml_core.data.city import City, Requests, Visits
 from chaml_core.data.clock import DAY_US, HOUR_US
@@ -85,21 +85,29 @@ class DinNetwork(nn.Module):
         shared = embedding(inputs.candidates.hour * HOUR_ROWS + inputs.history.hour, by_hours.flatten(0, 1))
         return key, product, _plus(_plus(shared, values.fixed, value.fixed), values.category, value.category)
 
+    def logits_of_few(self, inputs: DinInputs, keys: Parts, values: Parts) -> Tensor:
+        key, product, shared = self.attention_terms(inputs, values)
+        hidden = shared[:, None] + _plus(linear(keys.fixed, key.fixed), keys.category, key.category)[:, :, None]
+        shape, hidden = hidden.shape[:3], hidden.flatten(0, 2)
+        for part in range(2):
+            hidden = _plus(hidden, (keys[part][:, :, None] * values[part][:, None]).flatten(0, 2), product[part])
+        return (hidden.relu_() @ self.attention_out.weight[0]).view(shape)
+
+    def logits_of_many(self, inputs: DinInputs, keys: Parts, values: Parts) -> Tensor:
+        """W (K * V) is (W * V) K: one matrix for each request, and one product with all its candidates.
+
+        The matrix's last column holds what the candidates share, and meets a column of ones.
+        """
+        key, product, shared = self.attention_terms(inputs, values)
+        on_key, on_product, visits = (pad(_varying(part), (0, 1)) for part in (key, product, values))
+        folded = torch.addcmul(on_key, visits[:, :, None], on_product)
+        folded[..., -1] += shared
+        hidden = (pad(_varying(keys), (0, 1), value=1.0) @ folded.flatten(1, 2).mT).relu_()
+        return hidden.unflatten(2, shared.shape[1:]) @ self.attention_out.weight[0]
+
     def attend(self, inputs: DinInputs, keys: Parts, values: Parts, *, many: bool) -> Tensor:
         """Eq. 3's softmax, [R, C, H]."""
-        key, product, shared = self.attention_terms(inputs, values)
-        if many:
-            # W (K * V) is (W * V) K: one matrix for each request, and one product with all its candidates.
-            folded = torch.addcmul(
-                _varying(key).T[:, None], _varying(product).T[:, None], _varying(values).mT[..., None]
-            )
-            hidden = torch.baddbmm(shared.flatten(1)[:, None], _varying(keys), folded.flatten(2))
-            hidden = hidden.unflatten(2, shared.shape[1:])
-        else:
-            hidden = shared[:, None] + _plus(linear(keys.fixed, key.fixed), keys.category, key.category)[:, :, None]
-            for part in range(2):
-                hidden = _plus(hidden, keys[part][:, :, None] * values[part][:, None], product[part])
-        logits = (hidden.relu() @ self.attention_out.weight[0]) + self.attention_out.bias
+        logits = (self.logits_of_many if many else self.logits_of_few)(inputs, keys, values) + self.attention_out.bias
         return in_working_precision(logits.masked_fill(~inputs.is_real[:, None], MASKED).softmax(-1))
 
     def forward(self, inputs: DinInputs, rng: torch.Generator | None) -> Tensor:
@@ -134,12 +142,14 @@ def _plus(total: Tensor, values: Tensor, weight: Tensor) -> Tensor:
     """`total + linear(values, weight)` in one pass."""
     if not weight.shape[1]:
         return total
+    if total.dim() == 2:  # no view is taken, so the result may be changed in place at no cost
+        return torch.addmm(total, values, weight.T)
     return torch.addmm(total.flatten(0, -2), values.flatten(0, -2), weight.T).view(total.shape)
 
 
 class Din(PairwiseRecommender):
     city_vector = "first.bias"
-    pairs_at_once = 2048
+    pairs_at_once = 4096
 
     def __init__(self, config: DinConfig, categories: int) -> None:
         super().__init__(DinNetwork(config, categories), config.width)
