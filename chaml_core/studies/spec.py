@@ -58,7 +58,7 @@ class Search(Settings):
 class Study(Settings):
     """Settings are nested as in a config file, or dotted as with `--set`."""
 
-    description: str = ""
+    description: Annotated[str, BeforeValidator(lambda value: value or "")] = ""
     seeds: Annotated[list[int], BeforeValidator(seed_list)] | None = None
     reference: str | None = None
     settings: Changes = Field(default={})
