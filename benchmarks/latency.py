@@ -35,11 +35,13 @@ WARM_UP = 20
 
 def milliseconds(model: Model, events: pd.DataFrame, count: int) -> np.ndarray:
     asked = events[(events["timestamp"] >= CUT) & (events.groupby("user_id").cumcount() > 0)]
-    rows_of, times = events.groupby("user_id").indices, []
+    rows_of, calls = events.groupby("user_id").indices, []
     for row in asked.sample(WARM_UP + count, random_state=0).index:
         request = events.loc[[row], ["city", "user_id", "timestamp", "user_lat", "user_lon"]].assign(request_id="r")
         rows = rows_of[events.at[row, "user_id"]]
-        history = events.take(rows[rows < row])
+        calls.append((events.take(rows[rows < row]), request))
+    times = []
+    for history, request in calls:
         start = time.perf_counter()
         lists = model.recommend(history, request)
         times.append(time.perf_counter() - start)

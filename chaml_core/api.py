@@ -42,7 +42,7 @@ class Model:
         """Return `request_id`, `rank`, `poi_id`, `score` and `source`, with up to `k` rows for each request."""
         lists = recommend(self._saved, _listed(history), requests, k, _reading(reading))
         _tell(lists.notes)
-        return lists.table.to_pandas()
+        return lists.table.to_pandas(use_threads=False)
 
     def evaluate(self, events: Source | Sequence[Source], **reading: Any) -> dict[str, float]:
         """Score the events that are later than the model's. The keys are MLflow's, such as `test/full/ndcg_at_10`."""

@@ -42,7 +42,7 @@ class RankingConfig(Settings):
     """Ranking a city's catalogue, in evaluation and in serving."""
 
     shortlist: int = Field(
-        default=2000, ge=10, description="In a larger catalogue, only this many likely places are scored."
+        default=500, ge=10, description="In a larger catalogue, only this many likely places are scored."
     )
 
 

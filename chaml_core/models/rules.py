@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from chaml_core.data.city import City, Requests, Visits
-from chaml_core.data.history import Columns, History, look_up, ragged, sum_cells
+from chaml_core.data.history import Columns, History, look_up, sum_cells
 from chaml_core.models.base import Statistics
 
 HISTORY = 256
@@ -22,13 +22,6 @@ def count_visits(city: City) -> Statistics:
     keys, moves = (visits.previous_place[moved] << 32 | visits.place[moved]).unique(return_counts=True)
     count = torch.bincount(visits.place[city.seen], minlength=len(visits.places) + 1)
     return {"visits": count.float(), "move_keys": keys, "moves": moves.float()[:, None]}
-
-
-def moves_from(counts: Statistics, places: Tensor) -> tuple[Tensor, Tensor]:
-    """Every place that somebody went to from one of `places` [R], and from which of them."""
-    first, end = (torch.searchsorted(counts["move_keys"], (places + step) << 32) for step in (0, 1))
-    source, within = ragged(end - first)
-    return source, counts["move_keys"][first[source] + within] & 0xFFFFFFFF
 
 
 def appeal(count: Tensor) -> Tensor:

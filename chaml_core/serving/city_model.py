@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,6 +14,7 @@ from chaml_core.data.history import History
 from chaml_core.errors import ChamlError
 from chaml_core.models import rules
 from chaml_core.models.base import Recommender, Statistics, Weights
+from chaml_core.serving.shortlist import shortlist
 from chaml_core.tensor_trees import moved
 
 PAIRS_AT_ONCE = 16_384  # of a request and a candidate: small enough for the processor's cache
@@ -79,14 +79,14 @@ class CityModel:
 
         Of a catalogue above `limit`: the user's own places, where people went from the last one, and the prior's best.
         """
-        size, own = len(self.catalogue), History.of(visits, requests, rules.HISTORY).own
+        size = len(self.catalogue)
         if size <= limit:
             listed = torch.arange(size).expand(len(requests), -1)
         else:
-            prior = torch.nn.functional.pad(self.prior(visits, requests), (0, 1))
-            prior[rules.moves_from(self.counts, own[:, 0])] *= 100
-            prior.scatter_(1, torch.where((own >= 0) & (own < size), own, size), torch.inf)
-            listed = torch.from_numpy(np.sort(np.argpartition(prior[:, :size].numpy(), -limit)[:, -limit:]))
+            listed = shortlist(self.prior(visits, requests), self.counts["move_keys"], visits, requests, limit)
+        if len(visits.places) == size:
+            return Candidates(listed.contiguous(), torch.ones_like(listed, dtype=torch.bool))
+        own = History.of(visits, requests, rules.HISTORY).own
         extra = own.sort(descending=True).values[:, : int((own >= size).sum(1).max())]
         is_real = torch.cat([torch.ones_like(listed, dtype=torch.bool), extra >= size], 1)
         return Candidates(torch.cat([listed, torch.where(extra >= size, extra, listed[:, :1])], 1), is_real)
@@ -100,4 +100,6 @@ class CityModel:
             scores = self.score(visits, requests[part], candidates.places)
             return part, candidates.places, scores.masked_fill(~candidates.is_real, -torch.inf)
 
-        return in_parallel(ranked, self._chunks(len(requests), min(len(self.catalogue), limit)))
+        parts = list(self._chunks(len(requests), min(len(self.catalogue), limit)))
+        # Waking a worker takes longer than it could save a single request.
+        return in_parallel(ranked, parts) if len(parts) > 1 else map(ranked, parts)

@@ -49,7 +49,7 @@ def recommend(
 
     tables, unknown = [LISTS.empty_table()], []
     for name in progress(names, "recommending"):
-        rows = asked.filter(pc.equal(asked["city"], name))
+        rows = asked.filter(pc.equal(asked["city"], name)) if len(names) > 1 else asked
         events = histories.get(name, NO_HISTORY)
         encoded = cities[name].catalogue.encode(
             events.filter(pc.is_in(events["user_id"], rows["user_id"].combine_chunks()))
@@ -57,14 +57,15 @@ def recommend(
         unknown += pc.unique(encoded.place_ids[len(cities[name].catalogue) :]).to_pylist()
         tables.append(_lists(cities[name], encoded, rows, k))
     table = pa.concat_tables(tables)
-    table = table.take(np.argsort(index_in(table["request_id"], asked["request_id"]), kind="stable"))
+    if len(asked) > 1:
+        table = table.take(np.argsort(index_in(table["request_id"], asked["request_id"]), kind="stable"))
 
     if unknown:
         notes.append(
             f"Places in the history that the model does not know: {len(unknown):,}, such as {unknown[0]!r}. "
             "Each is recommended only to those who have been there."
         )
-    if cold := len(pc.unique(table.filter(pc.not_equal(table["source"], "model"))["request_id"])):
+    if cold := len(pc.unique(table["request_id"].filter(pc.not_equal(table["source"], "model")))):
         notes.append(
             f"Requests with no earlier visit in their city: {cold:,} of {len(asked):,}. They get the fallback."
         )
@@ -112,10 +113,9 @@ def _lists(city: CityModel, encoded: Encoded, rows: pa.Table, k: int) -> pa.Tabl
     requests = _moments(city, encoded, rows)
     id_order = city.catalogue.id_order(encoded.place_ids)
     known, cold = (requests.length > 0).nonzero()[:, 0], (requests.length == 0).nonzero()[:, 0]
-    rankings = [
-        (known, city.rank(encoded.visits, requests[known], k)),
-        (cold, _fallback(city, encoded, requests[cold])),
-    ]
+    rankings = [(known, city.rank(encoded.visits, requests[known], k))]
+    if len(cold):
+        rankings.append((cold, _fallback(city, encoded, requests[cold])))
     pieces = []
     for asked, ranking in rankings:
         for part, candidates, scores in ranking:
