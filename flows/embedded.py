@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
@@ -62,7 +62,11 @@ def _prefect_server(home: Home) -> Iterator[None]:
     def start() -> None:
         # Two servers that create the same database at once break its migration.
         with FileLock(home.lock("prefect")):
-            server.start()
+            try:
+                server.start()
+            except RuntimeError as error:
+                remedy = "On a busy machine, raise PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS."
+                raise ChamlError(f"The embedded Prefect server did not start. {error} {remedy}") from None
 
     server = SubprocessASGIServer()  # Prefect's clients find this same instance
     try:
@@ -106,9 +110,11 @@ def run_flow(home: Home, load_flow: Callable[[], Any], *arguments: object) -> An
     )
     with _prefect_server(home):
         flow, progress = load_flow(), _Progress()
-        for name in ("prefect.flow_runs", "prefect.task_runs"):
-            logging.getLogger(name).addHandler(progress)
-        state = flow(*arguments, return_state=True)
+        with ExitStack() as shown:
+            for logger in map(logging.getLogger, ("prefect.flow_runs", "prefect.task_runs")):
+                logger.addHandler(progress)
+                shown.callback(logger.removeHandler, progress)
+            state = flow(*arguments, return_state=True)
         _await_records(state.state_details.flow_run_id, len(progress.task_runs))
         return state.result()
 

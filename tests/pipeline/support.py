@@ -9,10 +9,14 @@ import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import httpx
+from click.testing import CliRunner
 from mlflow import MlflowClient
+from prefect.settings import PREFECT_API_URL, temporary_settings
 
+from chaml.flows.cli.main import main
 from helpers import QUICK
 
 CHAML = [sys.executable, "-m", "chaml.flows.cli"]
@@ -86,6 +90,13 @@ class Services:
             "PREFECT_HOME": str(self.home / "client"),
             "CHAML_HOME": str(self.home),
         }
+
+    def chaml(self, *arguments, status=0):
+        """The command against these servers, but in this process: a new one spends most of its time on imports."""
+        with temporary_settings({PREFECT_API_URL: self.env["PREFECT_API_URL"]}), patch.dict(os.environ, self.env):
+            result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == status, result.stderr
+        return result
 
     def api(self, method, path, **body):
         for _ in range(5):  # the SQLite server answers 503 when it is busy

@@ -28,7 +28,6 @@ from helpers import BASE, TARGET, VALID, last_requests
 from pipeline.support import (
     CHAML,
     Services,
-    chaml,
     champion,
     eventually,
     free_port,
@@ -131,11 +130,11 @@ def test_mlflow_holds_the_run_and_one_nested_run_a_city(services, scheduled):
 def test_a_crash_bad_input_and_a_worse_model_leave_the_champion_and_a_better_one_can_be_rolled_back(
     services, scheduled, events, tmp_path
 ):
-    path, env = tmp_path / "events.parquet", services.env
+    path = tmp_path / "events.parquet"
     path.write_bytes(b"PAR1 cut short")
-    assert "events.parquet" in chaml("train", path, *settings(*GOOD), env=env, status=2).stderr
+    assert "events.parquet" in services.chaml("train", path, *settings(*GOOD), status=2).stderr
     events.to_parquet(path)
-    worse = chaml("train", path, *settings(*GOOD, "transfer=pooled", "steps=1", "meta.rate=1e-9"), env=env)
+    worse = services.chaml("train", path, *settings(*GOOD, "transfer=pooled", "steps=1", "meta.rate=1e-9"))
     assert "models:/chaml/2 was not promoted: it trails the champion" in worse.stdout
 
     # A deployment's run is killed in meta-training, and retried with the call that the UI's Retry makes.
@@ -158,7 +157,7 @@ def test_a_crash_bad_input_and_a_worse_model_leave_the_champion_and_a_better_one
     )
     assert [found.info.status for found in parent_runs(services.home)] == ["FINISHED"] * 3
     assert champion(services.home) == 3
-    assert "version 1 again, in place of 3" in chaml("rollback", env=env).stdout
+    assert "version 1 again, in place of 3" in services.chaml("rollback").stdout
     assert champion(services.home) == 1
 
 
@@ -219,7 +218,7 @@ def test_a_study_outlives_a_failed_run_and_the_command_continues_the_deployments
     assert services.ended(services.submit("chaml-compare", "compare", study=str(study)))["type"] == "FAILED"
     events = services.deployment(*RETRAIN)["parameters"]["events"]
     options = ["--study", study, "--json", "--out", tmp_path, *settings(*GOOD)]
-    done = chaml("compare", *events, *options, env=services.env, status=1)
+    done = services.chaml("compare", *events, *options, status=1)
     assert "reused  2 of 2: random, seed 1" in done.stderr
 
     client, (parent,) = store(services.home), parent_runs(services.home, "studies")
@@ -248,17 +247,18 @@ def test_a_taken_port_is_named(services, tmp_path):
 def test_sequence_prints_seven_rows_that_mlflow_holds_and_its_model_predicts(services, tmp_path):
     trips(60).to_csv(tmp_path / "trips.csv", index=False)
     options = ["--json", "--set=fit.rounds=1", "--export", tmp_path / "model"]
-    table = json.loads(chaml("sequence", tmp_path / "trips.csv", *FLAGS, *options, env=services.env).stdout)
+    table = json.loads(services.chaml("sequence", tmp_path / "trips.csv", *FLAGS, *options).stdout)
     (run,) = parent_runs(services.home, "chaml-sequence")
     assert list(table) == list(NAMES)
     for name, row in table.items():
         assert row == {f"precision_at_{k}": run.data.metrics[f"test/{name}/precision_at_{k}"] for k in (1, 4, 10)}
     assert SequenceModel.read(tmp_path / "model").name == run.data.tags["best"]
     options = ["--model", f"runs:/{run.info.run_id}/model", "--k", 2, "--out", tmp_path / "next.csv"]
-    chaml("predict", tmp_path / "trips.csv", *options, env=services.env)
+    services.chaml("predict", tmp_path / "trips.csv", *options)
     assert len(pd.read_csv(tmp_path / "next.csv")) == 120
 
 
+@pytest.mark.filterwarnings("ignore:.*without a flow run id")
 def test_a_dask_scheduler_given_by_address_tests_and_refits_as_this_process_does(services, trained, tmp_path):
     home, cities = Home.at(tmp_path).create(), {name: {"city": city} for name, city in trained.cities.items()}
     shared = {"cache": Cache(home.cache), "start": trained.start, "config": trained.config}
