@@ -19,14 +19,14 @@ import pandas as pd
 import torch
 
 from chaml_core.api import Model, load_model
-from chaml_core.cores import one_thread
-from chaml_core.data.reading.config import ReadConfig
-from chaml_core.data.reading.events import read_events
 from chaml_core.data.samples import city_histories
 from chaml_core.data.simulator import START, CitySpec, simulate_city
-from chaml_core.evaluation.later_events import requests_after
-from chaml_core.evaluation.metrics import ndcg, paired_difference
 from chaml_core.evaluation.ranks import full_ranks
+from chaml_core.ingest.config import ReadConfig
+from chaml_core.ingest.events import read_events
+from chaml_core.pipeline.later_events import requests_after
+from chaml_core.ranking.metrics import ndcg, paired_difference
+from chaml_core.runtime.cores import one_thread
 from chaml_core.serving.saved_model import SavedModel
 
 CITY, CUT = "Simulated 201", START + pd.Timedelta(days=100)
@@ -57,7 +57,7 @@ def shortlist_loss(model: SavedModel, events: pd.DataFrame, count: int) -> dict[
     visits = city.catalogue.encode(rows).visits
     asked = torch.from_numpy(np.random.default_rng(0).choice(later, count, replace=False))
     short, whole = (
-        full_ranks(ranker.rank(visits, visits.moments[asked]), visits.place[asked])[0].numpy()
+        full_ranks(ranker.rank(visits, visits.requests[asked]), visits.place[asked])[0].numpy()
         for ranker in (city, replace(city, shortlist=len(city.catalogue)))
     )
     change = paired_difference(ndcg(short, 10) - ndcg(whole, 10), visits.user[asked].numpy())

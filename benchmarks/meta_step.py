@@ -20,23 +20,23 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import textbook_din
-from chaml_core.config import TrainConfig, make_config, parse_assignments
-from chaml_core.core_count import core_count
-from chaml_core.cores import in_parallel, one_thread
 from chaml_core.data.catalogue import Catalogue, PlaceVectors, build_city
 from chaml_core.data.city import City
 from chaml_core.data.clock import END_OF_TIME_US
-from chaml_core.data.reading.events import read_events
 from chaml_core.data.samples import city_histories, listed_places, mark_samples
 from chaml_core.data.simulator import CitySpec, simulate
-from chaml_core.hardware import has_bf16
+from chaml_core.ingest.events import read_events
 from chaml_core.models.registry import make_recommender
-from chaml_core.randomness import stream
-from chaml_core.serving.city_model import CityModel
-from chaml_core.training import meta_loop
-from chaml_core.training.maml import query_loss, trainable
-from chaml_core.training.on_demand import EpisodesOnDemand
-from chaml_core.training.sampler import TaskSampler
+from chaml_core.pipeline.config import TrainConfig, make_config, parse_assignments
+from chaml_core.ranking.city_model import CityModel
+from chaml_core.runtime.core_count import core_count
+from chaml_core.runtime.cores import in_parallel, one_thread
+from chaml_core.runtime.hardware import has_bf16
+from chaml_core.runtime.randomness import make_rng
+from chaml_core.transfer import meta_loop
+from chaml_core.transfer.maml import query_loss, trainable
+from chaml_core.transfer.on_demand import EpisodesOnDemand
+from chaml_core.transfer.sampler import TaskSampler
 
 CATEGORIES = [f"{number:03}" for number in range(229)]  # as many as the paper has
 LISTS, LIST_LENGTH = 3000, 101
@@ -74,7 +74,7 @@ def tuned_step(cities: list[City], config: TrainConfig) -> Work:
 
 
 def textbook_step(cities: list[City], config: TrainConfig) -> Work:
-    recommender, rng = make_recommender(config, len(CATEGORIES)), stream("textbook")
+    recommender, rng = make_recommender(config, len(CATEGORIES)), make_rng("textbook")
     episodes = EpisodesOnDemand(recommender, cities, config.seed)
     sampler, weights = TaskSampler(episodes, config), trainable(recommender.initial_weights(rng))
     optimiser = torch.optim.Adam(weights.values(), config.meta.rate)
@@ -95,10 +95,10 @@ def textbook_step(cities: list[City], config: TrainConfig) -> Work:
 
 class Ranking:
     def __init__(self, city: City, catalogue: Catalogue, config: TrainConfig) -> None:
-        recommender, rng = make_recommender(config, len(CATEGORIES)), stream("ranking")
+        recommender, rng = make_recommender(config, len(CATEGORIES)), make_rng("ranking")
         weights, statistics = recommender.initial_weights(rng), recommender.statistics(city)
         self.model = CityModel(city.name, recommender, weights, catalogue, statistics, {}, 0, LIST_LENGTH)
-        self.visits, self.requests = city.visits, city.visits.moments[city.is_query.nonzero()[:LISTS, 0]]
+        self.visits, self.requests = city.visits, city.visits.requests[city.is_query.nonzero()[:LISTS, 0]]
         self.places = torch.randint(len(catalogue), (LISTS, LIST_LENGTH), generator=rng)
 
     @one_thread()
@@ -141,7 +141,7 @@ def peak_flops() -> float:
 
 def tuned_flops(city: City, ranking: Ranking, config: TrainConfig) -> tuple[int, int]:
     """In the matrix products that the tuned side really does: for a step, and for the ranking."""
-    recommender, rng = ranking.model.recommender, stream("flops")
+    recommender, rng = ranking.model.recommender, make_rng("flops")
     (episode,), users = recommender.episodes(city, 0), torch.arange(config.meta.user_batch)
     batches = episode.support(users, rng), episode.query(users, rng)
     with FlopCounterMode(display=False) as of_task:

@@ -8,12 +8,12 @@ from pathlib import Path
 import click
 import numpy as np
 
-from chaml_core.cache import Cache
-from chaml_core.config import parse_assignments
+from chaml_core.pipeline.config import parse_assignments
 from chaml_core.sequences.config import make_sequence_config
 from chaml_core.sequences.predictors import FORMS, ITEMS_ONLY, NAMES, RULES
 from chaml_core.sequences.results import FINDINGS, compare, precisions
 from chaml_core.sequences.stages import Fits, Prepared, fit_and_score, read_file
+from chaml_core.storage.cache import Cache
 
 COLUMNS = {"user": "user_id", "time": "arrival", "item": "city", "target": "region"}
 FEATURES = {"step_features": ["first_place_kind"], "sequence_features": ["first_region"]}

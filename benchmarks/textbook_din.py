@@ -41,8 +41,8 @@ def scores(weights: Weights, inputs: DinInputs, dropout: float = 0.0) -> Tensor:
 def loss(weights: Weights, batch: Batch, dropout: float) -> Tensor:
     logits = scores(weights, batch.inputs, dropout)
     labels = torch.tensor([1.0, 0.0]).expand_as(logits)
-    total = F.binary_cross_entropy_with_logits(logits, labels, batch.stands_for, reduction="sum")
-    return total / batch.stands_for.sum()
+    total = F.binary_cross_entropy_with_logits(logits, labels, batch.importance_weight, reduction="sum")
+    return total / batch.importance_weight.sum()
 
 
 def add_meta_gradient(

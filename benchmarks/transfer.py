@@ -19,13 +19,13 @@ import numpy as np
 import pandas as pd
 
 from chaml_core.data.config import RolesConfig
-from chaml_core.data.reading.config import ReadConfig
-from chaml_core.data.reading.events import read_events
 from chaml_core.data.samples import city_histories
-from chaml_core.evaluation.later_events import requests_after
-from chaml_core.evaluation.metrics import ndcg, paired_difference
 from chaml_core.evaluation.ranks import rank_answers
-from chaml_core.serving.adapting import adapt_model
+from chaml_core.ingest.config import ReadConfig
+from chaml_core.ingest.events import read_events
+from chaml_core.pipeline.adapting import adapt_model
+from chaml_core.pipeline.later_events import requests_after
+from chaml_core.ranking.metrics import ndcg, paired_difference
 from chaml_core.serving.saved_model import SavedModel
 
 METHODS = ["none", "pooled", "chaml"]

@@ -8,12 +8,12 @@ from typing import Any
 import pandas as pd
 from pydantic import ValidationError
 
-from chaml_core.config import describe_invalid
-from chaml_core.data.reading.config import ReadConfig
-from chaml_core.data.reading.sources import Source
-from chaml_core.errors import ChamlError
-from chaml_core.evaluation.later_events import evaluate_model
-from chaml_core.serving.adapting import adapt_model
+from chaml_core.ingest.config import ReadConfig
+from chaml_core.ingest.sources import Source
+from chaml_core.pipeline.adapting import adapt_model
+from chaml_core.pipeline.config import describe_invalid
+from chaml_core.pipeline.later_events import evaluate_model
+from chaml_core.runtime.errors import ChamlError
 from chaml_core.serving.recommending import recommend
 from chaml_core.serving.saved_model import SavedModel
 

@@ -12,15 +12,15 @@ from chaml.tasks.resuming import take_over
 from chaml.tasks.run_log import log_data
 from chaml.tasks.studies import StudyJob
 from chaml.tasks.tracking import tracked_run
-from chaml_core.cache import code_digest, digest_of
+from chaml_core.reports.study_report import study_files
+from chaml_core.reports.study_tables import as_text, markdown_text
+from chaml_core.storage.cache import code_digest, digest_of
 from chaml_core.studies.design import make_design
 from chaml_core.studies.outcome import IncompleteStudyError, Outcome, prepare_folder
-from chaml_core.studies.report import study_files
 from chaml_core.studies.results import Failure, study_results
 from chaml_core.studies.runs import Run, describe_failure
 from chaml_core.studies.search import Score, run_search
 from chaml_core.studies.spec import Search
-from chaml_core.studies.tables import as_text, markdown_text
 
 
 @flow(name="chaml-compare", persist_result=False)

@@ -14,9 +14,9 @@ from uuid import UUID
 from filelock import FileLock
 
 from chaml.tasks.home import Home, set_defaults
-from chaml_core.config import TrainConfig
-from chaml_core.errors import ChamlError
-from chaml_core.text import printable
+from chaml_core.pipeline.config import TrainConfig
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.text import printable
 
 if TYPE_CHECKING:
     from chaml.flows.training import Outcome

@@ -13,7 +13,7 @@ from typing import Self
 import httpx
 import psutil
 
-from chaml_core.errors import ChamlError
+from chaml_core.runtime.errors import ChamlError
 
 HOST = "127.0.0.1"
 START_SECONDS = 180

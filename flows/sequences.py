@@ -11,12 +11,12 @@ from chaml.tasks.home import Home
 from chaml.tasks.resuming import take_over
 from chaml.tasks.run_log import log_config, log_files
 from chaml.tasks.tracking import tracked_run
-from chaml_core.cache import code_digest, digest_of
 from chaml_core.sequences.config import SequenceConfig
 from chaml_core.sequences.predictors import NAMES
 from chaml_core.sequences.results import Results
 from chaml_core.sequences.saved import check_export
 from chaml_core.sequences.stages import Fits, Prepared
+from chaml_core.storage.cache import code_digest, digest_of
 
 
 class SequenceOutcome(BaseModel):

@@ -5,7 +5,7 @@ from pathlib import Path
 from prefect import flow, get_run_logger
 
 from chaml.tasks import serving
-from chaml_core.data.reading.config import ReadConfig
+from chaml_core.ingest.config import ReadConfig
 
 CHAMPION = "models:/chaml@champion"
 DEFAULT_READING = ReadConfig()

@@ -14,16 +14,16 @@ from chaml.tasks.resuming import take_over
 from chaml.tasks.run_log import log_curriculum, log_inputs
 from chaml.tasks.tracking import TrackedRun, tracked_run
 from chaml.tasks.training import Job
-from chaml_core.cache import Entry, code_digest, digest_of
-from chaml_core.config import TrainConfig
-from chaml_core.evaluation.gate import Decision
 from chaml_core.evaluation.summary import Summary
-from chaml_core.evaluation.table import conclusion, result_rows
+from chaml_core.pipeline.config import TrainConfig
+from chaml_core.pipeline.gate import Decision
+from chaml_core.pipeline.learning import Start, in_order
+from chaml_core.pipeline.preparing import Intake
+from chaml_core.reports.results_table import conclusion, result_rows
 from chaml_core.serving.saved_model import check_export
-from chaml_core.stages.learning import Start, in_order
-from chaml_core.stages.preparing import Intake
-from chaml_core.training.config import TRANSFERS
-from chaml_core.training.curriculum import needs_teachers
+from chaml_core.storage.cache import Entry, code_digest, digest_of
+from chaml_core.transfer.config import TRANSFERS
+from chaml_core.transfer.curriculum import needs_teachers
 
 UNTESTED = "The model was not tested: no target city has a held-out event with a history."
 

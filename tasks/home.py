@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from chaml_core.errors import ChamlError
-from chaml_core.files import atomic_file
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.storage.files import atomic_file
 
 FORMAT_VERSION = 1
 DEFAULT_HOME = ".chaml"

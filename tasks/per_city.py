@@ -11,12 +11,12 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
 from chaml.tasks.home import QUIET_ENVIRONMENT, Home
-from chaml_core.cache import Entry, code_digest
-from chaml_core.config import DaskConfig
-from chaml_core.core_count import core_count
-from chaml_core.cores import MAX_WORKERS, one_thread
-from chaml_core.errors import ChamlError
-from chaml_core.progress import progress
+from chaml_core.pipeline.config import DaskConfig
+from chaml_core.runtime.core_count import core_count
+from chaml_core.runtime.cores import MAX_WORKERS, one_thread
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.progress import progress
+from chaml_core.storage.cache import Entry, code_digest
 
 WORKER_PATIENCE_SECONDS = 300
 

@@ -9,15 +9,15 @@ from filelock import FileLock
 from chaml.tasks import registry
 from chaml.tasks.stage import stage
 from chaml.tasks.training import Job
-from chaml_core.cache import Entry
-from chaml_core.evaluation.gate import Decision
-from chaml_core.evaluation.report import render_report
 from chaml_core.evaluation.summary import Summary, summarise
-from chaml_core.files import atomic_file
+from chaml_core.pipeline import finishing
+from chaml_core.pipeline.gate import Decision
+from chaml_core.pipeline.learning import Start
+from chaml_core.pipeline.preparing import PreparedCity
+from chaml_core.reports.training_report import render_report
 from chaml_core.serving.saved_model import export_model
-from chaml_core.stages import finishing
-from chaml_core.stages.learning import Start
-from chaml_core.stages.preparing import PreparedCity
+from chaml_core.storage.cache import Entry
+from chaml_core.storage.files import atomic_file
 
 DECISION_TAG = "chaml.decision"
 
@@ -67,7 +67,7 @@ def register_and_gate(
                 decision = finishing.judge(job.cache, cities, start, cut_us, saved, job.config)
             run.tag(DECISION_TAG, decision.model_dump_json())
             if decision.promote:
-                registry.crown(run.client, version, champion)
+                registry.promote(run.client, version, champion)
         outcome = "promoted" if decision.promote else "not promoted"
         run.text("gate.json", decision.model_dump_json(indent=1))
         run.metrics(decision.flat())

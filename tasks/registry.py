@@ -19,7 +19,7 @@ from mlflow.types.schema import Array, Object, Property
 
 from chaml.tasks.home import Home
 from chaml.tasks.tracking import TrackedRun, open_client
-from chaml_core.errors import ChamlError
+from chaml_core.runtime.errors import ChamlError
 from chaml_core.serving.saved_model import MANIFEST, SavedModel
 
 CHAMPION = "champion"
@@ -76,7 +76,7 @@ def champion_of(client: MlflowClient, name: str) -> ModelVersion | None:
     return None if number is None else client.get_model_version(name, number)
 
 
-def crown(client: MlflowClient, challenger: ModelVersion, champion: ModelVersion | None) -> None:
+def promote(client: MlflowClient, challenger: ModelVersion, champion: ModelVersion | None) -> None:
     if champion:
         client.set_model_version_tag(challenger.name, challenger.version, REPLACED_TAG, champion.version)
     client.set_registered_model_alias(challenger.name, CHAMPION, challenger.version)

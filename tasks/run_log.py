@@ -9,10 +9,10 @@ import yaml
 from mlflow.entities import Dataset, DatasetInput
 
 from chaml.tasks.tracking import TrackedRun
-from chaml_core.config import TrainConfig, flatten
-from chaml_core.settings import Settings
-from chaml_core.stages.preparing import Intake
-from chaml_core.training.meta_state import MetaRecord, Validation
+from chaml_core.pipeline.config import TrainConfig, flatten
+from chaml_core.pipeline.preparing import Intake
+from chaml_core.runtime.settings import Settings
+from chaml_core.transfer.meta_state import MetaRecord, Validation
 
 CURVE_POINTS = 200
 DATASETS_SHOWN = 20

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from chaml.tasks.home import Home
-from chaml_core.errors import ChamlError
+from chaml_core.runtime.errors import ChamlError
 from chaml_core.sequences.saved import SequenceModel
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from chaml.tasks.home import Home
 from chaml.tasks.stage import cached_stage, stage
 from chaml.tasks.tracking import TrackedRun
-from chaml_core.cache import Cache, Entry
-from chaml_core.files import atomic_file
 from chaml_core.sequences import stages
 from chaml_core.sequences.config import SequenceConfig
 from chaml_core.sequences.report import render_report
 from chaml_core.sequences.stages import Fits, Prepared
+from chaml_core.storage.cache import Cache, Entry
+from chaml_core.storage.files import atomic_file
 
 
 @cached_stage(name="read-sequences", task_run_name="read sequences")

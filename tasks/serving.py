@@ -5,8 +5,8 @@ from pathlib import Path
 
 from chaml.tasks.models import open_model
 from chaml.tasks.stage import stage
-from chaml_core.data.reading.config import ReadConfig
-from chaml_core.serving.adapting import adapt_model
+from chaml_core.ingest.config import ReadConfig
+from chaml_core.pipeline.adapting import adapt_model
 from chaml_core.serving.output import recommend_to_file
 
 

@@ -1,6 +1,6 @@
 """How a function becomes a Prefect task here.
 
-Prefect's own cache knows a file by its name and cannot see a damaged output, so `chaml_core.cache` does the caching.
+Prefect's own cache knows a file by its name and cannot see a damaged output, so the core does the caching.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.states import Completed
 
-from chaml_core.cache import Entry
+from chaml_core.storage.cache import Entry
 
 Arguments = ParamSpec("Arguments")
 

@@ -8,17 +8,17 @@ from chaml.tasks.home import Home
 from chaml.tasks.run_log import log_config, log_curriculum, log_progress, validation_curves
 from chaml.tasks.stage import cached_stage, stage
 from chaml.tasks.tracking import TrackedRun, tracked_run
-from chaml_core.cache import Cache, Entry, digest_of
-from chaml_core.config import TrainConfig
-from chaml_core.evaluation.metrics import mean_metrics
 from chaml_core.evaluation.ranks import MODEL, PROTOCOLS
 from chaml_core.evaluation.summary import figures_of, flat_metrics
-from chaml_core.files import atomic_file
+from chaml_core.pipeline.config import TrainConfig
+from chaml_core.ranking.metrics import mean_metrics
+from chaml_core.storage.cache import Cache, Entry, digest_of
+from chaml_core.storage.files import atomic_file
 from chaml_core.studies.cities import TARGET, VALID, StudyCities, study_cities
 from chaml_core.studies.design import Design
 from chaml_core.studies.runs import Run, describe_failure, study_run
 from chaml_core.studies.search import Score, ShouldStop, score_trial
-from chaml_core.training.config import TRANSFERS
+from chaml_core.transfer.config import TRANSFERS
 
 KEPT = "valid/kept"  # the kept checkpoint on all validation requests; `valid/full` is the curve, on a sample
 

@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run
 
 from chaml.tasks.home import Home
-from chaml_core.errors import ChamlError
+from chaml_core.runtime.errors import ChamlError
 
 KEY_TAG = "chaml.key"
 PARENT_TAG = "mlflow.parentRunId"

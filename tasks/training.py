@@ -13,12 +13,12 @@ from chaml.tasks.per_city import CityRunner
 from chaml.tasks.run_log import log_progress
 from chaml.tasks.stage import cached_stage
 from chaml.tasks.tracking import TrackedRun
-from chaml_core.cache import Cache, Entry
-from chaml_core.config import TrainConfig
 from chaml_core.evaluation.summary import figures_of, flat_metrics
-from chaml_core.stages import finishing, learning, preparing
-from chaml_core.stages.learning import Start
-from chaml_core.stages.preparing import Intake, PreparedCity
+from chaml_core.pipeline import finishing, learning, preparing
+from chaml_core.pipeline.config import TrainConfig
+from chaml_core.pipeline.learning import Start
+from chaml_core.pipeline.preparing import Intake, PreparedCity
+from chaml_core.storage.cache import Cache, Entry
 
 
 @dataclass(frozen=True)

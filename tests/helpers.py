@@ -1,6 +1,6 @@
 """Small cities, and the stages of a run without Prefect or MLflow."""
 
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cache as remembered
 from pathlib import Path
 
@@ -8,17 +8,18 @@ import pandas as pd
 import pytest
 import torch
 
-from chaml_core.cache import Cache, Entry
-from chaml_core.config import make_config, parse_assignments
 from chaml_core.data.catalogue import PlaceVectors, build_city
 from chaml_core.data.clock import END_OF_TIME_US, to_microseconds
-from chaml_core.data.reading.events import read_events
 from chaml_core.data.samples import city_histories, listed_places, mark_samples
 from chaml_core.data.simulator import CATEGORIES, CitySpec, simulate
+from chaml_core.ingest.events import read_events
 from chaml_core.models.registry import make_recommender
-from chaml_core.randomness import stream
-from chaml_core.stages import finishing, learning, preparing
-from chaml_core.training.curriculum import needs_teachers
+from chaml_core.pipeline import finishing, learning, preparing
+from chaml_core.pipeline.config import make_config, parse_assignments
+from chaml_core.runtime.randomness import make_rng
+from chaml_core.runtime.tensor_trees import map_tensors
+from chaml_core.storage.cache import Cache, Entry
+from chaml_core.transfer.curriculum import needs_teachers
 
 ROOT = Path(__file__).parents[1]
 CUT = "2024-04-05T00:00:00Z"
@@ -70,13 +71,6 @@ def city_of(events, categories=(), **options):
     return build_city("Town", *samples_of(events, **options), PlaceVectors.none(), categories)
 
 
-def map_tensors(function, value):
-    """`value` with `function` applied to each tensor in its dataclasses."""
-    if not is_dataclass(value):
-        return function(value)
-    return replace(value, **{field.name: map_tensors(function, getattr(value, field.name)) for field in fields(value)})
-
-
 def in_float64(value):
     return map_tensors(lambda tensor: tensor.double() if tensor.is_floating_point() else tensor, value)
 
@@ -97,7 +91,7 @@ def simulated_city(recommender, name=BASE[0], categories=tuple(CATEGORIES)):
 def untrained(name, *assignments, categories=tuple(CATEGORIES)):
     """A recommender, and float64 weights of which none is zero."""
     recommender = make_recommender(quick_config(f"recommender={name}", *assignments), len(categories))
-    rng = stream("untrained")
+    rng = make_rng("untrained")
     weights = recommender.initial_weights(rng)
     return recommender, {k: v.double() + 0.05 * torch.randn(v.shape, generator=rng) for k, v in weights.items()}
 

@@ -51,7 +51,7 @@ class _Features:
     def visit_relations(self) -> tuple[Tensor, Tensor]:
         """How each past visit relates to the request, [E, VISIT_FEATURES]; and fixed weights for it, [E, 14]."""
         visits, request, row, age = self.visits, self.history.request, self.history.row, self.history.age.float()
-        local_time = visits.moments.local_time[row]
+        local_time = visits.requests.local_time[row]
         ago = hours(self.requests.time[request] - visits.time[row])
         clock = torch.cos((hour_of_day(local_time) - self.hour[request]) * (math.pi / 12))
         same_hour, near_hour = torch.exp(25 * (clock - 1)), torch.exp(4 * (clock - 1))

@@ -1,0 +1,1 @@
+"""Cities, histories, samples and the simulator."""

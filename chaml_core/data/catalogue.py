@@ -109,13 +109,13 @@ class Catalogue:
         xy = self.projection(table["lat"].to_numpy(), table["lon"].to_numpy())
         return Places(xy, torch.from_numpy(category), vectors)
 
-    def moments(self, table: pa.Table, start: Tensor, end: Tensor) -> Requests:
+    def requests(self, table: pa.Table, start: Tensor, end: Tensor) -> Requests:
         time = column(table, "time_us")
         position = self.projection(table["user_lat"].to_numpy(), table["user_lon"].to_numpy())
         return Requests(start, end, time, time + column(table, "utc_offset").long() * 1_000_000, position)
 
     def encode(self, events: pa.Table) -> Encoded:
-        """Encode the rows of `sql/histories.sql`. With a `history` column, only that many earlier rows are seen."""
+        """Encode the rows of `sql/samples/histories.sql`. With a `history` column, only that many earlier rows are seen."""
         users = events["user_id"].combine_chunks().dictionary_encode()
         user = torch.from_numpy(users.indices.to_numpy().astype(np.int64))
         end = torch.searchsorted(user, user) + column(events, "earlier")
@@ -133,7 +133,7 @@ class Catalogue:
                 self._as_places(extra, vectors_from_ids(extra["poi_id"], self.vectors.shape[1]))
             )
             place_ids = pa.chunked_array([*place_ids.chunks, *extra["poi_id"].chunks])
-        visits = Visits(places, user, torch.from_numpy(place), self.moments(events, start, end))
+        visits = Visits(places, user, torch.from_numpy(place), self.requests(events, start, end))
         return Encoded(visits, place_ids, users.dictionary)
 
 

@@ -1,6 +1,6 @@
 """A city as tensors: what every recommender reads, in training, evaluation and serving alike."""
 
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import cached_property
 from typing import Self
 
@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from chaml_core.data.clock import DAY_US, HOUR_US
+from chaml_core.runtime.tensor_trees import map_tensors, tensor_dataclass
 
 
-@dataclass(frozen=True)
+@tensor_dataclass
 class Places:
     xy: Tensor  # [P, 2] km
     category: Tensor  # [P] from 1; 0 is unknown
@@ -20,10 +21,10 @@ class Places:
         return len(self.xy)
 
     def followed_by(self, more: "Places") -> "Places":
-        return Places(*(torch.cat([getattr(self, field.name), getattr(more, field.name)]) for field in fields(self)))
+        return map_tensors(lambda first, second: torch.cat([first, second]), self, more)
 
 
-@dataclass(frozen=True)
+@tensor_dataclass
 class Requests:
     """R moments at which to recommend. They hold no answer. Rows `start` to `end` of `Visits` are the history."""
 
@@ -49,21 +50,21 @@ class Requests:
         return rows.clamp(min=0), rows >= self.start[:, None]
 
 
-@dataclass(frozen=True)
+@tensor_dataclass
 class Visits:
     """N events, ordered by user and time. Each is also a request, with its place as the answer (Eq. 1)."""
 
     places: Places
     user: Tensor
     place: Tensor
-    moments: Requests
+    requests: Requests
 
     def __len__(self) -> int:
         return len(self.user)
 
     @property
     def time(self) -> Tensor:
-        return self.moments.time
+        return self.requests.time
 
     def origin(self, requests: Requests) -> Tensor:
         """Where the user is, [R, 2] km: the given position, else the previous place, else NaN. Never the answer."""
@@ -75,7 +76,7 @@ class Visits:
 
     @cached_property
     def origins(self) -> Tensor:
-        return self.origin(self.moments)
+        return self.origin(self.requests)
 
     @cached_property
     def travelled(self) -> Tensor:
@@ -85,7 +86,7 @@ class Visits:
     @cached_property
     def previous(self) -> Tensor:
         """[N] the row of the user's last strictly earlier visit, or -1."""
-        return torch.where(self.moments.length > 0, self.moments.end - 1, -1)
+        return torch.where(self.requests.length > 0, self.requests.end - 1, -1)
 
     @cached_property
     def previous_place(self) -> Tensor:
@@ -120,10 +121,10 @@ class Visits:
         keys, order = self._by_pair
         wanted = self.user[rows, None] * len(self.places) + places
         first = torch.searchsorted(keys, wanted).clamp(max=len(keys) - 1)
-        return (keys[first] == wanted) & (order[first] < self.moments.end[rows, None])
+        return (keys[first] == wanted) & (order[first] < self.requests.end[rows, None])
 
 
-@dataclass(frozen=True)
+@tensor_dataclass
 class City:
     """What a model may be fitted on. Its catalogue is `visits.places`."""
 

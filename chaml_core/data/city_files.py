@@ -6,18 +6,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
+from optree import PyTreeSpec
 from safetensors.torch import save_file
+from torch import Tensor
 
 from chaml_core.data.city import City
-from chaml_core.tensor_files import load_tensors
-from chaml_core.tensor_trees import map_tensors, tensors_in, with_tensors
+from chaml_core.runtime.tensor_trees import flatten_tree
+from chaml_core.storage.tensor_files import load_tensors
 
 
 class _CityFiles(Sequence[City]):
     def __init__(self, builders: Sequence[Callable[[], City]], folder: Path) -> None:
         self._builders, self._folder = builders, folder
-        self._outlines: dict[int, City] = {}
+        self._outlines: dict[int, tuple[PyTreeSpec, list[Any]]] = {}  # a city's structure, and its other leaves
 
     def __len__(self) -> int:
         return len(self._builders)
@@ -26,11 +27,13 @@ class _CityFiles(Sequence[City]):
         index = range(len(self))[index]
         path = self._folder / f"{index}.safetensors"
         if index in self._outlines:
-            stored = load_tensors(path)
-            return with_tensors(self._outlines[index], (stored[str(number)] for number in range(len(stored))))
+            structure, leaves = self._outlines[index]
+            tensors = load_tensors(path)
+            return structure.unflatten(tensors.get(str(number), leaf) for number, leaf in enumerate(leaves))
         city = self._builders[index]()
-        save_file({str(number): values.contiguous() for number, values in enumerate(tensors_in(city))}, path)
-        self._outlines[index] = map_tensors(lambda _: torch.empty(0), city)
+        leaves, structure = flatten_tree(city)
+        save_file({str(n): leaf.contiguous() for n, leaf in enumerate(leaves) if isinstance(leaf, Tensor)}, path)
+        self._outlines[index] = structure, [None if isinstance(leaf, Tensor) else leaf for leaf in leaves]
         return city
 
 

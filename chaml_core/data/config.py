@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from chaml_core.settings import Settings
+from chaml_core.runtime.settings import Settings
 
 Role = Literal["base", "valid", "target", "unused"]
 

@@ -5,9 +5,9 @@ from pydantic import BaseModel
 
 from chaml_core.data.clock import END_OF_TIME_US, to_iso, to_microseconds
 from chaml_core.data.config import Role, RolesConfig, SampleConfig
-from chaml_core.data.database import statement
-from chaml_core.errors import ChamlError
-from chaml_core.settings import suggestion
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.settings import suggestion
+from chaml_core.storage.database import statement
 
 MIN_PLACES = 3
 
@@ -98,7 +98,7 @@ def measure_cities(
         "min_history": samples.user_split.min_history if by_user else samples.min_history,
         "min_samples": samples.user_split.support + 1 if by_user else 1,
     }
-    sizes = connection.sql(statement("city_sizes"), params=bounds).to_arrow_table()
+    sizes = connection.sql(statement("samples/city_sizes"), params=bounds).to_arrow_table()
     cities = [CityPlan(**row) for row in sizes.to_pylist()]
     when = "" if cut_us is None else f" before the cut at {to_iso(cut_us)}"
     for city in cities:
@@ -119,7 +119,9 @@ def _cut(connection: DuckDBPyConnection, samples: SampleConfig) -> int | None:
         return None
     if samples.cut:
         return to_microseconds(samples.cut)
-    return connection.execute(statement("time_cut"), {"training_share": 1 - samples.test_share}).fetchall()[0][0]
+    return connection.execute(statement("samples/time_cut"), {"training_share": 1 - samples.test_share}).fetchall()[0][
+        0
+    ]
 
 
 def _give_roles_by_size(usable: list[CityPlan]) -> None:

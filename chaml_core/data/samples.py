@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection
 
 from chaml_core.data.config import SampleConfig
-from chaml_core.data.database import connect, statement
+from chaml_core.storage.database import connect, statement
 
 NO_HISTORY = pa.schema(
     dict.fromkeys(["user_id", "poi_id", "category"], pa.string())
@@ -22,7 +22,7 @@ def city_histories(connection: DuckDBPyConnection) -> Iterator[tuple[str, pa.Tab
     """Stream the connection's `events` one city at a time, ordered by user, time and place."""
 
     def pieces() -> Iterator[tuple[str, pa.RecordBatch]]:
-        for batch in connection.cursor().sql(statement("histories")).to_arrow_reader(200_000):
+        for batch in connection.cursor().sql(statement("samples/histories")).to_arrow_reader(200_000):
             runs, start = pc.run_end_encode(batch["city"]), 0
             for city, end in zip(runs.values.to_pylist(), runs.run_ends.to_pylist(), strict=True):
                 yield city, batch.slice(start, end - start).drop_columns("city")
@@ -33,7 +33,7 @@ def city_histories(connection: DuckDBPyConnection) -> Iterator[tuple[str, pa.Tab
 
 
 def listed_places(connection: DuckDBPyConnection, city: str) -> pa.Table:
-    return connection.sql(statement("listed_places"), params={"city": city}).to_arrow_table()
+    return connection.sql(statement("samples/listed_places"), params={"city": city}).to_arrow_table()
 
 
 def mark_samples(histories: pa.Table, config: SampleConfig, cut_us: int | None, *, is_base: bool) -> pa.Table:
@@ -44,11 +44,11 @@ def mark_samples(histories: pa.Table, config: SampleConfig, cut_us: int | None, 
     bounds: dict[str, float]
     if cut_us is None:
         split = config.user_split
-        name = "samples_by_user"
+        name = "samples/split_by_user"
         bounds = split.model_dump(include={"last_records", "min_history", "support"})
         bounds |= {"max_users": split.max_base_users if is_base else split.max_other_users, "is_base": is_base}
     else:
-        name = "samples_by_time"
+        name = "samples/split_by_time"
         bounds = {"cut_us": cut_us, "min_history": config.min_history, "support_share": config.support_share}
     with connect() as connection:
         connection.register("histories", histories.select([c for c in histories.column_names if c not in _MARKS]))

@@ -1,0 +1,1 @@
+"""The test protocols, their figures and their intervals."""

@@ -5,9 +5,9 @@ import pyarrow as pa
 import torch
 from pydantic import BaseModel
 
-from chaml_core.cores import one_thread
 from chaml_core.evaluation.ranks import LIST_LENGTH
-from chaml_core.serving.city_model import CityModel
+from chaml_core.ranking.city_model import CityModel
+from chaml_core.runtime.cores import one_thread
 
 HISTORY_SHOWN = 20
 PLACES_SHOWN = 1500
@@ -29,8 +29,8 @@ def example_request(model: CityModel, events: pa.Table, asked: np.ndarray) -> Ex
     """The request whose history is nearest to 20 visits long. How well it was served plays no part."""
     visits = model.catalogue.encode(events).visits
     rows = torch.from_numpy(np.flatnonzero(asked))
-    row = rows[(visits.moments.length[rows] - HISTORY_SHOWN).abs().argmin()][None]
-    request, xy = visits.moments[row], visits.places.xy
+    row = rows[(visits.requests.length[rows] - HISTORY_SHOWN).abs().argmin()][None]
+    request, xy = visits.requests[row], visits.places.xy
     _, places, scores = next(model.rank(visits, request))
     best = places[0, scores[0].argsort(descending=True, stable=True)[:LIST_LENGTH]].tolist()
     history, is_real = request.window(HISTORY_SHOWN)

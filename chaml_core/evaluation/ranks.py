@@ -12,15 +12,15 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from chaml_core.cores import in_parallel, one_thread
 from chaml_core.data.catalogue import Encoded
 from chaml_core.data.city import Requests, Visits
 from chaml_core.data.history import History
-from chaml_core.evaluation.metrics import rank_of_answer
 from chaml_core.models.rules import HISTORY, RULES
-from chaml_core.progress import progress
-from chaml_core.randomness import seed_of
-from chaml_core.serving.city_model import CityModel, chunks
+from chaml_core.ranking.city_model import CityModel, chunks
+from chaml_core.ranking.metrics import rank_of_answer
+from chaml_core.runtime.cores import in_parallel, one_thread
+from chaml_core.runtime.progress import progress
+from chaml_core.runtime.randomness import make_seed
 
 MODEL = "model"
 METHODS = [MODEL, *RULES]
@@ -67,10 +67,10 @@ def sampled_lists(model: CityModel, encoded: Encoded, rows: Tensor) -> tuple[Ten
     first_row = torch.searchsorted(visits.user, visits.user[rows])
     lists = np.repeat(place[rows.numpy(), None], NEGATIVES + 1, axis=1)
     lengths = np.empty(len(rows), dtype=np.int64)
-    facts = torch.stack([visits.user[rows], visits.time[rows], first_row, visits.moments.end[rows]], 1)
+    facts = torch.stack([visits.user[rows], visits.time[rows], first_row, visits.requests.end[rows]], 1)
     for index, (user, time, start, end) in enumerate(facts.tolist()):
         barred = {*place[start:end].tolist(), int(lists[index, 0])}
-        rng = np.random.default_rng(seed_of(model.name, users[user], time))
+        rng = np.random.default_rng(make_seed(model.name, users[user], time))
         drawn = rng.choice(size, min(size, NEGATIVES + len(barred)), replace=False).tolist()
         negatives = [candidate for candidate in drawn if candidate not in barred][:NEGATIVES]
         lists[index, 1 : len(negatives) + 1], lengths[index] = negatives, len(negatives) + 1
@@ -83,7 +83,7 @@ def rank_answers(model: CityModel, events: pa.Table, asked: np.ndarray) -> CityR
     encoded = model.catalogue.encode(events)
     visits, size = encoded.visits, len(model.catalogue)
     rows = torch.from_numpy(np.flatnonzero(asked))
-    requests, answer = visits.moments[rows], visits.place[rows]
+    requests, answer = visits.requests[rows], visits.place[rows]
     lists, is_real = sampled_lists(model, encoded, rows)
     parts = list(chunks(len(rows), NEGATIVES))
     in_history = [(History.of(visits, requests[part], HISTORY).own == answer[part, None]).any(1) for part in parts]

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import pandas as pd
 from pydantic import BaseModel
 
-from chaml_core.errors import ChamlError
-from chaml_core.evaluation.metrics import Difference, mean_metrics, ndcg, paired_difference
 from chaml_core.evaluation.ranks import METHODS, MODEL, PROTOCOLS, CityRanks
 from chaml_core.models.rules import RULES
+from chaml_core.ranking.metrics import Difference, mean_metrics, ndcg, paired_difference
+from chaml_core.runtime.errors import ChamlError
 
 HISTORY_LENGTHS = {"1-2": (1, 2), "3-9": (3, 9), "10-49": (10, 49), "50+": (50, float("inf"))}
 

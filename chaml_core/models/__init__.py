@@ -1,0 +1,1 @@
+"""The recommenders, the simple rules and the GRU encoder."""

@@ -4,8 +4,7 @@ import copy
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -13,22 +12,23 @@ from torch.func import functional_call
 from torch.nn.functional import embedding, pad
 
 from chaml_core.data.city import City, Requests, Visits
-from chaml_core.hardware import Hardware
-from chaml_core.tensor_trees import moved
+from chaml_core.runtime.hardware import Hardware
+from chaml_core.runtime.settings import Settings
+from chaml_core.runtime.tensor_trees import tensor_dataclass, to_device
 
 Weights = dict[str, Tensor]
 Statistics = dict[str, Tensor]
 RATE_PREFIX = "rate:"  # learned local rates travel with the starting weights
 
 
-@dataclass(frozen=True)
+@tensor_dataclass
 class Batch:
     """R requests with C candidates each. The answer is column 0."""
 
     inputs: Any  # what the recommender's network reads
     user: Tensor  # [R]
     weight: Tensor  # [R] in the loss
-    stands_for: Tensor  # [R, C] how many places each candidate represents; 0 is padding
+    importance_weight: Tensor  # [R, C] how many places each sampled candidate represents; 0 is padding
 
     def __len__(self) -> int:
         return len(self.user)
@@ -53,7 +53,8 @@ class Recommender(ABC):
     It holds no weights: they are passed in, so that one object serves every city's adapted weights.
     """
 
-    city_vector: str  # the bias that shifts the whole network, and so can stand for a city
+    config_class: ClassVar[type[Settings]]  # a subclass is built as `Subclass(config, number of categories)`
+    city_bias = "head.bias"  # the weight that adapts under `adapt.scope=city`: one that shifts the whole network
     hardware = Hardware()
     pairs_at_once = 16_384  # of a request and a candidate, in ranking: few enough for the processor's cache
 
@@ -62,8 +63,8 @@ class Recommender(ABC):
         self.network, self.vector_width = network, vector_width
         self._of_thread = threading.local()
 
-    @abstractmethod
-    def initial_weights(self, rng: torch.Generator) -> Weights: ...
+    def initial_weights(self, rng: torch.Generator) -> Weights:
+        return xavier_weights(self.network, rng)
 
     @abstractmethod
     def statistics(self, city: City) -> Statistics:
@@ -93,15 +94,17 @@ class Recommender(ABC):
 
     def adapting(self, scope: str) -> list[str]:
         """Names of the weights that local steps change, for a value of `adapt.scope`."""
-        prefix = {"all": "", "head": "head.", "city": self.city_vector}[scope]
+        prefix = {"all": "", "head": "head.", "city": self.city_bias}[scope]
         return [name for name, _ in self.network.named_parameters() if name.startswith(prefix)]
 
     def scores(self, weights: Weights, inputs: Any, rng: torch.Generator | None = None) -> Tensor:
         """[R, C], higher is better. Dropout is on only when `rng` is given. Only the network runs on the device."""
         device = self.hardware.device
-        return self.scores_in_place(moved(weights, device), moved(inputs, device), self.hardware.stream(rng)).cpu()
+        return self.scores_on_device(
+            to_device(weights, device), to_device(inputs, device), self.hardware.device_rng(rng)
+        ).cpu()
 
-    def scores_in_place(self, weights: Weights, inputs: Any, rng: torch.Generator | None = None) -> Tensor:
+    def scores_on_device(self, weights: Weights, inputs: Any, rng: torch.Generator | None = None) -> Tensor:
         """Like `scores`, where the arguments are on the device already and the result stays there."""
         own = {name: value for name, value in weights.items() if not name.startswith(RATE_PREFIX)}
         # functional_call swaps the weights into the module for the call, so each thread has its own.
@@ -112,11 +115,11 @@ class Recommender(ABC):
         return scores.to(torch.promote_types(scores.dtype, torch.float32))
 
 
-def dropout(values: Tensor, rate: float, rng: torch.Generator | None) -> Tensor:
-    if rng is None or not rate:
+def dropout(values: Tensor, probability: float, rng: torch.Generator | None) -> Tensor:
+    if rng is None or not probability:
         return values
-    # Drawing is the slow part, so each 64-bit draw decides eight values. The rate is thus rounded to a 256th.
-    dropped, count = min(round(rate * 256), 255), values.numel()
+    # Drawing is the slow part, so each 64-bit draw decides eight values. The probability is thus rounded to a 256th.
+    dropped, count = min(round(probability * 256), 255), values.numel()
     words = torch.randint(-(2**63), 2**63 - 1, (-(-count // 8),), generator=rng, device=values.device)
     kept = words.view(torch.uint8)[:count].view(values.shape) >= dropped
     return values * kept.view(torch.uint8).to(values.dtype).mul_(256 / (256 - dropped))
@@ -138,4 +141,4 @@ def xavier_weights(network: nn.Module, rng: torch.Generator) -> Weights:
 
 def estimated_rank(scores: Tensor, batch: Batch) -> Tensor:
     """[R] the answer's rank among all the places that the candidates stand for. Ties count against it."""
-    return 1 + ((scores[:, 1:] >= scores[:, :1]) * batch.stands_for[:, 1:]).sum(1)
+    return 1 + ((scores[:, 1:] >= scores[:, :1]) * batch.importance_weight[:, 1:]).sum(1)

@@ -1,23 +1,40 @@
 """The context-aware GRU of Mizrachi and Levin (2019) as a recommender: it encodes a request once, for all places."""
 
-from dataclasses import dataclass
+from typing import Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import embedding, relu
 
 from chaml_core.data.city import City, Requests, Visits, hour_of_day, hours, weekday
 from chaml_core.models.base import Statistics, Weights, dropout, xavier_weights
-from chaml_core.models.config import ContextGruConfig
+from chaml_core.models.gru_encoder import Encoder, Levels, Sequences
 from chaml_core.models.pairwise import PairwiseRecommender
-from chaml_core.sequences.encoder import Encoder, Levels, Sequences
+from chaml_core.runtime.settings import Settings
+from chaml_core.runtime.tensor_trees import tensor_dataclass
 
 HOURS, WEEKDAYS, BINS = 24, 7, 16
 GAP_UNIT_HOURS = 0.25
 DISTANCE_UNITS = 16  # in the city's median distance
 
 
-@dataclass(frozen=True)
+class ContextGruConfig(Settings):
+    """The context-aware GRU of Mizrachi and Levin (2019) as a recommender of next places."""
+
+    form: Literal["tokens-concat", "tokens-multiply", "steps-concat", "steps-multiply"] = Field(
+        default="tokens-concat", description="Where the request's context enters, and how features merge with a place."
+    )
+    width: int = Field(default=50, ge=2, description="Width of the place vectors and of every feature's embedding.")
+    hidden: int = Field(default=64, ge=1, description="Units in each GRU layer, and in the decoder.")
+    layers: int = Field(default=1, ge=1, description="GRU layers.")
+    history: int = Field(default=10, ge=1, description="Latest visits that are read.")
+    dropout: float = Field(default=0.0, ge=0, lt=1, description="Dropout on each layer's input and on the last state.")
+    support_samples: int = Field(default=2, ge=1, description="Support samples drawn for each user of a task.")
+    query_samples: int = Field(default=3, ge=1, description="Query samples drawn for each user of a task.")
+
+
+@tensor_dataclass
 class ContextGruInputs:
     history: Sequences
     vectors: Tensor  # [R, C, d] of the candidates
@@ -57,7 +74,8 @@ class ContextGruNetwork(nn.Module):
 
 
 class ContextGru(PairwiseRecommender):
-    city_vector = "first.bias"
+    config_class = ContextGruConfig
+    city_bias = "first.bias"
 
     def __init__(self, config: ContextGruConfig, categories: int) -> None:
         network = ContextGruNetwork(config, categories)
@@ -89,7 +107,7 @@ class ContextGru(PairwiseRecommender):
         rows = torch.minimum((requests.end - length)[:, None] + steps, last[:, None])
         of_visits = [
             category(visits.place[rows]),
-            hour(visits.moments.local_time[rows]),
+            hour(visits.requests.local_time[rows]),
             doubling_bins(visits.gap[rows] / GAP_UNIT_HOURS),
             doubling_bins(visits.travelled[rows] / median_km * DISTANCE_UNITS),
         ]

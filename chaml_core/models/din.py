@@ -1,25 +1,39 @@
 """The paper's base recommender: a Deep Interest Network (Eq. 3, 4 and 7)."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import embedding, linear, pad
 
 from chaml_core.data.city import City, Requests, Visits
 from chaml_core.data.clock import DAY_US, HOUR_US
-from chaml_core.hardware import in_full_precision, in_working_precision
-from chaml_core.models.base import Statistics, Weights, category_vectors, dropout, xavier_weights
-from chaml_core.models.config import DinConfig
+from chaml_core.models.base import Statistics, category_vectors, dropout
 from chaml_core.models.pairwise import PairwiseRecommender
+from chaml_core.runtime.hardware import in_full_precision, in_working_precision
+from chaml_core.runtime.settings import Settings
+from chaml_core.runtime.tensor_trees import tensor_dataclass
 
 HOUR_ROWS = 25  # the 24 hours and, in row 0, padding
 MANY_CANDIDATES = 16  # from here on it pays to fold each history into the weights
 MASKED = -1e9
 
 
-@dataclass(frozen=True)
+class DinConfig(Settings):
+    """The paper's Deep Interest Network (section 3.1, appendix A.1.2)."""
+
+    width: int = Field(default=50, ge=2, description="Width of the place, category and hour vectors (d).")
+    attention_width: int = Field(default=50, ge=1, description="Hidden units of the attention (Eq. 3).")
+    hidden: int = Field(default=300, ge=1, description="Units in each hidden layer of the output (Eq. 4).")
+    history: int = Field(default=10, ge=1, description="Latest visits that are read.")
+    distance: bool = Field(default=True, description="Add the user-place distance to every record (Eq. 7).")
+    dropout: float = Field(default=0.0, ge=0, lt=1, description="Dropout; the authors' code uses 0.5.")
+    support_samples: int = Field(default=2, ge=1, description="Support samples drawn for each user of a task.")
+    query_samples: int = Field(default=3, ge=1, description="Query samples drawn for each user of a task.")
+
+
+@tensor_dataclass
 class Records:
     """Visits or candidates, [R, n] of them."""
 
@@ -29,7 +43,7 @@ class Records:
     distance: Tensor  # standardised
 
 
-@dataclass(frozen=True)
+@tensor_dataclass
 class DinInputs:
     history: Records
     is_real: Tensor  # [R, H]
@@ -148,16 +162,14 @@ def _plus(total: Tensor, values: Tensor, weight: Tensor) -> Tensor:
 
 
 class Din(PairwiseRecommender):
-    city_vector = "first.bias"
+    config_class = DinConfig
+    city_bias = "first.bias"
     pairs_at_once = 4096
 
     def __init__(self, config: DinConfig, categories: int) -> None:
         super().__init__(DinNetwork(config, categories), config.width)
         self.max_history = config.history
         self.support_samples, self.query_samples = config.support_samples, config.query_samples
-
-    def initial_weights(self, rng: torch.Generator) -> Weights:
-        return xavier_weights(self.network, rng)
 
     def statistics(self, city: City) -> Statistics:
         """The city's d_mean and d_std of Eq. 7, in km."""
@@ -177,7 +189,7 @@ class Din(PairwiseRecommender):
         rows, is_real = requests.window(min(self.max_history, int(requests.length.max())))
         away = (embedding(candidates, places.xy) - visits.origin(requests)[:, None]).norm(dim=-1)
         return DinInputs(
-            history=records(visits.place[rows], visits.moments.local_time[rows], visits.travelled[rows]),
+            history=records(visits.place[rows], visits.requests.local_time[rows], visits.travelled[rows]),
             is_real=is_real,
             candidates=records(candidates, requests.local_time[:, None], away),
         )

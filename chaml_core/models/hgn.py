@@ -1,13 +1,20 @@
 """HGN (Ma, Kang and Liu, KDD 2019): the user gates first the features of recent places, then the places."""
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from chaml_core.models.base import Weights
-from chaml_core.models.config import HgnConfig
+from chaml_core.models.baseline import BaselineConfig, BaselineInputs, BaselineRecommender
 from chaml_core.models.layers import Categories, Head, User, dots, weighted_mean
-from chaml_core.models.sequences import SequenceInputs, SequenceRecommender
+
+
+class HgnConfig(BaselineConfig):
+    """The hierarchical gating network (Ma, Kang and Liu, KDD 2019)."""
+
+    history: int = Field(default=5, ge=1, description="Latest visits that are read (L).")
+    category_width: int = Field(default=50, ge=1, description="Width of the category vectors.")
 
 
 class HgnNetwork(nn.Module):
@@ -23,7 +30,7 @@ class HgnNetwork(nn.Module):
         self.instance_of_user = nn.Linear(width, config.history, bias=False)  # W_4, a row for each position
         self.head = Head(output=nn.Linear(width, width, bias=False))  # the transpose of W_q
 
-    def forward(self, inputs: SequenceInputs, rng: torch.Generator | None) -> Tensor:
+    def forward(self, inputs: BaselineInputs, rng: torch.Generator | None) -> Tensor:
         """[R, C] logits (u + z + Σ e)ᵀ(p + W_q p) + b, with W_q applied to the request's side."""
         is_real = inputs.is_real
         places = self.scale * inputs.history.vectors * is_real[..., None]
@@ -35,7 +42,9 @@ class HgnNetwork(nn.Module):
         return dots(inputs.candidates.vectors, self.scale * (query + self.head("output", query))) + self.head.bias
 
 
-class Hgn(SequenceRecommender):
+class Hgn(BaselineRecommender):
+    config_class = HgnConfig
+
     def __init__(self, config: HgnConfig, categories: int) -> None:
         super().__init__(HgnNetwork(config, categories), config)
 

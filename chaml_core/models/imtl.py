@@ -1,23 +1,33 @@
 """iMTL (Zhang et al., IJCAI 2020): an activity channel and a location channel, and the next category as a task."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import embedding, pad, softplus
 
 from chaml_core.data.city import City
 from chaml_core.models.base import Batch, Episode, category_vectors, dropout
-from chaml_core.models.config import ImtlConfig
+from chaml_core.models.baseline import HOURS, BaselineConfig, BaselineInputs, BaselineRecommender, PlaceFeatures
 from chaml_core.models.layers import Head, Lstm, dots
-from chaml_core.models.sequences import HOURS, SequenceInputs, SequenceRecommender, Stops
+from chaml_core.runtime.tensor_trees import map_tensors, tensor_dataclass
 
 DISTANCE_ROWS = 100  # whole kilometres
 
 
-@dataclass(frozen=True)
-class TwoTaskInputs(SequenceInputs):
+class ImtlConfig(BaselineConfig):
+    """Interactive multi-task learning (Zhang et al., IJCAI 2020)."""
+
+    width: int = Field(default=120, ge=1, description="Width of every learned vector, and of the LSTMs.")
+    layers: int = Field(default=1, ge=1, description="LSTM layers in each channel; the authors' code has 3.")
+    dropout: float = Field(default=0.1, ge=0, lt=1, description="Dropout on each LSTM layer's output.")
+    activity_weight: float = Field(default=0.4, ge=0, description="Weight of the category task in the loss.")
+
+
+@tensor_dataclass
+class TwoTaskInputs(BaselineInputs):
     """A training batch's inputs. A column with a label is scored on its category alone."""
 
     activity_label: Tensor  # [R, C] 1 for the answer's category, -1 for another, 0 outside the category task
@@ -41,18 +51,18 @@ class ImtlNetwork(nn.Module):
             activity=nn.Linear(width, width, bias=False), location=nn.Linear(2 * width, width, bias=False)
         )
 
-    def forward(self, inputs: SequenceInputs, rng: torch.Generator | None) -> Tensor:
+    def forward(self, inputs: BaselineInputs, rng: torch.Generator | None) -> Tensor:
         """[R, C] logits s_C + s_P + b. The tables are mapped before they are read, which costs no work a candidate."""
         history, candidates = inputs.history, inputs.candidates
         hours, distances = self.hour(self.hours), self.distance(self.distances)
         categories = None if self.categories is None else self.category(self.categories)
 
-        def activity(stops: Stops) -> Tensor:
-            timed = embedding(stops.hour, hours)
-            return timed if categories is None else timed + category_vectors(categories, stops.category)
+        def activity(features: PlaceFeatures) -> Tensor:
+            timed = embedding(features.hour, hours)
+            return timed if categories is None else timed + category_vectors(categories, features.category)
 
-        def bucket(stops: Stops) -> Tensor:
-            return stops.km.ceil().clamp(max=DISTANCE_ROWS - 1).long()
+        def bucket(features: PlaceFeatures) -> Tensor:
+            return features.km.ceil().clamp(max=DISTANCE_ROWS - 1).long()
 
         def last_output(layers: nn.ModuleList, steps: Tensor) -> Tensor:
             for layer in layers:
@@ -75,14 +85,14 @@ def with_activity_task(batch: Batch) -> Batch:
 
     The task leaves out a negative of the answer's category, and any place whose category is unknown.
     """
-    inputs, count = batch.inputs, batch.stands_for.shape[1]
+    inputs, count = batch.inputs, batch.importance_weight.shape[1]
     category = inputs.candidates.category
     is_answer = torch.arange(count, device=category.device) == 0
-    is_known = (category > 0) & (category[:, :1] > 0) & (batch.stands_for > 0)
+    is_known = (category > 0) & (category[:, :1] > 0) & (batch.importance_weight > 0)
     label = is_known * (is_answer.long() - (category != category[:, :1]).long())
-    twice = Stops(*(torch.cat([getattr(inputs.candidates, field.name)] * 2, 1) for field in fields(Stops)))
+    twice = map_tensors(lambda values: torch.cat([values, values], 1), inputs.candidates)
     both = TwoTaskInputs(inputs.history, inputs.is_real, twice, pad(label, (count, 0)))
-    return replace(batch, inputs=both, stands_for=pad(batch.stands_for, (0, count)))
+    return replace(batch, inputs=both, importance_weight=pad(batch.importance_weight, (0, count)))
 
 
 class TwoTaskEpisode:
@@ -100,8 +110,9 @@ class TwoTaskEpisode:
         return with_activity_task(self._episode.mixed(users, rng))
 
 
-class Imtl(SequenceRecommender):
-    city_vector = "location_lstm.0.input.bias"
+class Imtl(BaselineRecommender):
+    config_class = ImtlConfig
+    city_bias = "location_lstm.0.input.bias"
 
     def __init__(self, config: ImtlConfig, categories: int) -> None:
         super().__init__(ImtlNetwork(config, categories), config)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from chaml_core.models.base import category_vectors
-from chaml_core.models.sequences import Stops
+from chaml_core.models.baseline import PlaceFeatures
 
 MASKED_LOGIT = -1e9  # finite, so that a row of nothing but padding has a softmax
 
@@ -60,9 +60,9 @@ class Categories(nn.Module):
         self.width = width if count else 0
         self.table = nn.Parameter(torch.empty(count, width)) if count else None
 
-    def forward(self, stops: Stops) -> Tensor:
+    def forward(self, features: PlaceFeatures) -> Tensor:
         """[R, n, width]. An unknown category is zeros."""
-        return stops.vectors[..., :0] if self.table is None else category_vectors(self.table, stops.category)
+        return features.vectors[..., :0] if self.table is None else category_vectors(self.table, features.category)
 
 
 class User(nn.Module):

@@ -1,12 +1,19 @@
 """NeuMF (He et al., WWW 2017) as a recommender: a product branch and an MLP branch over a user and a place."""
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import linear, relu
 
-from chaml_core.models.config import NeumfConfig
+from chaml_core.models.baseline import BaselineConfig, BaselineInputs, BaselineRecommender
 from chaml_core.models.layers import Categories, User, dots, weighted_mean
-from chaml_core.models.sequences import SequenceInputs, SequenceRecommender
+
+
+class NeumfConfig(BaselineConfig):
+    """Neural matrix factorisation (He et al., WWW 2017)."""
+
+    category_width: int = Field(default=50, ge=1, description="Width of the category vectors.")
+    width: int = Field(default=32, ge=4, description="Width of the MLP's user, place and first layer; it halves twice.")
 
 
 class NeumfNetwork(nn.Module):
@@ -21,7 +28,7 @@ class NeumfNetwork(nn.Module):
         self.third = nn.Linear(width // 2, width // 4)
         self.head = nn.Linear(place + width // 4, 1)
 
-    def forward(self, inputs: SequenceInputs, rng: torch.Generator | None) -> Tensor:
+    def forward(self, inputs: BaselineInputs, rng: torch.Generator | None) -> Tensor:
         """[R, C] logits wᵀ[mean p ⊙ p; MLP([u; W p])] + b. The user's half of each layer is computed once."""
         history, candidates = inputs.history, inputs.candidates.vectors
         user = self.user(history.vectors, self.categories(history), inputs.is_real)
@@ -33,6 +40,8 @@ class NeumfNetwork(nn.Module):
         return dots(candidates, of_product * taste) + deep @ of_deep + self.head.bias
 
 
-class Neumf(SequenceRecommender):
+class Neumf(BaselineRecommender):
+    config_class = NeumfConfig
+
     def __init__(self, config: NeumfConfig, categories: int) -> None:
         super().__init__(NeumfNetwork(config, categories), config)

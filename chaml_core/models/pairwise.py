@@ -40,12 +40,12 @@ class PairwiseRecommender(Recommender):
 
     def loss(self, scores: Tensor, batch: Batch) -> Tensor:
         """Cross-entropy, as the mean over positive and negative rows."""
-        counts = batch.stands_for * batch.weight[:, None]
+        counts = batch.importance_weight * batch.weight[:, None]
         return (softplus(-_margins(scores)) * counts).sum() / counts.sum()
 
     def hardness(self, scores: Tensor, batch: Batch) -> Tensor:
         """One minus the accuracy (section 3.3.2)."""
-        return ((_margins(scores) <= 0) * batch.stands_for).sum(1) / batch.stands_for.sum(1)
+        return ((_margins(scores) <= 0) * batch.importance_weight).sum(1) / batch.importance_weight.sum(1)
 
 
 def _margins(scores: Tensor) -> Tensor:
@@ -80,7 +80,7 @@ class SampleEpisode:
         visits = self._city.visits
         negative, found = draw_negatives(self._city, rows, rng)
         candidates = torch.stack([visits.place[rows], negative], 1)
-        inputs = self._recommender.inputs(self._statistics, visits, visits.moments[rows], candidates)
+        inputs = self._recommender.inputs(self._statistics, visits, visits.requests[rows], candidates)
         ones = torch.ones(len(rows))
         return Batch(inputs, visits.user[rows], ones, torch.stack([ones, found.float()], 1))
 

@@ -1,15 +1,24 @@
 """PLSPL (Wu et al., 2020): each user's own mixture of a long-term attention and two short-term LSTMs."""
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import embedding, relu
 
 from chaml_core.models.base import Weights
-from chaml_core.models.config import PlsplConfig
+from chaml_core.models.baseline import HOURS, WEEKDAYS, BaselineConfig, BaselineInputs, BaselineRecommender
 from chaml_core.models.layers import Categories, Head, Lstm, User, attend, dots
-from chaml_core.models.sequences import HOURS, WEEKDAYS, SequenceInputs, SequenceRecommender
 
 STARTING_SHARE = 0.25  # of each LSTM in the mixture
+
+
+class PlsplConfig(BaselineConfig):
+    """Personalised long- and short-term preference learning (Wu et al., 2020)."""
+
+    category_width: int = Field(default=100, ge=1, description="Width of the category vectors.")
+    hour_width: int = Field(default=20, ge=1, description="Width of the hour vectors.")
+    user_width: int = Field(default=50, ge=1, description="Width of the user vector.")
+    width: int = Field(default=128, ge=1, description="Width of the two LSTMs.")
 
 
 class PlsplNetwork(nn.Module):
@@ -31,7 +40,7 @@ class PlsplNetwork(nn.Module):
             shares=nn.Linear(config.user_width, 2),
         )
 
-    def forward(self, inputs: SequenceInputs, rng: torch.Generator | None) -> Tensor:
+    def forward(self, inputs: BaselineInputs, rng: torch.Generator | None) -> Tensor:
         """[R, C] logits α o_P + β o_C + (1 − α − β) o_L + b. All three are linear in [p; c], so they mix first."""
         history, is_real = inputs.history, inputs.is_real
         places, categories, hours = history.vectors, self.categories(history), embedding(history.hour, self.hours)
@@ -54,7 +63,9 @@ class PlsplNetwork(nn.Module):
         return dots(candidates.vectors, of_place) + dots(self.categories(candidates), of_category) + self.head.bias
 
 
-class Plspl(SequenceRecommender):
+class Plspl(BaselineRecommender):
+    config_class = PlsplConfig
+
     def __init__(self, config: PlsplConfig, categories: int) -> None:
         super().__init__(PlsplNetwork(config, categories), config)
 

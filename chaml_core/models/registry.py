@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-from chaml_core.config import TrainConfig
-from chaml_core.hardware import Hardware
 from chaml_core.models.atst_lstm import AtstLstm
 from chaml_core.models.base import Recommender
 from chaml_core.models.context_gru import ContextGru
@@ -13,6 +11,8 @@ from chaml_core.models.imtl import Imtl
 from chaml_core.models.neumf import Neumf
 from chaml_core.models.plspl import Plspl
 from chaml_core.models.relational.recommender import Relational
+from chaml_core.pipeline.config import TrainConfig
+from chaml_core.runtime.hardware import Hardware
 
 RECOMMENDERS: dict[str, Callable[[TrainConfig, int], Recommender]] = {
     "relational": lambda config, categories: Relational(config.relational, categories),
@@ -28,5 +28,5 @@ RECOMMENDERS: dict[str, Callable[[TrainConfig, int], Recommender]] = {
 
 def make_recommender(config: TrainConfig, categories: int) -> Recommender:
     recommender = RECOMMENDERS[config.recommender](config, categories)
-    recommender.hardware = Hardware.at_hand(config.device, config.precision)
+    recommender.hardware = Hardware.resolve(config.device, config.precision)
     return recommender

@@ -24,7 +24,7 @@ def count_visits(city: City) -> Statistics:
     return {"visits": count.float(), "move_keys": keys, "moves": moves.float()[:, None]}
 
 
-def appeal(count: Tensor) -> Tensor:
+def smoothed_popularity(count: Tensor) -> Tensor:
     """A place's visits, flattened so that the unvisited keep a chance."""
     return (count + 0.5) ** 0.75
 

@@ -5,9 +5,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from chaml_core.config import from_layers
-from chaml_core.data.reading.config import ReadConfig
-from chaml_core.settings import Settings
+from chaml_core.ingest.config import ReadConfig
+from chaml_core.pipeline.config import from_layers
+from chaml_core.runtime.settings import Settings
 
 READING = ("time_format", "timezone", "encoding", "table", "max_bad_share", "rejects")
 

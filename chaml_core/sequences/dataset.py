@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from chaml_core.data.clock import DAY_US
-from chaml_core.errors import ChamlError
-from chaml_core.randomness import seed_of
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.randomness import make_seed
 from chaml_core.sequences.config import SequenceConfig, TargetsConfig
 from chaml_core.sequences.rows import Rows, TextRows, Vocabulary, codes, run_starts, unseen_notes
 
@@ -72,7 +72,7 @@ class Dataset:
         last = np.flatnonzero(np.diff(owner, append=-1))
         if len(last) < MIN_USERS:
             raise _too_few(len(last), users, config)
-        order = np.argsort([seed_of(split.seed, "split", user) for user in text.user.take(row[last]).to_pylist()])
+        order = np.argsort([make_seed(split.seed, "split", user) for user in text.user.take(row[last]).to_pylist()])
         sizes = [math.ceil(share * len(last)) for share in (split.test_share, split.valid_share)]
         test, valid, train_last = (np.sort(part) for part in np.split(last[order], np.cumsum(sizes)))
         train = np.flatnonzero(np.isin(owner, owner[train_last])) if config.targets.train_on == "all" else train_last

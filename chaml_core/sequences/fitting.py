@@ -12,15 +12,15 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from chaml_core.cores import one_thread
 from chaml_core.data.history import ragged
-from chaml_core.errors import ChamlError
 from chaml_core.models.base import Weights, xavier_weights
-from chaml_core.progress import progress
-from chaml_core.randomness import stream
+from chaml_core.models.gru_encoder import Sequences
+from chaml_core.runtime.cores import one_thread
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.progress import progress
+from chaml_core.runtime.randomness import make_rng
 from chaml_core.sequences.config import SequenceConfig
 from chaml_core.sequences.dataset import Dataset
-from chaml_core.sequences.encoder import Sequences
 from chaml_core.sequences.predictors import RULES, SEQUENCES_AT_ONCE, Classifier, CountingRule, predictions
 from chaml_core.sequences.rows import UNSEEN, run_starts
 
@@ -99,7 +99,7 @@ def _validation_loss(classifier: Classifier, data: Dataset, history: int) -> flo
 
 
 def _fit_gru(name: str, data: Dataset, config: SequenceConfig) -> Fitted:
-    settings, history, rng = config.fit, config.targets.history, stream(config.seed, "sequence", name)
+    settings, history, rng = config.fit, config.targets.history, make_rng(config.seed, "sequence", name)
     network = Classifier(name, data.vocabulary, config.network, config.network.hidden or hidden_units(len(data.train)))
     network.encoder.load_state_dict(network.encoder.initial_weights(rng))
     network.head.load_state_dict(xavier_weights(network.head, rng))

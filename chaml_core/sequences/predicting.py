@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from chaml_core.cores import one_thread
-from chaml_core.data.reading.config import ReadConfig
-from chaml_core.data.reading.sources import Source, source_files
-from chaml_core.errors import ChamlError
+from chaml_core.ingest.config import ReadConfig
+from chaml_core.ingest.sources import Source, source_files
+from chaml_core.runtime.cores import one_thread
+from chaml_core.runtime.errors import ChamlError
 from chaml_core.sequences.predictors import predictions, ranked
 from chaml_core.sequences.reading import read_rows
 from chaml_core.sequences.rows import TextRows, unseen_notes

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from chaml_core.models.base import Weights, dropout
+from chaml_core.models.gru_encoder import Encoder, Levels, Sequences
 from chaml_core.sequences.config import NetworkConfig
-from chaml_core.sequences.encoder import Encoder, Levels, Sequences
 from chaml_core.sequences.rows import Rows, Vocabulary
 
 RULES = LAST_ITEM, SEQUENCE_FEATURES = "last-item", "sequence-features"

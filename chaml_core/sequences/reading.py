@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from chaml_core.data.reading.config import ReadConfig
-from chaml_core.data.reading.sequences import SequenceLog, read_sequences
-from chaml_core.data.reading.sources import Source
+from chaml_core.ingest.config import ReadConfig
+from chaml_core.ingest.sequences import SequenceLog, read_sequences
+from chaml_core.ingest.sources import Source
 from chaml_core.sequences.config import ColumnsConfig
 
 

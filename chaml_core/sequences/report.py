@@ -1,8 +1,8 @@
 """One self-contained HTML page about a run of `chaml sequence`."""
 
-from chaml_core.config import flatten
-from chaml_core.evaluation.report import render_page
-from chaml_core.sequences import plots
+from chaml_core.pipeline.config import flatten
+from chaml_core.reports import sequence_plots as plots
+from chaml_core.reports.training_report import render_page
 from chaml_core.sequences.predictors import FORMS, Classifier
 from chaml_core.sequences.results import CUTOFFS, best_of
 from chaml_core.sequences.saved import SequenceModel
@@ -25,7 +25,7 @@ def render_report(fits: Fits) -> str:
     results, config = fits.results, fits.prepared.config
     plotted = best_of(results.valid, FORMS)
     return render_page(
-        "sequences/report.html",
+        "sequence.html",
         config=config,
         settings=flatten(config.model_dump(mode="json")),
         notes=fits.prepared.notes,

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
-from chaml_core.cores import one_thread
-from chaml_core.evaluation.metrics import Difference, hit, paired_difference
+from chaml_core.ranking.metrics import Difference, hit, paired_difference
+from chaml_core.runtime.cores import one_thread
 from chaml_core.sequences.dataset import Targets
 from chaml_core.sequences.predictors import FORMS, ITEMS_ONLY, NAMES, RULES, Predictor, predictions, ranked
 from chaml_core.sequences.rows import Rows

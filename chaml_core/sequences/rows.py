@@ -12,8 +12,8 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from chaml_core.data.clock import DAY_US
+from chaml_core.models.gru_encoder import Levels, Sequences
 from chaml_core.sequences.config import SequenceConfig
-from chaml_core.sequences.encoder import Levels, Sequences
 
 UNSEEN = 0
 DAYS_SINCE = "days since the previous item"

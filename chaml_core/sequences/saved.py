@@ -9,13 +9,13 @@ from typing import Literal, Self
 from pydantic import BaseModel
 from safetensors.torch import load, save
 
-from chaml_core.data.reading.config import ReadConfig
-from chaml_core.errors import ChamlError
-from chaml_core.files import atomic_folder
+from chaml_core.ingest.config import ReadConfig
 from chaml_core.models.base import Weights
+from chaml_core.runtime.errors import ChamlError
 from chaml_core.sequences.config import SequenceConfig
 from chaml_core.sequences.predictors import Predictor, make_predictor
 from chaml_core.sequences.rows import Vocabulary
+from chaml_core.storage.files import atomic_folder
 
 FORMAT_VERSION = 1
 MANIFEST, WEIGHTS = "sequence-model.json", "weights.safetensors"

@@ -9,10 +9,8 @@ import pyarrow.parquet as pq
 import torch
 from pydantic import BaseModel
 
-from chaml_core.cache import Cache, Entry
-from chaml_core.data.reading.sources import source_files
-from chaml_core.errors import ChamlError
-from chaml_core.files import file_digest
+from chaml_core.ingest.sources import source_files
+from chaml_core.runtime.errors import ChamlError
 from chaml_core.sequences.config import SequenceConfig
 from chaml_core.sequences.dataset import Dataset
 from chaml_core.sequences.fitting import fit
@@ -20,7 +18,9 @@ from chaml_core.sequences.predictors import make_predictor
 from chaml_core.sequences.reading import read_rows
 from chaml_core.sequences.results import Results, label_ranks
 from chaml_core.sequences.saved import SequenceModel
-from chaml_core.tensor_files import group, load_tensors, save_tensors, ungroup
+from chaml_core.storage.cache import Cache, Entry
+from chaml_core.storage.files import file_digest
+from chaml_core.storage.tensor_files import group, load_tensors, save_tensors, ungroup
 
 ROWS, INTAKE, TENSORS = "rows.parquet", "intake.json", "tensors.safetensors"
 

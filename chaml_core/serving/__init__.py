@@ -1,0 +1,1 @@
+"""The saved model, and the way from requests to lists."""

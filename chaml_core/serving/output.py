@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 import pyarrow.csv as csv
 import pyarrow.parquet as pq
 
-from chaml_core.data.reading.config import ReadConfig
-from chaml_core.data.reading.sources import source_files
-from chaml_core.errors import ChamlError
-from chaml_core.files import atomic_file
+from chaml_core.ingest.config import ReadConfig
+from chaml_core.ingest.sources import source_files
+from chaml_core.runtime.errors import ChamlError
 from chaml_core.serving.recommending import recommend
 from chaml_core.serving.saved_model import SavedModel
+from chaml_core.storage.files import atomic_file
 
 
 def _json_lines(table: pa.Table, stream: Any) -> None:
@@ -42,7 +42,7 @@ def recommend_to_file(
 ) -> list[str]:
     """Returns what the user should know."""
     output_format(out)
-    inputs = source_files([*history, requests, *([reading.places] if reading.places else [])])
+    inputs = source_files([*history, requests, *reading.place_tables])
     if out.exists() and any(out.samefile(path) for path in inputs):
         raise ChamlError(f"{out} is one of the inputs, and would be overwritten. Give another --out.")
     lists = recommend(model, history, requests, k, reading)

@@ -13,10 +13,10 @@ import pandas as pd
 import pyarrow as pa
 
 from chaml_core.data.clock import DAY_US, to_microseconds
-from chaml_core.data.reading.times import describe_clock
-from chaml_core.data.reading.zones import zones_at
 from chaml_core.data.samples import NO_HISTORY
-from chaml_core.serving.city_model import CityModel
+from chaml_core.ingest.times import describe_clock
+from chaml_core.ingest.zones import zones_at
+from chaml_core.ranking.city_model import CityModel
 from chaml_core.serving.saved_model import SavedModel
 
 MAX_REQUESTS, MAX_VISITS = 64, 5000

@@ -9,18 +9,18 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from chaml_core.cores import one_thread
 from chaml_core.data.catalogue import Encoded, index_in
 from chaml_core.data.city import Requests
-from chaml_core.data.reading.config import ReadConfig
-from chaml_core.data.reading.events import read_history
-from chaml_core.data.reading.requests import read_requests
-from chaml_core.data.reading.sources import Source
-from chaml_core.data.reading.zones import utc_offsets
 from chaml_core.data.samples import NO_HISTORY, city_histories
-from chaml_core.errors import ChamlError
-from chaml_core.progress import progress
-from chaml_core.serving.city_model import CityModel, chunks
+from chaml_core.ingest.config import ReadConfig
+from chaml_core.ingest.events import read_history
+from chaml_core.ingest.requests import read_requests
+from chaml_core.ingest.sources import Source
+from chaml_core.ingest.zones import utc_offsets
+from chaml_core.ranking.city_model import CityModel, chunks
+from chaml_core.runtime.cores import one_thread
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.progress import progress
 from chaml_core.serving.plain_requests import Asked, read_plain
 from chaml_core.serving.saved_model import SavedModel
 
@@ -100,7 +100,7 @@ def _moments(city: CityModel, encoded: Encoded, rows: pa.Table) -> Requests:
     start, end = (np.searchsorted(keys, wanted) for wanted in (user << 32, user << 32 | order[len(visits) :]))
     offset = pc.coalesce(rows["utc_offset"].cast(pa.int64()), pa.array(utc_offsets(centre.lat, centre.lon, time)))
     rows = rows.set_column(rows.column_names.index("utc_offset"), "utc_offset", offset)
-    return city.catalogue.moments(rows, torch.from_numpy(start), torch.from_numpy(end))
+    return city.catalogue.requests(rows, torch.from_numpy(start), torch.from_numpy(end))
 
 
 def _fallback(city: CityModel, encoded: Encoded, requests: Requests) -> Iterator[tuple[slice, Tensor, Tensor]]:

@@ -12,18 +12,18 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 from safetensors.torch import load
 
-from chaml_core.config import DaskConfig, TrainConfig
 from chaml_core.data.catalogue import Catalogue
 from chaml_core.data.config import Role
 from chaml_core.data.geography import Projection
-from chaml_core.data.reading.config import ReadConfig
-from chaml_core.errors import ChamlError
-from chaml_core.files import atomic_folder, folder_digests
+from chaml_core.ingest.config import ReadConfig
 from chaml_core.models.base import Weights
 from chaml_core.models.registry import make_recommender
-from chaml_core.serving.city_model import CityModel
-from chaml_core.settings import suggestion
-from chaml_core.tensor_files import group, save_tensors, ungroup
+from chaml_core.pipeline.config import DaskConfig, TrainConfig
+from chaml_core.ranking.city_model import CityModel
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.settings import suggestion
+from chaml_core.storage.files import atomic_folder, folder_digests
+from chaml_core.storage.tensor_files import group, save_tensors, ungroup
 
 FORMAT_VERSION = 2  # 2 added settings and recommenders. A format-1 model reads as it is, with their defaults
 MANIFEST = "model.json"

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import pyarrow.compute as pc
 
-from chaml_core.cache import Cache, Entry, digest_of
-from chaml_core.config import TrainConfig
 from chaml_core.data.config import Role
-from chaml_core.errors import ChamlError
-from chaml_core.stages import preparing
-from chaml_core.stages.learning import validation_cities
-from chaml_core.stages.preparing import Intake, PreparedCity
+from chaml_core.pipeline import preparing
+from chaml_core.pipeline.config import TrainConfig
+from chaml_core.pipeline.learning import validation_cities
+from chaml_core.pipeline.preparing import Intake, PreparedCity
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.storage.cache import Cache, Entry, digest_of
 from chaml_core.studies.design import Design
-from chaml_core.training.config import TRANSFERS
+from chaml_core.transfer.config import TRANSFERS
 
 VALID, TARGET = "valid", "target"
 

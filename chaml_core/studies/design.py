@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from chaml_core.config import TrainConfig, flatten, make_config, merged
-from chaml_core.errors import ChamlError
-from chaml_core.settings import suggestion
+from chaml_core.pipeline.config import TrainConfig, flatten, make_config, merged
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.settings import suggestion
 from chaml_core.studies.spec import Range, Search, Study, read_study, seed_list
 
 DEFAULT_SEEDS = [1, 2, 3]

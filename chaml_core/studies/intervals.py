@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.stats import t as student
 
-from chaml_core.evaluation.metrics import Difference
+from chaml_core.ranking.metrics import Difference
 
 
 def over_users_and_seeds(differences: np.ndarray, user: np.ndarray) -> Difference:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from chaml_core.errors import ChamlError
+from chaml_core.runtime.errors import ChamlError
 from chaml_core.studies.design import counted
 
 

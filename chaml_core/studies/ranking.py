@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import torch
 
-from chaml_core.cache import Cache, Entry
-from chaml_core.cores import one_thread
-from chaml_core.evaluation.metrics import rank_of_answer
 from chaml_core.evaluation.ranks import MODEL, NEGATIVES, PROTOCOLS, full_ranks, rank_answers, sampled_lists
-from chaml_core.serving.city_model import CityModel
-from chaml_core.stages.preparing import PreparedCity
-from chaml_core.tensor_files import load_tensors, save_tensors
+from chaml_core.pipeline.preparing import PreparedCity
+from chaml_core.ranking.city_model import CityModel
+from chaml_core.ranking.metrics import rank_of_answer
+from chaml_core.runtime.cores import one_thread
+from chaml_core.storage.cache import Cache, Entry
+from chaml_core.storage.tensor_files import load_tensors, save_tensors
 
 
 def candidates_and_rules(cache: Cache, city: PreparedCity, model: CityModel) -> Entry:
@@ -41,7 +41,7 @@ def rank_model(model: CityModel, city: PreparedCity, shared: Entry) -> pd.DataFr
     """The table of `rank_answers`, for the cost of the model's two columns."""
     table = pd.read_parquet(shared.folder / "rules.parquet", partitioning=None)
     drawn, visits = load_tensors(shared.folder / "lists.safetensors"), model.catalogue.encode(city.samples()).visits
-    requests, answer = visits.moments[drawn["rows"]], visits.place[drawn["rows"]]
+    requests, answer = visits.requests[drawn["rows"]], visits.place[drawn["rows"]]
     scores = model.score_lists(visits, requests, drawn["lists"])
     is_answer = (torch.arange(NEGATIVES + 1) == 0) & torch.tensor(table["reachable"].to_numpy())[:, None]
     table[f"{MODEL}/sampled"] = rank_of_answer(scores.masked_fill(~drawn["is_real"], -torch.inf), is_answer).numpy()

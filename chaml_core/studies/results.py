@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from chaml_core.errors import ChamlError
-from chaml_core.evaluation.metrics import METRICS, Difference
 from chaml_core.evaluation.ranks import MODEL
 from chaml_core.models.rules import RULES
+from chaml_core.ranking.metrics import METRICS, Difference
+from chaml_core.runtime.errors import ChamlError
 from chaml_core.studies.cities import TARGET, VALID
 from chaml_core.studies.design import Design
 from chaml_core.studies.intervals import over_users_and_seeds

@@ -12,17 +12,17 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from chaml_core.cache import Cache, Entry, digest_of
-from chaml_core.config import TrainConfig
-from chaml_core.errors import ChamlError
-from chaml_core.files import atomic_file
-from chaml_core.stages import finishing, learning
-from chaml_core.stages.learning import Start
-from chaml_core.stages.preparing import PreparedCity
+from chaml_core.pipeline import finishing, learning
+from chaml_core.pipeline.config import TrainConfig
+from chaml_core.pipeline.learning import Start
+from chaml_core.pipeline.preparing import PreparedCity
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.storage.cache import Cache, Entry, digest_of
+from chaml_core.storage.files import atomic_file
 from chaml_core.studies.cities import TARGET, VALID, StudyCities
 from chaml_core.studies.ranking import candidate_digest, candidates_and_rules, rank_model
-from chaml_core.training.curriculum import needs_teachers
-from chaml_core.training.meta_state import MetaRecord
+from chaml_core.transfer.curriculum import needs_teachers
+from chaml_core.transfer.meta_state import MetaRecord
 
 
 class RunFacts(BaseModel):

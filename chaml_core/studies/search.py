@@ -16,16 +16,16 @@ import yaml
 from optuna.trial import TrialState
 from pydantic import BaseModel
 
-from chaml_core.cache import Cache, Entry
-from chaml_core.config import TrainConfig
-from chaml_core.errors import ChamlError
-from chaml_core.evaluation.metrics import ndcg
 from chaml_core.evaluation.ranks import MODEL
+from chaml_core.pipeline.config import TrainConfig
+from chaml_core.ranking.metrics import ndcg
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.storage.cache import Cache, Entry
 from chaml_core.studies.cities import VALID, StudyCities
 from chaml_core.studies.design import Design, row_config, with_seed
 from chaml_core.studies.runs import Run, describe_failure, study_run
 from chaml_core.studies.spec import Range, Search
-from chaml_core.training.meta_state import MetaRecord, Validation
+from chaml_core.transfer.meta_state import MetaRecord, Validation
 
 RANDOM_TRIALS = 5  # before the sampler learns from the trials
 UNPRUNED_TRIALS = 3

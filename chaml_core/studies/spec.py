@@ -7,9 +7,9 @@ from typing import Annotated, Any, Self
 import yaml
 from pydantic import BeforeValidator, Discriminator, Field, Tag, ValidationError, model_validator
 
-from chaml_core.config import describe_invalid, read_config_file
-from chaml_core.errors import ChamlError
-from chaml_core.settings import Settings, suggestion
+from chaml_core.pipeline.config import describe_invalid, read_config_file
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.settings import Settings, suggestion
 
 BUILT_IN = ["table2", "ablation", "curriculum", "sensitivity"]
 MAX_SEEDS = 100

@@ -8,8 +8,8 @@ import click
 from chaml.flows.cli.options import home_option, model_option, tell
 from chaml.flows.cli.reading import reading_options
 from chaml.tasks.models import open_model
-from chaml_core.data.reading.config import ReadConfig
-from chaml_core.serving.adapting import adapt_model
+from chaml_core.ingest.config import ReadConfig
+from chaml_core.pipeline.adapting import adapt_model
 
 
 @click.command()

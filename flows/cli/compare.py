@@ -8,12 +8,12 @@ import click
 from chaml.flows.cli.options import absolute, home_option, settings_options, tell
 from chaml.flows.embedded import run_flow
 from chaml.tasks.home import Home
-from chaml_core.cache import Cache
-from chaml_core.data.reading.sources import source_files
+from chaml_core.ingest.sources import source_files
+from chaml_core.runtime.text import printable
+from chaml_core.storage.cache import Cache
 from chaml_core.studies.design import Design, make_design
 from chaml_core.studies.outcome import IncompleteStudyError, Outcome, prepare_folder
 from chaml_core.studies.spec import BUILT_IN
-from chaml_core.text import printable
 
 
 def _load_flow() -> object:

@@ -7,10 +7,10 @@ import click
 from chaml.flows.cli.options import home_option, model_option, tell
 from chaml.flows.cli.reading import reading_options
 from chaml.tasks.models import open_model
-from chaml_core.data.reading.config import ReadConfig
-from chaml_core.evaluation.later_events import evaluate_model
-from chaml_core.evaluation.table import results_text
-from chaml_core.text import printable
+from chaml_core.ingest.config import ReadConfig
+from chaml_core.pipeline.later_events import evaluate_model
+from chaml_core.reports.results_table import results_text
+from chaml_core.runtime.text import printable
 
 
 @click.command()

@@ -10,10 +10,10 @@ from rich.cells import cell_len
 from chaml.flows.cli.reading import reading_options
 from chaml_core.data.config import RolesConfig, SampleConfig
 from chaml_core.data.plan import Plan, plan_cities
-from chaml_core.data.reading.config import ReadConfig
-from chaml_core.data.reading.events import read_events
-from chaml_core.data.reading.report import FileReport, ReadReport
-from chaml_core.text import printable
+from chaml_core.ingest.config import ReadConfig
+from chaml_core.ingest.events import read_events
+from chaml_core.ingest.report import FileReport, ReadReport
+from chaml_core.runtime.text import printable
 
 _FILES_SHOWN = 5
 _UNUSED_SHOWN = 10

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from chaml_core.errors import ChamlError
+from chaml_core.runtime.errors import ChamlError
 
 # Name -> summary. A command's module is imported only when it runs: PyTorch and Prefect take seconds.
 COMMANDS = {

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from chaml.flows.cli.reading import Command, reading_options
-from chaml_core.config import RECIPES, make_config, merged, parse_assignments, read_config_file
-from chaml_core.text import printable
+from chaml_core.pipeline.config import RECIPES, make_config, merged, parse_assignments, read_config_file
+from chaml_core.runtime.text import printable
 
 home_option = click.option(
     "--home", metavar="DIR", help="Folder of the cache and the embedded stores.  [default: $CHAML_HOME or .chaml]"

@@ -4,7 +4,7 @@ import click
 
 from chaml.flows.cli.options import home_option
 from chaml.tasks.home import Home
-from chaml_core.cache import Cache
+from chaml_core.storage.cache import Cache
 
 
 @click.command()

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from chaml_core.data.reading.config import ReadConfig
+from chaml_core.ingest.config import ReadConfig
 
 Command = Callable[..., Any]
 

@@ -8,7 +8,7 @@ import click
 from chaml.flows.cli.options import home_option, model_option, tell
 from chaml.flows.cli.reading import reading_options
 from chaml.tasks.models import open_model
-from chaml_core.data.reading.config import ReadConfig
+from chaml_core.ingest.config import ReadConfig
 from chaml_core.serving.output import recommend_to_file
 
 

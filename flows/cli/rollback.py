@@ -5,7 +5,7 @@ import click
 from chaml.flows.cli.options import home_option
 from chaml.tasks.home import Home
 from chaml.tasks.registry import roll_back
-from chaml_core.config import make_config
+from chaml_core.pipeline.config import make_config
 
 
 @click.command()

@@ -10,9 +10,9 @@ from chaml.flows.cli.options import absolute, home_option
 from chaml.flows.cli.reading import some_reading_options
 from chaml.flows.embedded import run_flow
 from chaml.tasks.home import Home
-from chaml_core.cache import Cache
-from chaml_core.config import parse_assignments, read_config_file
+from chaml_core.pipeline.config import parse_assignments, read_config_file
 from chaml_core.sequences.config import READING, RECIPES, make_sequence_config
+from chaml_core.storage.cache import Cache
 
 
 def _load_flow() -> object:

@@ -7,16 +7,16 @@ import click
 from chaml.flows.cli.options import absolute, config_options, home_option
 from chaml.flows.embedded import run_training
 from chaml.tasks.home import Home
-from chaml_core.cache import Cache
-from chaml_core.config import TrainConfig
-from chaml_core.data.reading.sources import source_files
-from chaml_core.text import printable
+from chaml_core.ingest.sources import source_files
+from chaml_core.pipeline.config import TrainConfig
+from chaml_core.runtime.text import printable
+from chaml_core.storage.cache import Cache
 
 
 def train_and_print(events: list[str], config: TrainConfig, export: Path | None, home: Home) -> None:
     outcome = run_training(events, config, export, home)
     from chaml.flows.training import UNTESTED
-    from chaml_core.evaluation.table import results_text
+    from chaml_core.reports.results_table import results_text
 
     click.echo(results_text(outcome.summary, printable(config.label)) if outcome.summary else UNTESTED)
     click.echo(f"{printable(outcome.gate)}\nMLflow run: {outcome.run_id}\nReport: {outcome.report}")
@@ -34,8 +34,8 @@ def train(events: tuple[str, ...], export: Path | None, home: str | None, config
 
     Cities that are given no role get one by size. After an interruption, the same command resumes.
     """
+    from chaml_core.pipeline.preparing import read_cities
     from chaml_core.serving.saved_model import check_export
-    from chaml_core.stages.preparing import read_cities
 
     # A mistake should not wait for Prefect to start. The flow then finds the events in the cache.
     folder, sources, export = Home.at(home), absolute(events), export.absolute() if export else None

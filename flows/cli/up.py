@@ -13,10 +13,10 @@ from filelock import FileLock
 from chaml.flows.cli.options import absolute, home_option, settings_options
 from chaml.flows.processes import HOST, Processes, require_free_port
 from chaml.tasks.home import Home
-from chaml_core.config import make_config
-from chaml_core.data.reading.sources import source_files
-from chaml_core.errors import ChamlError
-from chaml_core.files import atomic_file
+from chaml_core.ingest.sources import source_files
+from chaml_core.pipeline.config import make_config
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.storage.files import atomic_file
 
 PORT = click.IntRange(1, 65535)
 POOL = "chaml"

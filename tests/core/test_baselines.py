@@ -8,11 +8,12 @@ import torch
 from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
-from chaml_core.config import make_config
+from chaml_core.models.baseline import BaselineInputs, PlaceFeatures
 from chaml_core.models.registry import make_recommender
-from chaml_core.models.sequences import SequenceInputs, Stops
-from chaml_core.randomness import stream
-from helpers import city_of, in_float64, map_tensors, simulated_city, untrained, visits_of
+from chaml_core.pipeline.config import make_config
+from chaml_core.runtime.randomness import make_rng
+from chaml_core.runtime.tensor_trees import map_tensors
+from helpers import city_of, in_float64, simulated_city, untrained, visits_of
 
 
 class Written:
@@ -25,8 +26,8 @@ class Written:
     def layer(self, name, values):
         return values @ self.w[f"{name}.weight"].T + self.w.get(f"{name}.bias", 0)
 
-    def category(self, stops):
-        return self.w["categories.table"][stops.category - 1]
+    def category(self, features):
+        return self.w["categories.table"][features.category - 1]
 
     def user(self, scale=1):
         return self.layer(
@@ -59,8 +60,8 @@ def hgn(it, place):
 
 
 def atst_lstm(it, place):
-    def step(stops):
-        return it.layer("place", stops.vectors) + it.layer("move", stops.move)
+    def step(features):
+        return it.layer("place", features.vectors) + it.layer("move", features.move)
 
     h, u = it.lstm(step(it.visits), "lstm"), it.user()
     r = (h @ it.layer("attention", u) / math.sqrt(len(u))).softmax(0) @ h
@@ -80,14 +81,14 @@ def plspl(it, place):
 
 
 def imtl_scores(it, place):
-    def activity(stops):
-        return it.layer("hour", it.w["hours"][stops.hour]) + it.layer(
-            "category", it.w["categories"][stops.category - 1]
+    def activity(features):
+        return it.layer("hour", it.w["hours"][features.hour]) + it.layer(
+            "category", it.w["categories"][features.category - 1]
         )
 
-    def location(stops):
-        bucket = stops.km.ceil().long().clamp(max=99)
-        return it.layer("place", stops.vectors) + it.layer("distance", it.w["distances"][bucket])
+    def location(features):
+        bucket = features.km.ceil().long().clamp(max=99)
+        return it.layer("place", features.vectors) + it.layer("distance", it.w["distances"][bucket])
 
     h_a = it.lstm(activity(it.visits), "activity_lstm.0", "activity_lstm.1")[-1]
     h_l = it.lstm(location(it.visits), "location_lstm.0", "location_lstm.1")[-1]
@@ -102,9 +103,9 @@ def prepared(name):
     """Requests whose histories have 1 to 12 visits, each with two candidates."""
     recommender, weights = untrained(name, "imtl.layers=2")
     city = simulated_city(recommender)[0]
-    rows = torch.stack([(city.visits.moments.length == length).nonzero()[-1, 0] for length in (1, 2, 4, 12)])
+    rows = torch.stack([(city.visits.requests.length == length).nonzero()[-1, 0] for length in (1, 2, 4, 12)])
     candidates = torch.arange(8).view(4, 2)
-    inputs = recommender.inputs(recommender.statistics(city), city.visits, city.visits.moments[rows], candidates)
+    inputs = recommender.inputs(recommender.statistics(city), city.visits, city.visits.requests[rows], candidates)
     return recommender, weights, in_float64(inputs)
 
 
@@ -136,9 +137,11 @@ def test_zeros_at_the_end_of_any_axis_change_no_score_and_no_gradient_is_lost_to
 def test_cities_stack_under_vmap(name):
     recommender, weights, inputs = prepared(name)
     stacked = map_tensors(lambda values: torch.stack([values, values.flip(0)]), inputs)
-    history, candidates = ([getattr(s, f.name) for f in fields(Stops)] for s in (stacked.history, stacked.candidates))
+    history, candidates = (
+        [getattr(s, f.name) for f in fields(PlaceFeatures)] for s in (stacked.history, stacked.candidates)
+    )
     scores = torch.func.vmap(
-        lambda h, real, c: recommender.scores(weights, SequenceInputs(Stops(*h), real, Stops(*c)))
+        lambda h, real, c: recommender.scores(weights, BaselineInputs(PlaceFeatures(*h), real, PlaceFeatures(*c)))
     )(history, stacked.is_real, candidates)
     alone = recommender.scores(weights, inputs)
     torch.testing.assert_close(scores, torch.stack([alone, alone.flip(0)]))
@@ -147,17 +150,17 @@ def test_cities_stack_under_vmap(name):
 @pytest.mark.parametrize("name", ["atst-lstm", "imtl"])
 def test_dropout_acts_in_training(name):
     recommender, weights, inputs = prepared(name)
-    assert not torch.allclose(recommender.scores(weights, inputs, stream(1)), recommender.scores(weights, inputs))
+    assert not torch.allclose(recommender.scores(weights, inputs, make_rng(1)), recommender.scores(weights, inputs))
 
 
 def test_imtl_adds_the_category_task_without_negatives_of_the_answers_category():
     recommender, weights = untrained("imtl", "imtl.layers=2")
     episode = recommender.episodes(simulated_city(recommender)[0], 1)[0]
-    batch = in_float64(episode.query(episode.users[:8], stream(1)))
+    batch = in_float64(episode.query(episode.users[:8], make_rng(1)))
     whole, activity = (pair_by_pair(lambda *a, k=k: imtl_scores(*a)[k], weights, batch.inputs) for k in (0, 1))
     category, label = batch.inputs.candidates.category, torch.tensor([1.0, 0.0]).double().expand_as(whole)
     counted = (label == 1) | (category[:, :2] != category[:, :1])
-    assert not counted.all() and batch.stands_for[:, :2].all()
+    assert not counted.all() and batch.importance_weight[:, :2].all()
     expected = binary_cross_entropy_with_logits(whole, label)
     expected += 0.4 * binary_cross_entropy_with_logits(activity[counted], label[counted])
     scores = recommender.scores(weights, batch.inputs)
@@ -168,12 +171,12 @@ def test_imtl_adds_the_category_task_without_negatives_of_the_answers_category()
 def test_imtl_has_no_category_task_without_categories():
     recommender, _ = untrained("imtl", categories=())
     city, _ = city_of(visits_of(*[(user, place, hour) for user in "uv" for hour, place in enumerate(user + "AB")]))
-    assert not recommender.adaptation_batch(city, stream(1)).inputs.activity_label.any()
+    assert not recommender.adaptation_batch(city, make_rng(1)).inputs.activity_label.any()
 
 
 def test_hgn_starts_as_a_plain_similarity_and_plspl_with_a_quarter_for_each_lstm():
     hgn, plspl = (
-        make_recommender(make_config({"recommender": n}), 3).initial_weights(stream(1)) for n in ("hgn", "plspl")
+        make_recommender(make_config({"recommender": n}), 3).initial_weights(make_rng(1)) for n in ("hgn", "plspl")
     )
     assert not hgn["head.maps.output.weight"].any() and not plspl["head.maps.shares.weight"].any()
     assert plspl["head.maps.shares.bias"].tolist() == [0.25, 0.25]
@@ -184,15 +187,15 @@ def test_moves_are_from_the_visit_before_and_candidates_from_the_last_one():
     visits, recommender = (city := city_of(visits_of(*rows))[0]).visits, untrained("atst-lstm")[0]
     statistics = recommender.statistics(city)
     inputs = recommender.inputs(
-        statistics, visits, visits.moments[torch.tensor([4, 2])], torch.tensor([[3, 0], [1, 2]])
+        statistics, visits, visits.requests[torch.tensor([4, 2])], torch.tensor([[3, 0], [1, 2]])
     )
     step = 0.1112  # km in a thousandth of a degree of latitude
     km, hours = torch.tensor([step, 3 * step, step]).log1p(), torch.tensor([1.0, 3, 7]).log1p()
     expected = torch.tensor([[km.mean(), hours.mean()], [km.std(correction=0), hours.std(correction=0)]])
     torch.testing.assert_close(statistics["move"], expected, rtol=1e-3, atol=1e-4)
 
-    def raw(stops):
-        return (stops.move * statistics["move"][1] + statistics["move"][0]).expm1()
+    def raw(features):
+        return (features.move * statistics["move"][1] + statistics["move"][0]).expm1()
 
     assert inputs.is_real.tolist() == [[True, True, True], [True, False, False]]
     assert raw(inputs.history)[inputs.is_real].flatten().tolist() == pytest.approx(

@@ -3,8 +3,8 @@ import os
 import pytest
 from filelock import FileLock
 
-from chaml_core.cache import Cache
-from chaml_core.training import meta_loop
+from chaml_core.storage.cache import Cache
+from chaml_core.transfer import meta_loop
 from helpers import BASE, TARGET, quick_config, run_stages
 
 
@@ -43,7 +43,7 @@ def test_only_what_depends_on_a_change_is_rebuilt(events, tmp_path):
 
 def test_a_change_to_the_code_rebuilds(tmp_path, monkeypatch):
     assert [Cache(tmp_path).entry("kind", lambda folder: None, 1).reused for _ in range(2)] == [False, True]
-    monkeypatch.setattr("chaml_core.cache.code_digest", lambda: "another release")
+    monkeypatch.setattr("chaml_core.storage.cache.code_digest", lambda: "another release")
     assert not Cache(tmp_path).entry("kind", lambda folder: None, 1).reused
 
 

@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from chaml_core.config import RECIPES, TrainConfig, flatten, make_config, parse_assignments, read_config_file
-from chaml_core.errors import ChamlError
-from chaml_core.settings import Settings
+from chaml_core.pipeline.config import RECIPES, TrainConfig, flatten, make_config, parse_assignments, read_config_file
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.settings import Settings
 
 
 @pytest.mark.parametrize(
@@ -67,6 +67,6 @@ def test_the_core_imports_neither_prefect_nor_mlflow():
 
 
 def test_models_and_the_meta_loop_import_without_duckdb():
-    assert imported_by("import chaml_core.models.registry, chaml_core.training.meta_loop") & {"duckdb", "torch"} == {
+    assert imported_by("import chaml_core.models.registry, chaml_core.transfer.meta_loop") & {"duckdb", "torch"} == {
         "torch"
     }

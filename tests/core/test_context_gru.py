@@ -4,10 +4,9 @@ import pytest
 import torch
 from torch.nn.functional import pad
 
-from chaml_core.models.config import ContextGruConfig
-from chaml_core.models.context_gru import ContextGru, ContextGruInputs, doubling_bins
-from chaml_core.randomness import stream
-from chaml_core.sequences.encoder import Sequences
+from chaml_core.models.context_gru import ContextGru, ContextGruConfig, ContextGruInputs, doubling_bins
+from chaml_core.models.gru_encoder import Sequences
+from chaml_core.runtime.randomness import make_rng
 from chaml_core.sequences.predictors import FORMS
 from helpers import city_of, visits_of
 
@@ -16,12 +15,12 @@ from helpers import city_of, visits_of
 def city():
     """A, B and D lie on a line, with 111 m between neighbouring letters. 1 January 2024 is a Monday."""
     city, _ = city_of(visits_of(("u", "A", 8), ("u", "B", 9), ("u", "D", 12), ("u", "A", 40)))
-    places = replace(city.visits.places, vectors=torch.randn(3, 4, generator=stream("vectors")))
+    places = replace(city.visits.places, vectors=torch.randn(3, 4, generator=make_rng("vectors")))
     return replace(city, visits=replace(city.visits, places=places))
 
 
 def inputs_of(recommender, city):
-    requests = city.visits.moments[torch.tensor([1, 3])]
+    requests = city.visits.requests[torch.tensor([1, 3])]
     return recommender.inputs({"median_km": torch.tensor([0.2])}, city.visits, requests, torch.arange(3).expand(2, -1))
 
 
@@ -41,7 +40,7 @@ def test_the_input_is_the_latest_visits_oldest_first_and_the_requests_own_moment
 @pytest.mark.parametrize("form", FORMS)
 def test_zero_padding_changes_no_score_and_cities_can_be_stacked(city, form):
     recommender = ContextGru(ContextGruConfig(form=form, width=4, hidden=5, layers=2), 0)
-    weights, inputs = recommender.initial_weights(stream("test")), inputs_of(recommender, city)
+    weights, inputs = recommender.initial_weights(make_rng("test")), inputs_of(recommender, city)
     history, candidates = list(vars(inputs.history).values()), list(vars(inputs).values())[1:]
     axes = [2, 2, 1, 2, 2, 2, 2]  # requests, and steps or candidates
     padded = [pad(x, (0, 0) * (x.dim() - n) + (0, 2) * n) for x, n in zip(history + candidates, axes, strict=True)]

@@ -10,10 +10,10 @@ from chaml_core.data.catalogue import PlaceVectors, build_city, column
 from chaml_core.data.simulator import CATEGORIES
 from chaml_core.evaluation.ranks import full_ranks
 from chaml_core.models.registry import RECOMMENDERS, make_recommender
-from chaml_core.randomness import stream
+from chaml_core.runtime.randomness import make_rng
 from chaml_core.serving.saved_model import SavedModel, write_city, write_model
-from chaml_core.training.adaptation import fit_city_model
-from chaml_core.training.transfer import learn_start
+from chaml_core.transfer.adaptation import fit_city_model
+from chaml_core.transfer.transfer import learn_start
 from helpers import QUICK, quick_config, samples_of, simulated_city, untrained, visits_of
 
 RINGS, RING_SIZE = 8, 3
@@ -34,7 +34,7 @@ def fitted(name, categories=tuple(CATEGORIES)):
 
 
 def short_histories(model, visits):
-    requests = visits.moments[((visits.moments.length >= 1) & (visits.moments.length <= 9)).nonzero()[:23, 0]]
+    requests = visits.requests[((visits.requests.length >= 1) & (visits.requests.length <= 9)).nonzero()[:23, 0]]
     assert len(requests.length.unique()) == 9
     return requests, torch.arange(len(model.catalogue)).expand(23, -1)
 
@@ -57,9 +57,9 @@ def test_it_learns_a_planted_pattern(name, rings):
     recommender = make_recommender(config, 0)
     vectors = replace(PlaceVectors.none(), values=torch.empty(0, recommender.vector_width))
     city, catalogue = build_city("Town", *rings, vectors, [])
-    model = fit_city_model(recommender, recommender.initial_weights(stream(1)), city, catalogue, config)
+    model = fit_city_model(recommender, recommender.initial_weights(make_rng(1)), city, catalogue, config)
     visits, rows = catalogue.encode(rings[0]).visits, column(rings[0], "is_test").nonzero()[:, 0]
-    ranks = full_ranks(model.rank(visits, visits.moments[rows]), visits.place[rows])[0]
+    ranks = full_ranks(model.rank(visits, visits.requests[rows]), visits.place[rows])[0]
     assert len(ranks) == 96
     assert (ranks <= RING_SIZE).float().mean() > 0.7  # by chance, one in eight
 
@@ -100,7 +100,7 @@ def test_it_goes_with_each_way_of_transfer(name, transfer):
     recommender = make_recommender(config, len(CATEGORIES))
     city, catalogue, _ = simulated_city(recommender)
     start, record = learn_start(recommender, [city], config, lambda weights: (0.0, 0.0))
-    initial = recommender.initial_weights(stream(config.seed, "weights"))
+    initial = recommender.initial_weights(make_rng(config.seed, "weights"))
     assert len(record.steps) == record.best_step == 2
     assert any(not torch.equal(start[key], value) for key, value in initial.items())
     assert fit_city_model(recommender, start, city, catalogue, config).weights.keys() == initial.keys()

@@ -6,18 +6,17 @@ from pyproj import Geod
 import textbook_din
 from chaml_core.data.geography import Projection
 from chaml_core.models.base import Batch, dropout
-from chaml_core.models.config import DinConfig
-from chaml_core.models.din import MANY_CANDIDATES, Din, DinInputs, Records
+from chaml_core.models.din import MANY_CANDIDATES, Din, DinConfig, DinInputs, Records
 from chaml_core.models.pairwise import draw_negatives
-from chaml_core.randomness import stream
-from chaml_core.training.config import AdaptConfig
-from chaml_core.training.maml import query_loss, trainable
+from chaml_core.runtime.randomness import make_rng
+from chaml_core.transfer.config import AdaptConfig
+from chaml_core.transfer.maml import query_loss, trainable
 from helpers import city_of, visits_of
 
 
 @pytest.mark.parametrize(("distance", "count"), [(False, 224_003), (True, 224_803)])
 def test_parameter_counts_are_the_papers(distance, count):
-    weights = Din(DinConfig(distance=distance), 229).initial_weights(stream(1))
+    weights = Din(DinConfig(distance=distance), 229).initial_weights(make_rng(1))
     assert sum(value.numel() for value in weights.values()) == count
 
 
@@ -33,7 +32,7 @@ def random_batch(candidates, rng):
 
 @pytest.fixture
 def din():
-    recommender, rng = Din(DinConfig(width=4, attention_width=5, hidden=6), 3), stream(2)
+    recommender, rng = Din(DinConfig(width=4, attention_width=5, hidden=6), 3), make_rng(2)
     shapes = {name: value.shape for name, value in recommender.initial_weights(rng).items()}
     return recommender, {name: 0.5 * torch.randn(shape, generator=rng).double() for name, shape in shapes.items()}
 
@@ -41,7 +40,7 @@ def din():
 @pytest.mark.parametrize("candidates", [1, 2, MANY_CANDIDATES, 101])
 def test_scores_are_the_textbooks(din, candidates):
     recommender, weights = din
-    inputs = random_batch(candidates, stream(3)).inputs
+    inputs = random_batch(candidates, make_rng(3)).inputs
     torch.testing.assert_close(recommender.scores(weights, inputs), textbook_din.scores(weights, inputs))
 
 
@@ -49,8 +48,8 @@ def test_scores_are_the_textbooks(din, candidates):
 def test_meta_gradients_are_the_textbooks(din, second_order):
     recommender, weights = din
     support, query, tuned, textbook = (
-        random_batch(2, stream(3)),
-        random_batch(2, stream(4)),
+        random_batch(2, make_rng(3)),
+        random_batch(2, make_rng(4)),
         *map(trainable, [weights] * 2),
     )
     config = AdaptConfig(rate=0.1, scope="all", learn_rates=False)
@@ -62,7 +61,7 @@ def test_meta_gradients_are_the_textbooks(din, second_order):
 
 @pytest.mark.parametrize("rate", [0.1, 0.5])
 def test_dropout_drops_its_share_independently_and_keeps_the_mean(rate):
-    values = dropout(torch.ones(20_001, 9), rate, stream(5))
+    values = dropout(torch.ones(20_001, 9), rate, make_rng(5))
     assert (values == 0).float().mean(0).tolist() == pytest.approx([rate] * 9, abs=0.015)
     assert values.mean().item() == pytest.approx(1, abs=0.01)
     assert torch.corrcoef(values.T).fill_diagonal_(0).abs().max() < 0.03
@@ -88,10 +87,10 @@ def test_distance_is_from_the_previous_place_and_standardised_on_training_events
 def test_negatives_are_never_the_answer_nor_in_the_history():
     rows = [("u", place, hour) for hour, place in enumerate("ABCD")] + [("v", place, 9) for place in "EF"]
     city, _ = city_of(visits_of(*rows))
-    negative, found = draw_negatives(city, torch.full((500,), 2), stream(3))
+    negative, found = draw_negatives(city, torch.full((500,), 2), make_rng(3))
     assert set(negative[found].tolist()) == {3, 4, 5}
 
 
 def test_a_user_who_has_been_everywhere_gets_no_negative():
     city, _ = city_of(visits_of(*[("u", place, hour) for hour, place in enumerate("ABCA")]))
-    assert draw_negatives(city, torch.tensor([3]), stream(3))[1].tolist() == [False]
+    assert draw_negatives(city, torch.tensor([3]), make_rng(3))[1].tolist() == [False]

@@ -5,14 +5,14 @@ import pandas as pd
 import pytest
 import torch
 
-from chaml_core.errors import ChamlError
 from chaml_core.evaluation.ranks import rank_answers, sampled_lists
-from chaml_core.evaluation.report import render_report
 from chaml_core.evaluation.summary import summarise
 from chaml_core.models.base import Recommender
 from chaml_core.models.rules import RULES, count_visits
-from chaml_core.serving.city_model import CityModel
-from chaml_core.stages import finishing
+from chaml_core.pipeline import finishing
+from chaml_core.ranking.city_model import CityModel
+from chaml_core.reports.training_report import render_report
+from chaml_core.runtime.errors import ChamlError
 from helpers import CUT, TARGET, city_of, quick_config, run_stages, samples_of, visits_of
 
 
@@ -89,7 +89,7 @@ def test_rules_rank_as_worked_out_on_paper(rule, order):
     visits = catalogue.encode(samples_of(visits_of(("u", "K", 0), ("u", "B", 1), ("u", "A", 2)))[0]).visits
     if rule == "nearest":  # A and C are equally far
         visits = replace(visits, places=replace(visits.places, xy=(visits.places.xy * 100).round()))
-    scores = RULES[rule](count_visits(city), visits, visits.moments[2:], torch.arange(5)[None])
+    scores = RULES[rule](count_visits(city), visits, visits.requests[2:], torch.arange(5)[None])
     assert "".join("ABCDK"[place] for place in scores[0].argsort(descending=True)) == order
 
 

@@ -12,16 +12,15 @@ import torch
 
 from chaml_core.data.catalogue import PlaceVectors, build_city
 from chaml_core.data.city_files import cities_on_disk
-from chaml_core.errors import ChamlError
 from chaml_core.evaluation.summary import summarise
 from chaml_core.models.registry import make_recommender
-from chaml_core.randomness import stream
-from chaml_core.stages import finishing
-from chaml_core.tensor_trees import tensors_in
-from chaml_core.training import on_demand
-from chaml_core.training.adaptation import fit_city_model
-from chaml_core.training.maml import local_steps, trainable
-from chaml_core.training.meta_loop import meta_train
+from chaml_core.pipeline import finishing
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.randomness import make_rng
+from chaml_core.transfer import on_demand
+from chaml_core.transfer.adaptation import fit_city_model
+from chaml_core.transfer.maml import local_steps, trainable
+from chaml_core.transfer.meta_loop import meta_train
 from helpers import BASE, quick_config, run_stages, samples_of, visits_of
 
 PLACES, VISITS = 100_000, 10_000
@@ -65,10 +64,10 @@ def test_a_huge_city_and_a_huge_history_take_bounded_memory(metropolis, name, hi
     start, _ = meta_train(recommender, [city], config, validate)
     assert held[-1] - held[0] < 10_000  # from step 50 to step 200
     model = fit_city_model(recommender, start, city, catalogue, config)
-    assert sum(table.nbytes for table in tensors_in(model.statistics)) < 1000 * PLACES
+    assert sum(table.nbytes for table in model.statistics.values()) < 1000 * PLACES
 
     visits = city.visits
-    request = visits.moments[visits.moments.length.argmax()[None]]
+    request = visits.requests[visits.requests.length.argmax()[None]]
     everything = torch.arange(PLACES)[None]
     assert request.length.item() == VISITS - 1
     whole = model.score(visits, request, everything)
@@ -100,7 +99,7 @@ def test_adapting_for_serving_keeps_no_graph_of_its_earlier_steps(trained):
         make_recommender(trained.config, len(trained.start.categories)),
         trainable(trained.start.weights()),
     )
-    support = recommender.adaptation_batch(trained.cities[BASE[0]].build(trained.start.categories)[0], stream(1))
+    support = recommender.adaptation_batch(trained.cities[BASE[0]].build(trained.start.categories)[0], make_rng(1))
     assert kept_for_backward(50) < support.inputs.pair.nbytes / 10
 
 

@@ -1,12 +1,12 @@
 import pandas as pd
 import pytest
 
-from chaml_core.cache import Cache
-from chaml_core.config import GateConfig
-from chaml_core.evaluation.gate import decide
 from chaml_core.evaluation.ranks import METHODS, PROTOCOLS
+from chaml_core.pipeline.config import GateConfig
+from chaml_core.pipeline.finishing import judge
+from chaml_core.pipeline.gate import decide
 from chaml_core.serving.saved_model import SavedModel
-from chaml_core.stages.finishing import judge
+from chaml_core.storage.cache import Cache
 from helpers import BASE, TARGET, quick_config, run_stages
 
 

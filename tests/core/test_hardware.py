@@ -5,13 +5,13 @@ import torch
 
 from chaml_core.api import load_model
 from chaml_core.data.simulator import CATEGORIES
-from chaml_core.errors import ChamlError
-from chaml_core.hardware import Hardware
 from chaml_core.models.registry import RECOMMENDERS, make_recommender
-from chaml_core.randomness import stream
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.hardware import Hardware
+from chaml_core.runtime.randomness import make_rng
 from chaml_core.serving.saved_model import MANIFEST, export_model
-from chaml_core.training.maml import trainable, with_learned_rates
-from chaml_core.training.meta_gradient import Drawn, cities_together, city_by_city, stacked_losses
+from chaml_core.transfer.maml import trainable, with_learned_rates
+from chaml_core.transfer.meta_gradient import TaskBatch, cities_together, city_by_city, stacked_losses
 from helpers import BASE, last_requests, quick_config, run_stages, simulated_city
 
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -20,12 +20,12 @@ needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a 
 def step_of(name, *assignments):
     """Three cities' tasks of unequal sizes, one with no support set. Without categories nothing is dropped out."""
     config = quick_config(f"recommender={name}", "relational.category_width=0", "adapt.rate=0.1", *assignments)
-    recommender, rng, tasks = make_recommender(config, len(CATEGORIES)), stream("step"), []
+    recommender, rng, tasks = make_recommender(config, len(CATEGORIES)), make_rng("step"), []
     for number, city_name in enumerate(BASE):
         city = simulated_city(recommender, city_name)[0]
         episode = recommender.episodes(city, 1)[-1]
         users = episode.users[: 2 + 3 * number]
-        tasks.append(Drawn(episode.support(users, rng) if number else None, episode.query(users, rng), None))
+        tasks.append(TaskBatch(episode.support(users, rng) if number else None, episode.query(users, rng), None))
     weights = with_learned_rates(recommender, recommender.initial_weights(rng), config.adapt)
     weights = {key: value + 0.05 * torch.randn(value.shape, generator=rng) for key, value in weights.items()}
     return recommender, trainable(weights), [lambda task=task: task for task in tasks], config
@@ -43,7 +43,7 @@ def test_cities_batched_together_give_what_they_give_one_by_one(name, settings):
 def test_cities_batched_together_each_get_their_own_dropout():
     recommender, weights, draws, config = step_of("din", "din.dropout=0.5")
     task = draws[1]()
-    losses, _ = stacked_losses(recommender, weights, [Drawn(task.support, task.query, stream(1))] * 2, config)
+    losses, _ = stacked_losses(recommender, weights, [TaskBatch(task.support, task.query, make_rng(1))] * 2, config)
     assert losses.isfinite().all() and losses[0] != losses[1]
 
 

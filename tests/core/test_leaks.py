@@ -6,13 +6,13 @@ import pandas as pd
 import pytest
 import torch
 
-from chaml_core.models.config import RelationalConfig
 from chaml_core.models.relational.candidates import draw_candidates
+from chaml_core.models.relational.config import RelationalConfig
 from chaml_core.models.relational.episodes import CutEpisode, CutEpisodes
 from chaml_core.models.relational.features import relational_inputs
 from chaml_core.models.relational.statistics import city_statistics
-from chaml_core.randomness import stream
-from chaml_core.stages import finishing
+from chaml_core.pipeline import finishing
+from chaml_core.runtime.randomness import make_rng
 from helpers import BASE, CUT, TARGET, city_of, last_requests, quick_config, run_stages
 
 
@@ -67,7 +67,7 @@ def test_an_episodes_inputs_are_those_of_a_log_that_ends_at_its_cut(events):
 
     first = episode.rows[city.visits.time[city.visits.previous[episode.rows]] < episode.cut]
     places = torch.arange(len(city.visits.places)).expand(len(first), -1)
-    inputs = [relational_inputs(statistics, c.visits, c.visits.moments[first], places, 256) for c in (city, other)]
+    inputs = [relational_inputs(statistics, c.visits, c.visits.requests[first], places, 256) for c in (city, other)]
     assert not torch.equal(city.visits.place[first], other.visits.place[first])
     for field in fields(inputs[0]):
         assert torch.equal(*(getattr(found, field.name) for found in inputs)), field.name
@@ -83,8 +83,10 @@ def test_episodes_are_cut_after_the_slice_that_the_place_vectors_saw(events, tmp
 def test_sampled_candidates_stand_for_the_whole_catalogue(events):
     city, _ = city_of(events[events["city"] == BASE[0]])
     rows = city.is_query.nonzero()[0].expand(20_000)
-    candidates, stands_for = draw_candidates(city_statistics(city, city.seen), city.visits, rows, 12, 256, stream(1))
-    times_counted = torch.bincount(candidates.flatten(), stands_for.flatten()) / len(rows)
+    candidates, importance_weight = draw_candidates(
+        city_statistics(city, city.seen), city.visits, rows, 12, 256, make_rng(1)
+    )
+    times_counted = torch.bincount(candidates.flatten(), importance_weight.flatten()) / len(rows)
     assert len(times_counted) == len(city.visits.places)
     assert (times_counted - 1).abs().max() < 0.25
     assert times_counted.mean().item() == pytest.approx(1, abs=0.02)

@@ -1,16 +1,16 @@
 import pytest
 import torch
 
-from chaml_core.errors import ChamlError
 from chaml_core.models.registry import RECOMMENDERS
-from chaml_core.randomness import stream
-from chaml_core.training.maml import local_steps, query_loss, trainable, with_learned_rates
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.randomness import make_rng
+from chaml_core.transfer.maml import local_steps, query_loss, trainable, with_learned_rates
 from helpers import in_float64, quick_config, run_stages, simulated_city, untrained
 
 
 @pytest.fixture(scope="module", params=sorted(RECOMMENDERS))
 def task(request):
-    (recommender, weights), rng = untrained(request.param, "relational.vector_width=4"), stream("test")
+    (recommender, weights), rng = untrained(request.param, "relational.vector_width=4"), make_rng("test")
     episode = recommender.episodes(simulated_city(recommender)[0], 1)[-1]
     support, query = (in_float64(draw(episode.users[:6], rng)) for draw in (episode.support, episode.query))
     return recommender, weights, support, query
@@ -32,7 +32,7 @@ def meta_gradient(task, weights, config, second_order):
 )
 def test_meta_gradient_equals_finite_differences_and_the_first_order_one_does_not(task, settings):
     recommender, weights, support, query = task
-    config, rng = adapting(*settings), stream("directions")
+    config, rng = adapting(*settings), make_rng("directions")
     weights = with_learned_rates(recommender, weights, config)
     exact, first_order = (meta_gradient(task, weights, config, order) for order in (True, False))
     for _ in range(3):

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from chaml_core.errors import ChamlError
-from chaml_core.evaluation.metrics import mean_metrics, paired_difference, rank_of_answer
 from chaml_core.evaluation.summary import compare
 from chaml_core.models.base import Batch
-from chaml_core.randomness import priority_sample, stream
-from chaml_core.training.single_city import auc
+from chaml_core.ranking.metrics import mean_metrics, paired_difference, rank_of_answer
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.randomness import make_rng, priority_sample
+from chaml_core.transfer.single_city import auc
 
 
 def rank(scores, answer):
@@ -50,7 +50,7 @@ def test_rank_equals_scipys_worst_rank(scores, data):
 
 
 def test_auc_equals_the_mann_whitney_statistic():
-    scores = torch.randint(6, (200, 2), generator=stream(1)).float() + torch.tensor([1, 0])
+    scores = torch.randint(6, (200, 2), generator=make_rng(1)).float() + torch.tensor([1, 0])
     batch = Batch(None, torch.arange(200), torch.ones(200), torch.ones(200, 2))
     assert auc([scores], [batch]) == pytest.approx(stats.mannwhitneyu(scores[:, 0], scores[:, 1]).statistic / 200**2)
 
@@ -73,6 +73,6 @@ def test_protocols_cannot_be_compared_with_each_other():
 
 
 def test_a_priority_sample_estimates_a_sum_without_bias():
-    weights, values = torch.arange(1.0, 41) ** 2, torch.rand(40, generator=stream(1))
-    columns, chance = priority_sample(weights.sqrt().expand(40_000, -1), 8, stream(2))
+    weights, values = torch.arange(1.0, 41) ** 2, torch.rand(40, generator=make_rng(1))
+    columns, chance = priority_sample(weights.sqrt().expand(40_000, -1), 8, make_rng(2))
     assert (values[columns] / chance).sum(1).mean().item() == pytest.approx(values.sum().item(), rel=0.01)

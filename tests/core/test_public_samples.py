@@ -3,7 +3,7 @@
 import pytest
 
 from chaml_core.api import load_model
-from chaml_core.config import make_config
+from chaml_core.pipeline.config import make_config
 from helpers import run_stages, shared
 
 

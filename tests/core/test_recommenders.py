@@ -6,15 +6,15 @@ import pytest
 import torch
 
 from chaml_core.api import load_model
-from chaml_core.cache import Cache
-from chaml_core.config import make_config
 from chaml_core.evaluation.summary import summarise
 from chaml_core.models.registry import RECOMMENDERS
+from chaml_core.pipeline import finishing
+from chaml_core.pipeline.config import make_config
+from chaml_core.pipeline.learning import settings_for, validation_cities
+from chaml_core.pipeline.preparing import city_vectors
 from chaml_core.serving.saved_model import write_city, write_model
-from chaml_core.stages import finishing
-from chaml_core.stages.learning import settings_for, validation_cities
-from chaml_core.stages.preparing import city_vectors
-from chaml_core.training.config import TRANSFERS
+from chaml_core.storage.cache import Cache
+from chaml_core.transfer.config import TRANSFERS
 from helpers import BASE, TARGET, VALID, last_requests, quick_config, run_stages
 
 RECIPE_RECOMMENDERS = ["din", "relational"]

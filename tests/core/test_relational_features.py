@@ -10,7 +10,7 @@ from chaml_core.data.history import History
 from chaml_core.models.relational.candidates import draw_candidates
 from chaml_core.models.relational.features import relational_inputs
 from chaml_core.models.relational.statistics import city_statistics
-from chaml_core.randomness import stream
+from chaml_core.runtime.randomness import make_rng
 from helpers import BASE, samples_of
 from reference_features import reference_inputs
 
@@ -31,8 +31,8 @@ def town(request, events):
 @pytest.mark.parametrize("limit", [3, 256])
 def test_the_compiled_loops_give_the_formulas_values(town, limit):
     statistics, visits, city = town
-    requests = visits.moments[(visits.moments.length > 0).nonzero()[:, 0]]
-    candidates = torch.rand(len(requests), len(visits.places), generator=stream(1)).argsort()[:, :40]
+    requests = visits.requests[(visits.requests.length > 0).nonzero()[:, 0]]
+    candidates = torch.rand(len(requests), len(visits.places), generator=make_rng(1)).argsort()[:, :40]
     assert candidates.max() >= len(city.visits.places)
     found = relational_inputs(statistics, visits, requests, candidates, limit)
     for name, expected in reference_inputs(statistics, visits, requests, candidates, limit).items():
@@ -42,13 +42,13 @@ def test_the_compiled_loops_give_the_formulas_values(town, limit):
 def test_each_place_that_could_be_served_is_stood_for_once_on_average(town, monkeypatch):
     monkeypatch.setattr("chaml_core.models.relational.candidates.POOL", 20)
     statistics, _, city = town
-    visits, rng, total = city.visits, stream(2), torch.zeros(len(city.visits.places))
-    row = visits.moments.length.argmax()[None]
+    visits, rng, total = city.visits, make_rng(2), torch.zeros(len(city.visits.places))
+    row = visits.requests.length.argmax()[None]
     for _ in range(1000):
-        candidates, stands_for = draw_candidates(statistics, visits, row.repeat(8), 12, 256, rng)
-        total.index_add_(0, candidates.flatten(), stands_for.flatten() / 8000)
+        candidates, importance_weight = draw_candidates(statistics, visits, row.repeat(8), 12, 256, rng)
+        total.index_add_(0, candidates.flatten(), importance_weight.flatten() / 8000)
     servable = pad(statistics["known"], (0, 1))
-    servable[History.of(visits, visits.moments[row], 256).own] = True
+    servable[History.of(visits, visits.requests[row], 256).own] = True
     torch.testing.assert_close(total, servable[:-1].float(), atol=0.35, rtol=0)
     assert total.mean().item() == pytest.approx(servable[:-1].float().mean().item(), rel=0.03)
 

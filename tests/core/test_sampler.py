@@ -5,10 +5,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from chaml_core.config import make_config, parse_assignments
-from chaml_core.randomness import stream
-from chaml_core.stages.learning import teacher_curve
-from chaml_core.training.sampler import Hardness, Task, TaskSampler, keep_hardest
+from chaml_core.pipeline.config import make_config, parse_assignments
+from chaml_core.pipeline.learning import teacher_curve
+from chaml_core.runtime.randomness import make_rng
+from chaml_core.transfer.sampler import Hardness, Task, TaskSampler, keep_hardest
 
 
 def sampler(*assignments, cities=8, users=30):
@@ -18,7 +18,7 @@ def sampler(*assignments, cities=8, users=30):
 
 def test_stage_one_keeps_the_cities_and_their_hardest_users():
     task = Task(city=2, episode=0, users=torch.tensor([4, 9, 17, 23]))
-    (after,) = sampler().next_tasks(1, [task], [Hardness(torch.tensor([0.1, 0.9, 0.2, 0.8]), 0.5)], stream(1))
+    (after,) = sampler().next_tasks(1, [task], [Hardness(torch.tensor([0.1, 0.9, 0.2, 0.8]), 0.5)], make_rng(1))
     assert (after.city, after.users[:2].tolist(), len(after.users)) == (2, [9, 23], 4)
     assert not set(after.users[2:].tolist()) & {4, 9, 17, 23}
 
@@ -26,7 +26,7 @@ def test_stage_one_keeps_the_cities_and_their_hardest_users():
 def test_stage_two_keeps_the_hardest_cities():
     tasks = [Task(city, 0, torch.arange(3)) for city in (5, 0, 7, 3)]
     hardness = [Hardness(torch.zeros(3), value) for value in (0.2, 0.7, 0.1, 0.9)]
-    cities = [task.city for task in sampler().next_tasks(60, tasks, hardness, stream(1))]
+    cities = [task.city for task in sampler().next_tasks(60, tasks, hardness, make_rng(1))]
     assert cities[:2] == [3, 0]
     assert len(set(cities[2:]) & {1, 2, 4, 6}) == 2
 
@@ -40,21 +40,22 @@ def test_the_pool_opens_at_step_eta():
     tasks = sampler("curriculum.switch_at=0.3")
     assert [tasks.pool(step) for step in (0, 29, 30, 99)] == [4, 4, 8, 8]
     drawn = {
-        step: {task.city for seed in range(40) for task in tasks.random_tasks(step, stream(seed))} for step in (29, 30)
+        step: {task.city for seed in range(40) for task in tasks.random_tasks(step, make_rng(seed))}
+        for step in (29, 30)
     }
     assert drawn == {29: {0, 1, 2, 3}, 30: set(range(8))}
     assert sampler("transfer=haml").pool(0) == 8
 
 
 def test_batches_are_capped_so_that_somebody_new_can_be_drawn():
-    assert [len(task.users) for task in sampler(cities=3).random_tasks(99, stream(1))] == [10, 10]
-    exact = sampler("meta.cap_batches=false", cities=2, users=3).random_tasks(99, stream(1))
+    assert [len(task.users) for task in sampler(cities=3).random_tasks(99, make_rng(1))] == [10, 10]
+    exact = sampler("meta.cap_batches=false", cities=2, users=3).random_tasks(99, make_rng(1))
     assert [len(task.users) for task in exact] == [3, 3]
 
 
 @given(st.integers(1, 20), st.integers(0, 20), st.floats(0, 1), st.integers(0, 99))
 def test_resampling_keeps_the_size_and_repeats_nobody(size, others, share, seed):
-    rng, everyone = stream(seed), torch.arange(size + others)
+    rng, everyone = make_rng(seed), torch.arange(size + others)
     hardness = torch.rand(size, generator=rng)
     after = keep_hardest(everyone[:size], hardness, share, everyone, size, rng)
     kept = int(share * size)

@@ -1,11 +1,11 @@
 import pandas as pd
 import pytest
 
-from chaml_core.config import make_config
 from chaml_core.data.clock import HOUR_US
 from chaml_core.data.plan import plan_cities
-from chaml_core.data.reading.events import read_events
-from chaml_core.errors import ChamlError
+from chaml_core.ingest.events import read_events
+from chaml_core.pipeline.config import make_config
+from chaml_core.runtime.errors import ChamlError
 from helpers import city_of, samples_of, visits_of
 
 NEW_YEAR_US = 1_704_067_200_000_000

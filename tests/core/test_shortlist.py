@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from chaml_core.serving.shortlist import highest
+from chaml_core.ranking.shortlist import highest
 
 
 @pytest.mark.parametrize("seed", range(40))

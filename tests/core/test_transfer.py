@@ -9,19 +9,19 @@ import torch
 from torch import nn
 from torch.nn.functional import layer_norm, margin_ranking_loss
 
-from chaml_core.data.reading.config import ReadConfig
-from chaml_core.errors import ChamlError
+from chaml_core.ingest.config import ReadConfig
 from chaml_core.models.base import RATE_PREFIX, Batch
-from chaml_core.randomness import stream
-from chaml_core.serving.adapting import adapt_model
+from chaml_core.pipeline.adapting import adapt_model
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.randomness import make_rng
 from chaml_core.serving.saved_model import SavedModel
-from chaml_core.training import controllers
-from chaml_core.training.controllers import STOP, UPDATE, controlled, controlled_steps, hinge, initial_controllers
-from chaml_core.training.maml import trainable
-from chaml_core.training.relay import plan_legs
-from chaml_core.training.s2meta import objective
-from chaml_core.training.single_city import fit_city
-from chaml_core.training.transfer import learn_start
+from chaml_core.transfer import controllers
+from chaml_core.transfer.controllers import STOP, UPDATE, controlled, controlled_steps, hinge, initial_controllers
+from chaml_core.transfer.maml import trainable
+from chaml_core.transfer.relay import plan_legs
+from chaml_core.transfer.s2meta import objective
+from chaml_core.transfer.single_city import fit_city
+from chaml_core.transfer.transfer import learn_start
 from helpers import BASE, TARGET, in_float64, quick_config, run_stages, simulated_city, untrained
 
 METHODS = ["finetune", "s2meta"]
@@ -48,9 +48,9 @@ def by_head(weights):
 
 
 def test_a_citys_share_of_the_relay_is_its_share_of_the_samples():
-    legs = plan_legs([100, 600, 1, 300], 20, stream(1))
+    legs = plan_legs([100, 600, 1, 300], 20, make_rng(1))
     assert {city: end - start for city, start, end in legs} == {0: 2, 1: 12, 3: 6}
-    assert len({tuple(plan_legs([5, 5, 5], 3, stream(seed))) for seed in range(9)}) > 1
+    assert len({tuple(plan_legs([5, 5, 5], 3, make_rng(seed))) for seed in range(9)}) > 1
 
 
 def test_each_leg_of_the_relay_starts_from_the_best_weights_of_the_one_before():
@@ -58,7 +58,7 @@ def test_each_leg_of_the_relay_starts_from_the_best_weights_of_the_one_before():
     cities, validated = OnDemand(recommender), []
     _, record = learn_start(recommender, cities, config, lambda weights: validated.append(weights) or (0.0, 0.0))
     order, settings = [step.cities[0] for step in record.steps], config.finetune
-    weights = recommender.initial_weights(stream(config.seed, "weights"))
+    weights = recommender.initial_weights(make_rng(config.seed, "weights"))
     for city in dict.fromkeys(order):
         rate = ("", settings.relay_rate)
         weights = fit_city(
@@ -103,7 +103,7 @@ def test_a_diverging_loss_names_the_setting(transfer, setting):
 def test_the_controllers_are_learnt_and_travel_with_the_saved_model(events, tmp_path):
     settings = "recommender=atst-lstm", "transfer=s2meta", "steps=12", "meta.validations=1"
     run = run_stages(tmp_path, events, quick_config(*settings))
-    model, rng = SavedModel(run.model.folder), stream(run.config.seed, "weights")
+    model, rng = SavedModel(run.model.folder), make_rng(run.config.seed, "weights")
     model.recommender.initial_weights(rng)
     initial = initial_controllers(len(controlled(model.recommender)), run.config.s2meta, rng)
     assert not any(torch.equal(model.start[name], value) for name, value in initial.items())
@@ -116,7 +116,7 @@ def test_the_controllers_are_learnt_and_travel_with_the_saved_model(events, tmp_
 
 
 def test_the_hinge_is_torchs_and_honours_weights():
-    scores, ones = torch.randn(5, 2, generator=stream(1)), torch.ones(5, 2)
+    scores, ones = torch.randn(5, 2, generator=make_rng(1)), torch.ones(5, 2)
     ones[3, 1] = 0
     found = hinge(scores, Batch(None, torch.arange(5), torch.tensor([1.0, 1, 1, 1, 0]), ones))
     torch.testing.assert_close(found, margin_ranking_loss(scores[:3, 0], scores[:3, 1], torch.ones(3), margin=1))
@@ -124,7 +124,7 @@ def test_the_hinge_is_torchs_and_honours_weights():
 
 @pytest.fixture(scope="module")
 def task():
-    (recommender, weights), rng = untrained("neumf"), stream("task")
+    (recommender, weights), rng = untrained("neumf"), make_rng("task")
     episode = recommender.episodes(simulated_city(recommender)[0], 1)[0]
     support, query = (in_float64(draw(episode.users[:8], rng)) for draw in (episode.support, episode.query))
     learnt = initial_controllers(len(controlled(recommender)), quick_config().s2meta, rng)
@@ -133,7 +133,7 @@ def task():
 
 def adapted(task, weights, least, most, seed=0):
     config = quick_config(f"s2meta.min_updates={least}", f"s2meta.max_updates={most}").s2meta
-    return controlled_steps(task[0], weights, lambda: task[2], config, stream(seed))
+    return controlled_steps(task[0], weights, lambda: task[2], config, make_rng(seed))
 
 
 def stopping_at(logit, weights):
@@ -215,7 +215,7 @@ def test_reinforce_gives_the_gradient_of_the_expected_query_loss(task):
 def test_the_update_controllers_gradient_equals_finite_differences(task):
     """After one update, since later ones hold their gradients constant."""
     recommender, weights, _, query = task
-    weights, rng = trainable(weights), stream("direction")
+    weights, rng = trainable(weights), make_rng("direction")
     direction = {k: torch.randn(v.shape, generator=rng).double() for k, v in weights.items() if k.startswith(UPDATE)}
 
     def loss_at(distance):

@@ -18,12 +18,12 @@ from chaml.tasks import city_tasks
 from chaml.tasks.home import Home
 from chaml.tasks.per_city import city_runner
 from chaml_core.api import load_model
-from chaml_core.cache import Cache
-from chaml_core.config import DaskConfig
 from chaml_core.data.simulator import CitySpec, simulate_city
-from chaml_core.errors import ChamlError
+from chaml_core.pipeline.config import DaskConfig
+from chaml_core.runtime.errors import ChamlError
 from chaml_core.sequences.predictors import NAMES
 from chaml_core.sequences.saved import SequenceModel
+from chaml_core.storage.cache import Cache
 from helpers import BASE, TARGET, VALID, last_requests
 from pipeline.support import (
     CHAML,

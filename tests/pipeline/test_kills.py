@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing, suppress
 import psutil
 from filelock import FileLock
 
-from chaml_core.core_count import core_count
+from chaml_core.runtime.core_count import core_count
 from chaml_core.serving.saved_model import SavedModel
 from pipeline.support import CHAML, chaml, eventually, parent_runs, settings
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import pytest
 
-from chaml_core.data.reading.config import ReadConfig
-from chaml_core.data.reading.events import read_events, read_history
-from chaml_core.data.reading.report import ReadReport
-from chaml_core.errors import ChamlError
+from chaml_core.ingest.config import ReadConfig
+from chaml_core.ingest.events import read_events, read_history
+from chaml_core.ingest.report import ReadReport
+from chaml_core.runtime.errors import ChamlError
 
 HEADER = ["user_id", "poi_id", "timestamp", "lat", "lon", "city", "category"]
 ROWS = [

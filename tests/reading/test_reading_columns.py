@@ -2,7 +2,7 @@
 
 import pytest
 
-from chaml_core.data.reading.roles import EVENTS, RoleFinder
+from chaml_core.ingest.roles import EVENTS, RoleFinder
 from reading.support import EXPECTED, HEADER, ROWS, read, refusal
 
 

@@ -8,8 +8,8 @@ import duckdb
 import pandas as pd
 import pytest
 
-from chaml_core.data.reading.sources import source_files
-from chaml_core.data.reading.table import BATCH_ROWS
+from chaml_core.ingest.sources import source_files
+from chaml_core.ingest.table import BATCH_ROWS
 from reading.support import EXPECTED, HEADER, ROWS, as_text, read, refusal, us
 
 

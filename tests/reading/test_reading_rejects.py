@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from chaml_core.data.reading import cities
-from chaml_core.data.reading.limits import MAX_COLUMNS, MAX_LINE_CHARACTERS
+from chaml_core.ingest import cities
+from chaml_core.ingest.limits import MAX_COLUMNS, MAX_LINE_CHARACTERS
 from reading.support import EXPECTED, HEADER, ROWS, as_text, read, refusal
 
 

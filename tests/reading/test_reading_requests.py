@@ -4,9 +4,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from chaml_core.data.reading.config import ReadConfig
-from chaml_core.data.reading.requests import read_requests
-from chaml_core.errors import ChamlError
+from chaml_core.ingest.config import ReadConfig
+from chaml_core.ingest.requests import read_requests
+from chaml_core.runtime.errors import ChamlError
 from reading.support import EXPECTED, HEADER, ROWS, read, us
 
 MOMENT = us("2012-04-03T18:00:09Z")

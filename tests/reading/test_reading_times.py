@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from chaml_core.data.database import statement
-from chaml_core.data.reading.config import ReadConfig
-from chaml_core.data.reading.events import read_events
-from chaml_core.data.reading.zones import offset_seconds, utc_offsets
+from chaml_core.ingest.config import ReadConfig
+from chaml_core.ingest.events import read_events
+from chaml_core.ingest.zones import offset_seconds, utc_offsets
+from chaml_core.storage.database import statement
 from reading.support import HEADER, read, refusal, us
 
 MOMENT = us("2012-04-03T18:00:09Z")
@@ -141,8 +141,8 @@ def test_visits_a_second_apart_keep_their_order_and_ties_are_fixed(save, order):
 
 _PRINT_TIMES = """
 import json, sys
-from chaml_core.data.reading.config import ReadConfig
-from chaml_core.data.reading.events import read_events
+from chaml_core.ingest.config import ReadConfig
+from chaml_core.ingest.events import read_events
 with read_events(sys.argv[1:], ReadConfig()) as log:
     times = log.connection.sql("SELECT time_us // 1000000, utc_offset FROM events ORDER BY poi_id").fetchall()
 print(json.dumps(times))

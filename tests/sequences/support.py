@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from chaml_core.cache import Cache
-from chaml_core.config import parse_assignments
+from chaml_core.pipeline.config import parse_assignments
 from chaml_core.sequences.config import make_sequence_config
 from chaml_core.sequences.dataset import Dataset
 from chaml_core.sequences.predictors import NAMES
 from chaml_core.sequences.reading import read_rows
 from chaml_core.sequences.stages import Fits, Prepared, fit_and_score, read_file
+from chaml_core.storage.cache import Cache
 
 COLUMNS = {"user": "user", "time": "time", "item": "city", "target": "country"}
 FEATURES = {"step_features": ["lodging"], "sequence_features": ["home"]}

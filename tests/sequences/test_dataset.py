@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 import torch
 
-from chaml_core.errors import ChamlError
+from chaml_core.runtime.errors import ChamlError
 from chaml_core.sequences.dataset import target_rows
 from chaml_core.sequences.fitting import Windows
 from chaml_core.sequences.rows import DAYS_SINCE, TextRows

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from chaml_core.randomness import stream
-from chaml_core.sequences.encoder import Encoder, Levels, Sequences
+from chaml_core.models.gru_encoder import Encoder, Levels, Sequences
+from chaml_core.runtime.randomness import make_rng
 from chaml_core.sequences.predictors import FORMS
 
 TABLES = {
@@ -27,7 +27,7 @@ ON_PAPER = {
 
 def encoder_of(form, levels, tables=()):
     encoder = Encoder(form, levels, width=2, hidden=3, layers=2, dropout_rate=0.5)
-    rng = stream("test")
+    rng = make_rng("test")
     weights = {name: torch.randn(value.shape, generator=rng) for name, value in encoder.named_parameters()}
     encoder.load_state_dict(weights | {name: torch.tensor(rows) for name, rows in dict(tables).items()})
     return encoder

@@ -9,9 +9,9 @@ import torch
 from click.testing import CliRunner
 
 from chaml.flows.cli.main import main
-from chaml_core.data.reading.config import ReadConfig
-from chaml_core.errors import ChamlError
-from chaml_core.sequences.encoder import Sequences
+from chaml_core.ingest.config import ReadConfig
+from chaml_core.models.gru_encoder import Sequences
+from chaml_core.runtime.errors import ChamlError
 from chaml_core.sequences.fitting import fit
 from chaml_core.sequences.predicting import predict
 from chaml_core.sequences.predictors import FORMS, NAMES, CountingRule

@@ -6,7 +6,7 @@ Run once when the format's version goes up: `PYTHONPATH=tests python tests/store
 import tempfile
 from pathlib import Path
 
-from chaml_core.data.reading.config import ReadConfig
+from chaml_core.ingest.config import ReadConfig
 from chaml_core.sequences.predicting import predict_to_file
 from chaml_core.sequences.saved import FORMAT_VERSION
 from sequences.support import config_of, run_stages, trips

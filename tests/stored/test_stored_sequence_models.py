@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from chaml_core.data.reading.config import ReadConfig
+from chaml_core.ingest.config import ReadConfig
 from chaml_core.sequences.predicting import predict
 from chaml_core.sequences.saved import FORMAT_VERSION, SequenceModel
 

@@ -1,7 +1,7 @@
 import pytest
 
-from chaml_core.cache import Cache
-from chaml_core.config import parse_assignments
+from chaml_core.pipeline.config import parse_assignments
+from chaml_core.storage.cache import Cache
 from chaml_core.studies.cities import study_cities
 from chaml_core.studies.design import make_design
 from helpers import QUICK

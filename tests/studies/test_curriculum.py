@@ -1,7 +1,7 @@
 import pytest
 
-from chaml_core.config import make_config, parse_assignments
-from chaml_core.training.curriculum import city_order, needs_teachers, pool_size
+from chaml_core.pipeline.config import make_config, parse_assignments
+from chaml_core.transfer.curriculum import city_order, needs_teachers, pool_size
 
 SCORES, SIZES = {"a": 0.5, "b": 0.9, "c": 0.1, "d": 0.5}, {"a": 10, "b": 20, "c": 30, "d": 40}
 

@@ -1,8 +1,8 @@
 import pytest
 
-from chaml_core.config import TrainConfig, make_config
-from chaml_core.errors import ChamlError
 from chaml_core.models.registry import RECOMMENDERS
+from chaml_core.pipeline.config import TrainConfig, make_config
+from chaml_core.runtime.errors import ChamlError
 from chaml_core.studies.design import make_design
 
 

@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from chaml_core.errors import ChamlError
 from chaml_core.evaluation.summary import summarise
-from chaml_core.stages import finishing, learning
+from chaml_core.pipeline import finishing, learning
+from chaml_core.reports.study_plots import sweeps
+from chaml_core.reports.study_report import study_files
+from chaml_core.runtime.errors import ChamlError
 from chaml_core.studies.design import make_design, with_seed
-from chaml_core.studies.plots import sweeps
-from chaml_core.studies.report import study_files
 from chaml_core.studies.results import HEADLINE, Failure, study_results
 from chaml_core.studies.runs import Run, study_run
 from helpers import TARGET

@@ -1,8 +1,8 @@
 import pytest
 
-from chaml_core.config import make_config, read_config_file
+from chaml_core.pipeline.config import make_config, read_config_file
 from chaml_core.studies.search import Score, run_search, score_trial
-from chaml_core.training.meta_state import Validation
+from chaml_core.transfer.meta_state import Validation
 from helpers import TARGET, VALID
 
 SEARCH = """

@@ -5,11 +5,11 @@ import torch
 from numpy import float32 as f32
 from torch import Tensor
 
-from chaml_core.compiled import array, compiled
 from chaml_core.data.city import Visits
 from chaml_core.models.base import Statistics
-from chaml_core.models.rules import NEAR_KM, REACH_FLOOR, appeal
-from chaml_core.randomness import priority_sample, uniform
+from chaml_core.models.rules import NEAR_KM, REACH_FLOOR, smoothed_popularity
+from chaml_core.runtime.compiled import array, compiled
+from chaml_core.runtime.randomness import priority_sample, uniform
 
 POOL = 512  # places drawn for a whole batch, so that its cost does not grow with the catalogue
 
@@ -17,22 +17,22 @@ POOL = 512  # places drawn for a whole batch, so that its cost does not grow wit
 def draw_candidates(
     statistics: Statistics, visits: Visits, rows: Tensor, count: int, history_limit: int, rng: torch.Generator
 ) -> tuple[Tensor, Tensor]:
-    """Return distinct candidates [R, C] for the events `rows`, the answer first, and `Batch.stands_for`.
+    """Return distinct candidates [R, C] for the events `rows`, the answer first, and `Batch.importance_weight`.
 
     A request can be served the places that the statistics know and those in its own history. Half the draw goes to
     the latter, by recency and visits; half to the rest, by popularity and nearness.
     """
-    popularity = appeal(statistics["visits"][:-1])
+    popularity = smoothed_popularity(statistics["visits"][:-1])
     pool, in_pool = priority_sample(popularity * statistics["known"], POOL, rng)
     pool, in_pool = pool[in_pool > 0], in_pool[in_pool > 0]
-    moments = visits.moments
+    moments = visits.requests
     length = (moments.end[rows] - moments.start[rows]).clamp(max=history_limit)
     of_requests = visits.place[rows], moments.end[rows], length, visits.origins[rows]
     of_pool = pool, in_pool, popularity[pool] / in_pool, visits.places.xy[pool].T
     luck = uniform((len(rows), len(pool) + int(length.max())), rng)
     arrays = map(array, (*of_requests, *of_pool, visits.place, visits.visit_number, luck))
-    candidates, stands_for = _draw(count, len(visits.places), *arrays)
-    return torch.from_numpy(candidates), torch.from_numpy(stands_for)
+    candidates, importance_weight = _draw(count, len(visits.places), *arrays)
+    return torch.from_numpy(candidates), torch.from_numpy(importance_weight)
 
 
 @compiled
@@ -52,7 +52,7 @@ def _draw(
     luck: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Priority sampling, as in `priority_sample`, from the pool followed by each request's own places."""
-    candidates, stands_for = np.empty((len(answer), count), np.int64), np.zeros((len(answer), count), f32)
+    candidates, importance_weight = np.empty((len(answer), count), np.int64), np.zeros((len(answer), count), f32)
     size, most = len(pool), luck.shape[1]
     options, weight, priority = np.empty(most, np.int64), np.empty(most, f32), np.empty(most, f32)
     column_of, met_by = np.full(places, -1, np.int32), np.full(places, -1, np.int32)
@@ -88,10 +88,12 @@ def _draw(
                     best[at], drawn[at], at = best[at - 1], drawn[at - 1], at - 1
                 best[at], drawn[at] = priority[j], j
         # Padding repeats the answer: look-ups find a place's first column, so it takes nothing from a real candidate.
-        candidates[r], stands_for[r, 0] = answer[r], 1
+        candidates[r], importance_weight[r, 0] = answer[r], 1
         for c in range(count - 1):
             if best[c] > 0:
                 j = drawn[c]
                 candidates[r, c + 1] = options[j]
-                stands_for[r, c + 1] = max(best[count - 1] / weight[j], f32(1)) / (in_pool[j] if j < size else f32(1))
-    return candidates, stands_for
+                importance_weight[r, c + 1] = max(best[count - 1] / weight[j], f32(1)) / (
+                    in_pool[j] if j < size else f32(1)
+                )
+    return candidates, importance_weight

@@ -13,11 +13,11 @@ from torch import Tensor
 from chaml_core.data.city import City
 from chaml_core.data.history import RowsByUser, ragged
 from chaml_core.models.base import Batch, Statistics
-from chaml_core.models.config import RelationalConfig
 from chaml_core.models.relational.candidates import draw_candidates
+from chaml_core.models.relational.config import RelationalConfig
 from chaml_core.models.relational.features import relational_inputs
 from chaml_core.models.relational.statistics import city_statistics
-from chaml_core.randomness import choose, stream
+from chaml_core.runtime.randomness import choose, make_rng
 
 STATISTICS_BYTES = 1_200_000_000
 EVENTS_KEPT = 2_000_000  # a city keeps as many episodes as have masks over this many events
@@ -84,11 +84,13 @@ class CutEpisode:
 
     def _batch(self, rows: Tensor, weight: Tensor, rng: torch.Generator) -> Batch:
         visits, config, statistics = self.city.visits, self._config, self.statistics
-        candidates, stands_for = draw_candidates(statistics, visits, rows, config.candidates, config.history, rng)
-        requests = visits.moments[rows]
+        candidates, importance_weight = draw_candidates(
+            statistics, visits, rows, config.candidates, config.history, rng
+        )
+        requests = visits.requests[rows]
         requests.position[torch.rand(len(rows), generator=rng) < POSITION_DROPOUT] = torch.nan
         inputs = relational_inputs(statistics, visits, requests, candidates, config.history)
-        return Batch(inputs, visits.user[rows], weight, stands_for)
+        return Batch(inputs, visits.user[rows], weight, importance_weight)
 
 
 def _bytes_held(statistics: Statistics) -> int:
@@ -123,7 +125,7 @@ class CutEpisodes(Sequence[CutEpisode]):
             city, user = self._city, self._city.visits.user
             users = int(user[-1]) + 1
             kept = max((1, 1 / 2, 1 / 6)[index % 3], MIN_THINNED_USERS / users)
-            luck = torch.rand(users, generator=stream(self._seed, "episode", city.name, index))
+            luck = torch.rand(users, generator=make_rng(self._seed, "episode", city.name, index))
             share = CUT_RANGE[0] + (CUT_RANGE[1] - CUT_RANGE[0]) * (index + 0.5) / self._config.episodes
             included = city.seen & (luck < kept).index_select(0, user)
             self._made[index] = CutEpisode.at_share(city, included, share, self._config)

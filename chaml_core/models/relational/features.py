@@ -1,24 +1,23 @@
 """Relations between a request, its history and its candidates. Each is scaled by hand to about ±2."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from chaml_core.compiled import array
 from chaml_core.data.city import Requests, Visits
 from chaml_core.models.base import Statistics
 from chaml_core.models.relational import pair_features
 from chaml_core.models.relational.history_features import HABITS, walk_histories
 from chaml_core.models.relational.pair_features import COSINES, OWN_LATEST, PAIR_FEATURES, RECENT_PLACES
 from chaml_core.models.relational.place_traits import PLACE_TRAITS
+from chaml_core.runtime.compiled import array
+from chaml_core.runtime.tensor_trees import tensor_dataclass
 
 CONTEXT_FEATURES = HABITS + 3 + PLACE_TRAITS
 
 
-@dataclass(frozen=True)
+@tensor_dataclass
 class RelationalInputs:
     """R requests, C candidates and E visits in the histories. Positions count from 1, so that 0 is none."""
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32 as f32
 
-from chaml_core.compiled import array, compiled
 from chaml_core.data.city import Requests, Visits
 from chaml_core.data.clock import DAY_US, HOUR_US
+from chaml_core.runtime.compiled import array, compiled
 
 VISIT_FEATURES = 18
 HABITS = 20
@@ -33,7 +33,7 @@ class Histories(NamedTuple):
 def walk_histories(visits: Visits, requests: Requests, origin: np.ndarray, last_time: int, limit: int) -> Histories:
     """`origin` [R, 2] is each user's position, and `last_time` that of the last event in the city's statistics."""
     first = np.concatenate([[0], array(requests.length).clip(max=limit).cumsum()])
-    log = visits.place, visits.previous, visits.visit_number, visits.time, visits.moments.local_time
+    log = visits.place, visits.previous, visits.visit_number, visits.time, visits.requests.local_time
     measures = visits.gap, visits.travelled, visits.origins
     moments = requests.end, requests.time, requests.local_time
     arrays = map(array, (*log, *measures, *moments))

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, silu, softplus
 
-from chaml_core.hardware import in_full_precision
 from chaml_core.models.base import category_vectors, dropout
-from chaml_core.models.config import RelationalConfig
+from chaml_core.models.relational.config import RelationalConfig
 from chaml_core.models.relational.features import CONTEXT_FEATURES, RelationalInputs
 from chaml_core.models.relational.history_features import VISIT_FEATURES
 from chaml_core.models.relational.pair_features import OPTIONAL, PAIR_FEATURES, RELATIONS
+from chaml_core.runtime.hardware import in_full_precision
 
 ATTENTION_UNITS = 32
 RELATION_HEADS = 2  # of the heads, those that also reach a candidate through each relation to a recent place

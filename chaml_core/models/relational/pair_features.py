@@ -3,10 +3,10 @@
 import numpy as np
 from numpy import float32 as f32
 
-from chaml_core.compiled import compiled
 from chaml_core.data.clock import DAY_US, HOUR_US
 from chaml_core.models.relational.history_features import BY_ORDER, IN_STATISTICS, WEIGHTINGS, Histories
 from chaml_core.models.relational.place_traits import PLACE_TRAITS
+from chaml_core.runtime.compiled import compiled
 
 RECENT_PLACES = 16
 RELATIONS = 4

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from chaml_core.compiled import array, compiled
 from chaml_core.data.city import Visits
 from chaml_core.data.clock import DAY_US, HOUR_US
+from chaml_core.runtime.compiled import array, compiled
 
 PLACE_TRAITS = 20
 HABITS = 8  # means at a place, which are set against the city's
@@ -16,7 +16,7 @@ VISITS, VISITORS, WEEK, SEASON, NEW_VISITORS, RETURNED, LATEST, EARLIEST = range
 def place_traits(visits: Visits, included: Tensor, size: int) -> Tensor:
     """[size, PLACE_TRAITS] from the events `included` [N]."""
     log = included, visits.place, visits.time, visits.visit_number, visits.next_visit, visits.previous_place
-    measures = visits.gap, visits.travelled, visits.moments.length
+    measures = visits.gap, visits.travelled, visits.requests.length
     usage, sums, counts = (torch.from_numpy(table) for table in _tally(size, *map(array, (*log, *measures))))
     visited = (usage[:, VISITS] > 0).float()[:, None]
     amounts = usage[:, : NEW_VISITORS + 1]

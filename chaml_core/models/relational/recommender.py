@@ -7,7 +7,7 @@ from torch import Tensor
 
 from chaml_core.data.city import City, Requests, Visits
 from chaml_core.models.base import Batch, Episode, Recommender, Statistics, Weights, estimated_rank, xavier_weights
-from chaml_core.models.config import RelationalConfig
+from chaml_core.models.relational.config import RelationalConfig
 from chaml_core.models.relational.episodes import SUPPORT_CUT, CutEpisode, CutEpisodes
 from chaml_core.models.relational.features import RelationalInputs, relational_inputs
 from chaml_core.models.relational.network import RelationalNetwork
@@ -17,7 +17,8 @@ MAX_ADAPTATION_REQUESTS = 2048
 
 
 class Relational(Recommender):
-    city_vector = "context.bias"
+    config_class = RelationalConfig
+    city_bias = "context.bias"
 
     def __init__(self, config: RelationalConfig, categories: int) -> None:
         super().__init__(RelationalNetwork(config, categories), config.vector_width)
@@ -47,7 +48,7 @@ class Relational(Recommender):
 
     def loss(self, scores: Tensor, batch: Batch) -> Tensor:
         """Softmax cross-entropy over the catalogue, its denominator estimated from the sampled candidates."""
-        surprise = (scores + batch.stands_for.log()).logsumexp(1) - scores[:, 0]
+        surprise = (scores + batch.importance_weight.log()).logsumexp(1) - scores[:, 0]
         return (surprise * batch.weight).sum() / batch.weight.sum()
 
     def hardness(self, scores: Tensor, batch: Batch) -> Tensor:

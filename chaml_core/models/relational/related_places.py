@@ -5,10 +5,10 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from chaml_core.compiled import compiled
 from chaml_core.data.city import Visits
 from chaml_core.data.history import ragged
 from chaml_core.models.base import Statistics
+from chaml_core.runtime.compiled import compiled
 
 RELATED_PLACES = 32
 PLACES_A_USER = 100  # bounds the pairs that one user adds

@@ -26,7 +26,7 @@ def city_statistics(city: City, included: Tensor) -> Statistics:
     """Summarise the events `included` [N]. Per-place tables have one more row, for a place that nobody visited."""
     visits, rows = city.visits, included.nonzero()[:, 0]
     size = len(visits.places) + 1
-    place, local_time = visits.place[rows], visits.moments.local_time[rows]
+    place, local_time = visits.place[rows], visits.requests.local_time[rows]
     count = _total(place, size)
     hour, day = hour_of_day(local_time).long().clamp(max=23), weekday(local_time)
     # Categories are numbered afresh, so that their tables are as small as the city.

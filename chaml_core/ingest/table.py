@@ -1,0 +1,55 @@
+"""One shape for every format: column names, and rows in Arrow batches."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+import pyarrow as pa
+
+from chaml_core.ingest.limits import MAX_COLUMNS
+from chaml_core.runtime.errors import ChamlError
+
+BATCH_ROWS = 16_384
+
+# A line's number, and its cells or, if it cannot be split into them, its text.
+Record = tuple[int, Sequence[str | None] | str]
+
+
+@dataclass(frozen=True)
+class Batch:
+    lines: pa.Array
+    columns: list[pa.Array]
+    ragged: list[tuple[int, str]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Table:
+    """An opened input. `batches` takes the positions of the columns wanted, and reads only those."""
+
+    name: str
+    format: str
+    columns: list[str]
+    batches: Callable[[list[int]], Iterator[Batch]]
+    row_word: str = "row"
+    encoding: str | None = None
+    layout: str | None = None
+
+    def __post_init__(self) -> None:
+        check_width(self.name, len(self.columns))
+
+
+def check_width(name: object, width: int) -> None:
+    if width > MAX_COLUMNS:
+        raise ChamlError(f"{name} has more than {MAX_COLUMNS:,} columns. Keep only those that are needed.")
+
+
+def text_batches(records: Iterable[Record], positions: list[int]) -> Iterator[Batch]:
+    """Gather records into batches of text columns."""
+    remaining = iter(records)
+    while chunk := list(islice(remaining, BATCH_ROWS)):
+        whole = [record for record in chunk if not isinstance(record[1], str)]
+        yield Batch(
+            lines=pa.array([line for line, _ in whole], pa.int64()),
+            columns=[pa.array([cells[position] for _, cells in whole], pa.string()) for position in positions],
+            ragged=[(line, text.strip()[:200]) for line, text in chunk if isinstance(text, str)],
+        )

@@ -1,0 +1,1 @@
+"""The config, the stages and their order, and the promotion gate."""

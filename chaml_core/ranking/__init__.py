@@ -1,0 +1,1 @@
+"""Candidates, the shortlist, a city's fitted model, and metrics of rank."""

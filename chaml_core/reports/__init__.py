@@ -1,0 +1,1 @@
+"""Every plot, table and page."""

@@ -1,0 +1,146 @@
+"""A study's results in words, and as tables: for the terminal, CSV, Markdown and LaTeX."""
+
+import re
+from dataclasses import dataclass
+
+import pandas as pd
+
+from chaml_core.reports.results_table import COLUMNS
+from chaml_core.runtime.text import printable
+from chaml_core.studies.cities import TARGET, VALID
+from chaml_core.studies.design import counted
+from chaml_core.studies.results import HEADLINE, SAMPLED, Figure, Results, Row
+
+PART_TITLES = {VALID: "Validation", TARGET: "Target"}
+_LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+    "±": r"$\pm$",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headings: list[str]
+    cells: list[list[str]]
+
+
+def _mean(figure: Figure) -> str:
+    return f"{figure.mean:.4f}" + ("" if figure.spread is None else f" ± {figure.spread:.4f}")
+
+
+def _difference(figure: Figure) -> str:
+    if (found := figure.difference) is None:
+        return ""
+    interval = "" if found.low is None else f" ({found.low:+.4f}, {found.high:+.4f})"
+    return f"{found.mean:+.4f}{interval} {figure.verdict}"
+
+
+def tables(results: Results) -> list[Table]:
+    """The headline table, then the paper's metrics for each part."""
+
+    def name(row: Row) -> str:
+        missing = row in results.rows and row.seeds != results.seeds
+        return row.name + (f" ({len(row.seeds)} of {counted(len(results.seeds), 'seed')})" if missing else "")
+
+    def headline(row: Row) -> list[str]:
+        cells = [name(row)]
+        for figures in row.figures.values():
+            is_reference = row.name == results.reference
+            cells += [_mean(figures[HEADLINE]), "reference" if is_reference else _difference(figures[HEADLINE])]
+        return [*cells, "" if row.seconds is None else f"{row.seconds:.1f}"]
+
+    rows = [row for row in results.rows + results.rules if row.figures]
+    headings = [heading for part in results.parts for heading in (PART_TITLES[part], "Difference (95% interval)")]
+    sampled = [
+        Table(
+            f"{PART_TITLES[part]} cities, among 1 + 100",
+            ["Row", *(COLUMNS[metric.split("/")[1]] for metric in SAMPLED)],
+            [[name(row), *(_mean(row.figures[part][metric]) for metric in SAMPLED)] for row in rows],
+        )
+        for part in reversed(results.parts)
+    ]
+    title = f"NDCG@10 on the whole catalogue, against {results.reference}"
+    return [Table(title, ["Row", *headings, "Seconds"], [headline(row) for row in rows]), *sampled]
+
+
+def conclusions(results: Results) -> list[str]:
+    lines = []
+    if results.best:
+        tied = f" They cannot tell it from: {'; '.join(results.as_good)}." if results.as_good else ""
+        lines.append(f"Highest on the validation cities: {results.best}.{tied}")
+    verdicts = {row.name: row.figures[TARGET][HEADLINE].verdict for row in results.rows if row.figures}
+    for verdict, opening in {
+        "better": f"On the target cities, better than {results.reference}",
+        "worse": f"On the target cities, worse than {results.reference}",
+        "cannot tell": f"The target cities cannot tell {results.reference} from",
+    }.items():
+        if names := [name for name, found in verdicts.items() if found == verdict]:
+            lines.append(f"{opening}: {'; '.join(names)}.")
+    if len(results.seeds) == 1:
+        lines.append("With one seed the intervals are over users alone, so no difference counts as shown.")
+    return lines + [f"Failed: {failure.row}, seed {failure.seed}: {failure.error}" for failure in results.failures]
+
+
+def as_text(results: Results) -> str:
+    table = tables(results)[0]
+    lines = [table.headings, *table.cells]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    rows = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+    return "\n".join(map(printable, [table.title, "", *rows, "", *conclusions(results)]))
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>#!|&~$])", r"\\\1", printable(text))
+
+
+def as_markdown(results: Results) -> str:
+    blocks = []
+    for table in tables(results):
+        lines = [table.headings, ["---"] * len(table.headings), *table.cells]
+        rows = ("| " + " | ".join(map(markdown_text, line)) + " |" for line in lines)
+        blocks += [f"**{markdown_text(table.title)}**", "\n".join(rows)]
+    return "\n\n".join([*blocks, *map(markdown_text, conclusions(results))]) + "\n"
+
+
+def as_latex(results: Results) -> str:
+    escapes, lines = str.maketrans(_LATEX), [r"% Needs \usepackage{booktabs}."]
+    for table in tables(results):
+        heading, *rows = (
+            " & ".join(re.sub(r"-(?=\d\.\d{4})", "$-$", cell.translate(escapes)) for cell in line) + r" \\"
+            for line in [table.headings, *table.cells]
+        )
+        lines += [r"\begin{table*}", r"\centering\scriptsize", rf"\caption{{{table.title.translate(escapes)}}}"]
+        lines += [rf"\begin{{tabular}}{{{'l' * len(table.headings)}}}", r"\toprule", heading, r"\midrule", *rows]
+        lines += [r"\bottomrule", r"\end{tabular}", r"\end{table*}", ""]
+    return "\n".join(lines)
+
+
+def as_csv(results: Results) -> str:
+    """A line for each row, part and metric, unrounded."""
+    records = [
+        {
+            "row": "'" + row.name if row.name[0] in "=+-@" else row.name,  # or a spreadsheet runs it as a formula
+            "cities": part,
+            "metric": metric,
+            "seeds": len(row.seeds),
+            "mean": figure.mean,
+            "spread": figure.spread,
+            "difference": figure.difference and figure.difference.mean,
+            "low": figure.difference and figure.difference.low,
+            "high": figure.difference and figure.difference.high,
+            "verdict": figure.verdict,
+            "seconds": row.seconds,
+        }
+        for row in results.rows + results.rules
+        for part, figures in row.figures.items()
+        for metric, figure in figures.items()
+    ]
+    return pd.DataFrame(records).to_csv(index=False, lineterminator="\n")

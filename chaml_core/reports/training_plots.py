@@ -1,0 +1,117 @@
+"""The report's plots, as inline SVG."""
+
+import io
+import warnings
+from collections.abc import Callable, Mapping
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from chaml_core.evaluation.example import Example
+from chaml_core.transfer.meta_state import MetaRecord
+
+BLUE, ORANGE, GREY = "#1f5fa8", "#d1620a", "#b9bec6"
+TIME_BINS = 50
+# Text stays text, so the browser's fonts draw any script and a `$` in a name starts no formula.
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "chaml",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+
+
+def svg(draw: Callable[[Axes], object], width: float, height: float) -> str:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure, text = Figure((width, height), layout="constrained"), io.StringIO()
+        draw(figure.subplots())
+        figure.savefig(text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+    return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def shortened(names: list[str]) -> list[str]:
+    return [name if len(name) <= 28 else name[:27] + "…" for name in names]
+
+
+def _bins(record: MetaRecord) -> list[np.ndarray]:
+    return np.array_split(np.arange(len(record.steps)), min(TIME_BINS, len(record.steps)))
+
+
+def loss_curve(record: MetaRecord) -> str:
+    def draw(axes: Axes) -> None:
+        loss, bins = np.array([step.loss for step in record.steps]), _bins(record)
+        axes.plot([steps[-1] + 1 for steps in bins], [loss[steps].mean() for steps in bins], color=BLUE, marker=".")
+        axes.set(xlabel="step", ylabel="query loss on base cities")
+
+    return svg(draw, 4.6, 2.8)
+
+
+def validation_curve(record: MetaRecord) -> str:
+    def draw(axes: Axes) -> None:
+        axes.plot([v.step for v in record.validations], [v.ndcg for v in record.validations], color=BLUE, marker="o")
+        axes.axvline(record.best_step, color=ORANGE, linestyle="--", label="checkpoint kept")
+        axes.set(xlabel="step", ylabel="NDCG@10 on validation cities")
+        axes.legend(frameon=False)
+
+    return svg(draw, 4.6, 2.8)
+
+
+def teacher_ranking(scores: Mapping[str, float], metric: str) -> str:
+    def draw(axes: Axes) -> None:
+        names = sorted(scores, key=lambda name: -scores[name])
+        bars = axes.barh(range(len(names)), [scores[name] for name in names], color=BLUE, tick_label=shortened(names))
+        axes.bar_label(bars, fmt="%.3f", padding=3)
+        axes.margins(x=0.1, y=0.02)
+        axes.invert_yaxis()
+        axes.set_xlabel(f"teacher's best {metric.upper()} on held-out users")
+
+    return svg(draw, 9.2, 0.8 + 0.24 * len(scores))
+
+
+def cities_drawn(record: MetaRecord) -> str:
+    def draw(axes: Axes) -> None:
+        drawn = np.zeros((len(record.cities), len(record.steps)))
+        for step, facts in enumerate(record.steps):
+            drawn[facts.cities, step] = 1
+        shares = np.column_stack([drawn[:, steps].mean(1) for steps in _bins(record)])
+        extent = (0, len(record.steps), len(record.cities) - 0.5, -0.5)
+        image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", extent=extent, interpolation="none")
+        axes.set_yticks(range(len(record.cities)), shortened(record.cities))
+        axes.set_xlabel("step")
+        axes.figure.colorbar(image, label="share of steps")
+
+    return svg(draw, 9.2, 1.2 + 0.24 * len(record.cities))
+
+
+def request_map(example: Example) -> str:
+    def draw(axes: Axes) -> None:
+        places, history, best = (np.array(points) for points in (example.places, example.history, example.recommended))
+        axes.scatter(places[:, 0], places[:, 1], s=6, color=GREY, label="places")
+        axes.plot(*history.T, color=BLUE, linewidth=0.6, marker="o", markersize=4, label="history")
+        axes.scatter(*example.history[-1], s=70, marker="s", color=BLUE, label="latest visit")
+        axes.scatter(best[:, 0], best[:, 1], s=150, facecolor="none", edgecolor=ORANGE, label="recommended, by rank")
+        for rank, point in enumerate(best, 1):
+            side = (9 * np.cos(2.4 * rank), 9 * np.sin(2.4 * rank))  # neighbours' labels go to different sides
+            axes.annotate(
+                str(rank),
+                point,
+                1.4 * np.array(side),
+                textcoords="offset points",
+                color=ORANGE,
+                ha="center",
+                va="center",
+            )
+        axes.scatter(*example.answer, s=90, marker="x", color="black", label="where the user went", zorder=3)
+        shown = np.vstack([history, best, example.answer])
+        (x, y), (wide, high) = (shown.max(0) + shown.min(0)) / 2, np.ptp(shown, axis=0)
+        half = 0.6 * max(high, wide / 1.5, 0.5)
+        axes.set(xlim=(x - 1.5 * half, x + 1.5 * half), ylim=(y - half, y + half), aspect="equal")
+        axes.set(xlabel="km east of the centre", ylabel="km north")
+        axes.figure.legend(loc="outside right upper", frameon=False, labelspacing=1)
+
+    return svg(draw, 9.2, 5)

@@ -1,0 +1,1 @@
+"""Cores, devices, compiled loops, randomness, progress, settings and errors."""

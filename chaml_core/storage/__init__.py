@@ -1,0 +1,1 @@
+"""The cache, atomic files, tensor files, manifests and DuckDB connections."""
