@@ -7,13 +7,18 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/chaml demo
 
+# The example plug-in is installed in a folder of its own, so that only its tests see it.
 test: .venv/installed
+	$(BIN)/pip install --quiet --no-build-isolation --upgrade --target .venv/example-plugin examples/plugin
+	PYTHONPATH=.venv/example-plugin $(BIN)/pytest examples/plugin
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy examples/plugin/chaml_example
+	PYTHONPATH=.typing $(BIN)/lint-imports --no-cache
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

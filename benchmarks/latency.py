@@ -21,11 +21,11 @@ import torch
 from chaml_core.api import Model, load_model
 from chaml_core.data.samples import city_histories
 from chaml_core.data.simulator import START, CitySpec, simulate_city
-from chaml_core.evaluation.ranks import full_ranks
+from chaml_core.evaluation.intervals import paired_difference
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.events import read_events
 from chaml_core.pipeline.later_events import requests_after
-from chaml_core.ranking.metrics import ndcg, paired_difference
+from chaml_core.ranking.metrics import full_ranks, ndcg
 from chaml_core.runtime.cores import one_thread
 from chaml_core.serving.saved_model import SavedModel
 

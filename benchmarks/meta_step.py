@@ -26,17 +26,20 @@ from chaml_core.data.clock import END_OF_TIME_US
 from chaml_core.data.samples import city_histories, listed_places, mark_samples
 from chaml_core.data.simulator import CitySpec, simulate
 from chaml_core.ingest.events import read_events
-from chaml_core.models.registry import make_recommender
-from chaml_core.pipeline.config import TrainConfig, make_config, parse_assignments
+from chaml_core.models.base import Recommender
+from chaml_core.pipeline.config import TrainConfig, make_config
 from chaml_core.ranking.city_model import CityModel
+from chaml_core.runtime.allocator import keep_freed_memory
+from chaml_core.runtime.config_layers import parse_assignments
 from chaml_core.runtime.core_count import core_count
 from chaml_core.runtime.cores import in_parallel, one_thread
 from chaml_core.runtime.hardware import has_bf16
 from chaml_core.runtime.randomness import make_rng
-from chaml_core.transfer import meta_loop
-from chaml_core.transfer.maml import query_loss, trainable
+from chaml_core.transfer.maml import query_loss
+from chaml_core.transfer.meta_loop import MAX_GRADIENT_NORM
 from chaml_core.transfer.on_demand import EpisodesOnDemand
 from chaml_core.transfer.sampler import TaskSampler
+from chaml_core.transfer.weights import trainable
 
 CATEGORIES = [f"{number:03}" for number in range(229)]  # as many as the paper has
 LISTS, LIST_LENGTH = 3000, 101
@@ -65,29 +68,31 @@ def simulated_cities() -> list[tuple[City, Catalogue]]:
     return [build_city(name, *parts, hashed, CATEGORIES) for name, parts in tables.items()]
 
 
-def tuned_step(cities: list[City], config: TrainConfig) -> Work:
-    recommender = make_recommender(config, len(CATEGORIES))
+def recommender_and_sampler(cities: list[City], config: TrainConfig) -> tuple[Recommender, TaskSampler]:
+    recommender = config.parts.model.recommender.build(len(CATEGORIES))
     episodes = EpisodesOnDemand(recommender, cities, config.seed)
-    sampler, steps = TaskSampler(episodes, config), count()
-    state = meta_loop.initial_state(recommender, episodes.names, sampler, config)
-    return one_thread()(lambda: meta_loop.meta_step(recommender, episodes, sampler, state, next(steps), config))
+    return recommender, config.parts.pretraining.sampler(episodes, lambda step: len(cities))
+
+
+def tuned_step(cities: list[City], config: TrainConfig) -> Work:
+    learner, steps = config.parts.pretraining.learner(*recommender_and_sampler(cities, config)), count()
+    return one_thread()(lambda: learner.step(next(steps)))
 
 
 def textbook_step(cities: list[City], config: TrainConfig) -> Work:
-    recommender, rng = make_recommender(config, len(CATEGORIES)), make_rng("textbook")
-    episodes = EpisodesOnDemand(recommender, cities, config.seed)
-    sampler, weights = TaskSampler(episodes, config), trainable(recommender.initial_weights(rng))
-    optimiser = torch.optim.Adam(weights.values(), config.meta.rate)
+    (recommender, sampler), rng = recommender_and_sampler(cities, config), make_rng("textbook")
+    weights = trainable(recommender.initial_weights(rng))
+    optimiser = torch.optim.Adam(weights.values(), config.meta.learning_rate)
 
     def step() -> None:
         optimiser.zero_grad()
         for task in sampler.random_tasks(0, rng):
-            episode = episodes[task.city][task.episode]
+            episode = sampler.episodes[task.city][task.episode]
             support, query = episode.support(task.users, rng), episode.query(task.users, rng)
             assert support and (2 * len(support), 2 * len(query), query.inputs.is_real.shape[1]) == (1024, 1536, 10)
-            rate, dropout, order = config.adapt.rate, config.din.dropout, config.meta.second_order
+            rate, dropout, order = config.adapt.learning_rate, config.din.dropout, config.meta.second_order
             textbook_din.add_meta_gradient(weights, support, query, rate, dropout, second_order=order)
-        torch.nn.utils.clip_grad_norm_(weights.values(), meta_loop.MAX_GRADIENT_NORM)
+        torch.nn.utils.clip_grad_norm_(weights.values(), MAX_GRADIENT_NORM)
         optimiser.step()
 
     return step
@@ -95,9 +100,9 @@ def textbook_step(cities: list[City], config: TrainConfig) -> Work:
 
 class Ranking:
     def __init__(self, city: City, catalogue: Catalogue, config: TrainConfig) -> None:
-        recommender, rng = make_recommender(config, len(CATEGORIES)), make_rng("ranking")
+        recommender, rng = config.parts.model.recommender.build(len(CATEGORIES)), make_rng("ranking")
         weights, statistics = recommender.initial_weights(rng), recommender.statistics(city)
-        self.model = CityModel(city.name, recommender, weights, catalogue, statistics, {}, 0, LIST_LENGTH)
+        self.model = CityModel(catalogue, {}, city.name, recommender, weights, statistics, 0, LIST_LENGTH)
         self.visits, self.requests = city.visits, city.visits.requests[city.is_query.nonzero()[:LISTS, 0]]
         self.places = torch.randint(len(catalogue), (LISTS, LIST_LENGTH), generator=rng)
 
@@ -157,6 +162,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=15, help="turns at the step; ranking gets a fifth as many")
     parser.add_argument("--dropout", type=float, default=0.5, help="on both sides; 0.5 is the authors'")
     arguments = parser.parse_args()
+    keep_freed_memory()  # as the command does, and for both sides
     built, dropout = simulated_cities(), f"din.dropout={arguments.dropout}"
     cities, precisions = [city for city, _ in built], ["fp32", "bf16"] if has_bf16("cpu") else ["fp32"]
     first_order, second_order = settings(dropout), settings(dropout, "meta.second_order=true")
@@ -178,6 +184,7 @@ def main() -> None:
     figures = {
         "step_speedup_fp32": times["step, textbook"] / times["step, fp32"],
         "step_speedup_bf16": times["step, textbook"] / times["step, bf16"] if "bf16" in precisions else None,
+        "ranking_speedup_fp32": times["ranking, textbook"] / times["ranking, fp32"],
         "ranking_speedup": times["ranking, textbook"] / min(times[f"ranking, {name}"] for name in precisions),
         "second_order_speedup_fp32": times["second order, textbook"] / times["second order, fp32"],
         "peak_gflops_fp32": peak / 1e9,

@@ -8,11 +8,11 @@ from pathlib import Path
 import click
 import numpy as np
 
-from chaml_core.pipeline.config import parse_assignments
+from chaml_core.runtime.config_layers import parse_assignments
 from chaml_core.sequences.config import make_sequence_config
 from chaml_core.sequences.predictors import FORMS, ITEMS_ONLY, NAMES, RULES
 from chaml_core.sequences.results import FINDINGS, compare, precisions
-from chaml_core.sequences.stages import Fits, Prepared, fit_and_score, read_file
+from chaml_core.sequences.stages import Fits, PreparedSequences, fit_and_score, read_file
 from chaml_core.storage.cache import Cache
 
 COLUMNS = {"user": "user_id", "time": "arrival", "item": "city", "target": "region"}
@@ -29,7 +29,7 @@ def main(file: str, splits: int, folder: Path, assignments: tuple[str, ...]) -> 
     for seed in range(1, splits + 1):
         given = {"columns": COLUMNS | FEATURES, "seed": seed, "split": {"seed": seed}}
         config = make_sequence_config(given, parse_assignments(assignments))
-        prepared = Prepared.of(read_file(cache, file, config), config)
+        prepared = PreparedSequences.of(read_file(cache, file, config), config)
         runs.append(Fits(prepared, {name: fit_and_score(cache, prepared, name) for name in NAMES}))
         print(f"\nSplit {seed}", *prepared.notes, runs[-1].results.text(), sep="\n", flush=True)
 

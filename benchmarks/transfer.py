@@ -18,14 +18,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from chaml_core.data.config import RolesConfig
 from chaml_core.data.samples import city_histories
+from chaml_core.evaluation.intervals import paired_difference
 from chaml_core.evaluation.ranks import rank_answers
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.events import read_events
 from chaml_core.pipeline.adapting import adapt_model
 from chaml_core.pipeline.later_events import requests_after
-from chaml_core.ranking.metrics import ndcg, paired_difference
+from chaml_core.ranking.metrics import ndcg
 from chaml_core.serving.saved_model import SavedModel
 
 METHODS = ["none", "pooled", "chaml"]
@@ -42,7 +42,7 @@ def trained(method: str, seed: int, split: dict, work: Path, options: list[str])
         subprocess.run(command, check=True, stdout=sys.stderr)
     model = SavedModel(folder)
     # A thinned city may be smaller than `chaml adapt` accepts by default.
-    model.config = model.config.model_copy(update={"roles": RolesConfig(min_users=2, min_samples=10)})
+    model.settings["roles"] = {"min_users": 2, "min_samples": 10}
     return model
 
 

@@ -1,6 +1,11 @@
-"""The Python API. What `chaml_core.api` names in `__all__` is public; every other module is internal."""
+"""The Python API: train, load, recommend, evaluate and adapt. It starts no server and no process.
+
+What only training needs is imported when it is called for, so that serving starts sooner, and so that a plug-in may
+import this module.
+"""
 
 import logging
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,22 +13,22 @@ from typing import Any
 import pandas as pd
 from pydantic import ValidationError
 
-from chaml_core.ingest.config import ReadConfig
+from chaml_core.ingest.config import FrameReadConfig, ReadConfig
 from chaml_core.ingest.sources import Source
-from chaml_core.pipeline.adapting import adapt_model
-from chaml_core.pipeline.config import describe_invalid
-from chaml_core.pipeline.later_events import evaluate_model
+from chaml_core.runtime.config_layers import describe_invalid, merged, nested
+from chaml_core.runtime.cores import worker_count
+from chaml_core.runtime.environment import torch_variables_removed
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.serving.recommending import recommend
 from chaml_core.serving.saved_model import SavedModel
 
-__all__ = ["ChamlError", "Model", "load_model"]
+__all__ = ["ChamlError", "Model", "load_model", "simulated_events", "train"]
 
 _log = logging.getLogger("chaml")
 
 
 class Model:
-    """A saved model. Events and requests are DataFrames or paths; `reading` takes the settings of that section.
+    """A trained model, in memory. Tables are DataFrames or paths; `reading` takes the settings of that section.
 
     What was assumed or dropped goes to the logger `chaml` as warnings.
     """
@@ -36,42 +41,91 @@ class Model:
     def cities(self) -> list[str]:
         return list(self._saved.manifest.cities)
 
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The test figures of its training, such as `test/full/ndcg_at_10`. Empty if it has been adapted since."""
+        return dict(self._saved.manifest.metrics)
+
+    def save(self, folder: str | Path) -> None:
+        """The folder is replaced whole. It must be new, empty, or an earlier model's."""
+        self._saved.export(Path(folder).expanduser())
+
     def recommend(
         self, history: Source | Sequence[Source], requests: Source, k: int = 10, **reading: Any
     ) -> pd.DataFrame:
         """Return `request_id`, `rank`, `poi_id`, `score` and `source`, with up to `k` rows for each request."""
-        lists = recommend(self._saved, _listed(history), requests, k, _reading(reading))
-        _tell(lists.notes)
+        lists = recommend(self._saved, _listed(history), requests, k, _read_config(reading))
+        _warn(lists.notes)
         return lists.table.to_pandas(use_threads=False)
 
     def evaluate(self, events: Source | Sequence[Source], **reading: Any) -> dict[str, float]:
         """Score the events that are later than the model's. The keys are MLflow's, such as `test/full/ndcg_at_10`."""
-        summary, notes = evaluate_model(self._saved, _listed(events), _reading(reading))
-        _tell(notes)
+        from chaml_core.pipeline.later_events import evaluate_model
+
+        summary, notes = evaluate_model(self._saved, _listed(events), _read_config(reading))
+        _warn(notes)
         return summary.flat()
 
     def adapt(self, events: Source | Sequence[Source], export: str | Path, **reading: Any) -> "Model":
         """Save this model with the cities of `events` added to the folder `export`, and return it."""
-        _tell(adapt_model(self._saved, _listed(events), Path(export).expanduser(), _reading(reading)))
+        from chaml_core.pipeline.adapting import adapt_model
+
+        with torch_variables_removed():
+            _warn(adapt_model(self._saved, _listed(events), Path(export).expanduser(), _read_config(reading)))
         return Model(export)
 
 
 def load_model(folder: str | Path) -> Model:
-    """Load a folder written by `chaml train --export` or `chaml adapt`."""
+    """Load a folder written by `Model.save`, `chaml train --export` or `chaml adapt`."""
     return Model(folder)
 
 
-def _listed(sources: Source | Sequence[Source]) -> Sequence[Source]:
-    return sources if isinstance(sources, list | tuple) else [sources]
+def train(events: Source | Sequence[Source], **settings: Any) -> Model:
+    """Train as `chaml train` does, with no home folder, registry or gate.
+
+    `settings` are those of a config file, such as `steps=200` or `curriculum={"pacing": "linear"}`. As with the
+    command's flags, `base`, `valid`, `target` and the reading settings, such as `places`, may be given by themselves.
+    """
+    from chaml_core.pipeline.config import make_config
+    from chaml_core.pipeline.dataset import read_dataset
+    from chaml_core.pipeline.stage import Runner
+    from chaml_core.pipeline.training import Pipeline
+    from chaml_core.storage.cache import Cache
+
+    reading = {name: settings.pop(name) for name in ReadConfig.model_fields if name in settings}
+    roles = {role: _listed(settings.pop(role)) for role in ("base", "valid", "target") if role in settings}
+    settings = merged(nested(settings), {"roles": roles, "reading": reading})
+    config = make_config(settings | {"reading": _read_config(settings["reading"])})
+    with torch_variables_removed(), tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
+        runner = Runner(Cache(Path(scratch)), worker_count())
+        dataset = read_dataset(runner, _listed(events), config)
+        _warn(dataset.manifest.report.notes())
+        for note in dataset.manifest.plan.notes():
+            _log.info("%s", note)
+        return Model(Pipeline(runner, dataset, config).saved_model.folder)
 
 
-def _reading(values: dict[str, Any]) -> ReadConfig:
+def simulated_events() -> pd.DataFrame:
+    """The map searches of `chaml demo`, in nine simulated cities, to try things on."""
+    from chaml_core.data.simulator import demo_cities, simulate
+
+    return simulate(demo_cities())
+
+
+def _listed(values: Any) -> Sequence[Any]:
+    return values if isinstance(values, list | tuple) else [values]
+
+
+def _read_config(values: dict[str, Any]) -> ReadConfig:
+    values = {name: str(value) if isinstance(value, Path) else value for name, value in values.items()}
     try:
-        return ReadConfig(**{name: str(value) if isinstance(value, Path) else value for name, value in values.items()})
+        if isinstance(values.get("places"), pd.DataFrame):
+            return FrameReadConfig(frame=values.pop("places"), **values)
+        return ReadConfig(**values)
     except ValidationError as error:
         raise ChamlError(describe_invalid(error)) from None
 
 
-def _tell(notes: list[str]) -> None:
+def _warn(notes: list[str]) -> None:
     for note in notes:
         _log.warning("%s", note)

@@ -19,7 +19,7 @@ from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.text import printable
 
 if TYPE_CHECKING:
-    from chaml.flows.training import Outcome
+    from chaml.flows.training import TrainingResult
 
 RECORDER_PATIENCE_SECONDS = 20
 
@@ -119,7 +119,7 @@ def run_flow(home: Home, load_flow: Callable[[], Any], *arguments: object) -> An
         return state.result()
 
 
-def run_training(events: list[str], config: TrainConfig, export: Path | None, home: Home) -> "Outcome":
+def run_training(events: list[str], config: TrainConfig, export: Path | None, home: Home) -> "TrainingResult":
     def load_flow() -> object:
         from chaml.flows.training import train
 

@@ -10,6 +10,10 @@ definitions:
       working_dir: "{{ $CHAML_HOME }}"
       env:
         DO_NOT_TRACK: "true"
+        # glibc keeps the memory that a training step frees, for the next step.
+        MALLOC_TRIM_THRESHOLD_: "134217728"
+        MALLOC_TOP_PAD_: "67108864"
+        MALLOC_MMAP_THRESHOLD_: "33554432"
 
 deployments:
   - name: retrain

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-from prefect import flow, get_run_logger
+from chaml.tasks.quiet_flow import flow
+
+from prefect import get_run_logger
 from prefect.artifacts import create_link_artifact, create_table_artifact
 from pydantic import BaseModel
 
@@ -14,20 +16,20 @@ from chaml.tasks.tracking import tracked_run
 from chaml_core.sequences.config import SequenceConfig
 from chaml_core.sequences.predictors import NAMES
 from chaml_core.sequences.results import Results
-from chaml_core.sequences.saved import check_export
-from chaml_core.sequences.stages import Fits, Prepared
-from chaml_core.storage.cache import code_digest, digest_of
+from chaml_core.sequences.saved import SequenceManifest
+from chaml_core.sequences.stages import Fits, PreparedSequences
+from chaml_core.storage.digests import code_digest, digest_of
 
 
-class SequenceOutcome(BaseModel):
+class SequenceResult(BaseModel):
     results: Results
     report: Path
     run_id: str
     model_uri: str
 
 
-@flow(name="chaml-sequence", persist_result=False)
-def sequence(file: str, config: SequenceConfig, export: str | None = None, home: str | None = None) -> SequenceOutcome:
+@flow("chaml-sequence")
+def sequence(file: str, config: SequenceConfig, export: str | None = None, home: str | None = None) -> SequenceResult:
     """Fit three baselines and four context-aware GRUs, test them, and save the best on validation users.
 
     Args:
@@ -38,9 +40,9 @@ def sequence(file: str, config: SequenceConfig, export: str | None = None, home:
     """
     target = Path(export).expanduser() if export else None
     if target:
-        check_export(target)
+        SequenceManifest.check_export(target)
     folder = Home.at(home).create()
-    prepared = Prepared.of(sequences.read_file(folder, file, config), config)
+    prepared = PreparedSequences.of(sequences.read_file(folder, file, config), config)
     for note in prepared.notes:
         get_run_logger().info("%s", note)
 
@@ -49,9 +51,9 @@ def sequence(file: str, config: SequenceConfig, export: str | None = None, home:
         take_over(run)
         if run.url:
             create_link_artifact(run.url, "Open the run in MLflow", key="mlflow-run")
-        log_config(run, config, data_digest=prepared.digest)
-        log_files(run, prepared.intake.file_digests)
+        log_config(run, config.model_dump(mode="json"), data_digest=prepared.digest)
+        log_files(run, prepared.inputs.file_digests)
         fits = Fits(prepared, {name: sequences.fit_and_score(folder, prepared, name) for name in NAMES})
         model_uri, report = sequences.save_best(run, fits, target), sequences.report(folder, run, fits)
     create_table_artifact(fits.results.rows(), key="sequence-results", description="Each test user's last target")
-    return SequenceOutcome(results=fits.results, report=report, run_id=run.id, model_uri=model_uri)
+    return SequenceResult(results=fits.results, report=report, run_id=run.id, model_uri=model_uri)

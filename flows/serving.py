@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
-from prefect import flow, get_run_logger
+from chaml.tasks.quiet_flow import flow
+
+from prefect import get_run_logger
 
 from chaml.tasks import serving
 from chaml_core.ingest.config import ReadConfig
@@ -11,7 +13,7 @@ CHAMPION = "models:/chaml@champion"
 DEFAULT_READING = ReadConfig()
 
 
-@flow(name="chaml-adapt", persist_result=False)
+@flow("chaml-adapt")
 def adapt(
     events: list[str],
     export: str,
@@ -32,7 +34,7 @@ def adapt(
         get_run_logger().info("%s", note)
 
 
-@flow(name="chaml-recommend", persist_result=False)
+@flow("chaml-recommend")
 def recommend(
     history: list[str],
     requests: str,

@@ -20,7 +20,7 @@ from mlflow.types.schema import Array, Object, Property
 from chaml.tasks.home import Home
 from chaml.tasks.tracking import TrackedRun, open_client
 from chaml_core.runtime.errors import ChamlError
-from chaml_core.serving.saved_model import MANIFEST, SavedModel
+from chaml_core.serving.saved_model import ModelManifest, SavedModel
 
 CHAMPION = "champion"
 REPLACED_TAG = "chaml.replaced"  # the version that was champion before this one
@@ -54,7 +54,7 @@ def register(run: TrackedRun, home: Home, model: Path, name: str) -> ModelVersio
         return earlier[0]
     with tempfile.TemporaryDirectory(prefix="chaml-") as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*An input example was not provided")  # one would store a user's history
-        SavedModel(model).copy_to(Path(scratch, "model"))
+        SavedModel(model).export(Path(scratch, "model"))
         mlflow.pyfunc.save_model(
             Path(scratch, "pyfunc"),
             python_model=str(Path(__file__).with_name("pyfunc_model.py")),
@@ -129,4 +129,4 @@ def fetched(home: Home, uri: str) -> Iterator[SavedModel]:
             folder = Path(download_artifacts(source, dst_path=scratch, tracking_uri=client.tracking_uri))
         except (MlflowException, OSError) as error:
             raise ChamlError(f"{uri} cannot be loaded: {error}") from None
-        yield SavedModel(next((path.parent for path in folder.rglob(MANIFEST)), folder))
+        yield SavedModel(next((path.parent for path in folder.rglob(ModelManifest.FILE)), folder))

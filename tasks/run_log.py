@@ -3,41 +3,51 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import yaml
 from mlflow.entities import Dataset, DatasetInput
 
 from chaml.tasks.tracking import TrackedRun
-from chaml_core.pipeline.config import TrainConfig, flatten
-from chaml_core.pipeline.preparing import Intake
-from chaml_core.runtime.settings import Settings
-from chaml_core.transfer.meta_state import MetaRecord, Validation
+from chaml_core.evaluation.ranks import CityRanks
+from chaml_core.evaluation.summary import figures_of, flat_metrics
+from chaml_core.pipeline.dataset import DatasetManifest
+from chaml_core.pipeline.learning import teacher_curve
+from chaml_core.pipeline.training import Pipeline
+from chaml_core.runtime.config_layers import flatten
+from chaml_core.transfer.checkpointer import TrainingHistory, Validation
 
 CURVE_POINTS = 200
 DATASETS_SHOWN = 20
 
 
-def log_inputs(run: TrackedRun, config: TrainConfig, intake: Intake, data_digest: str) -> None:
-    log_config(run, config, data_digest=data_digest)
-    log_data(run, intake)
-
-
-def log_config(run: TrackedRun, config: Settings, **more: object) -> None:
-    settings = config.model_dump(mode="json")
+def log_config(run: TrackedRun, settings: dict[str, Any], **more: object) -> None:
     run.params(flatten(settings) | more)
     run.text("config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
 
 
-def log_data(run: TrackedRun, intake: Intake) -> None:
-    run.text("data.json", intake.model_dump_json(indent=1, exclude={"folders"}))
-    log_files(run, intake.file_digests)
+def log_data(run: TrackedRun, manifest: DatasetManifest) -> None:
+    run.text("data.json", manifest.model_dump_json(indent=1, exclude={"folders"}))
+    log_files(run, manifest.file_digests)
 
 
 def log_files(run: TrackedRun, digests: Mapping[str, str]) -> None:
     files = list(digests.items())[:DATASETS_SHOWN]
     datasets = [Dataset(Path(path).name, digest[:32], "local", json.dumps({"uri": path})) for path, digest in files]
     run.client.log_inputs(run.id, [DatasetInput(dataset) for dataset in datasets])
+
+
+def log_cities(run: TrackedRun, pipeline: Pipeline) -> None:
+    """Each city's nested run: its size, its teacher's curve and its test figures."""
+    for name in pipeline.cities:
+        child = run.child(name)
+        child.params(pipeline.plans[name].model_dump(include={"role", "events", "users", "places", "samples"}))
+        if pipeline.parts.teacher and name in pipeline.teachers:
+            metric, curve = pipeline.parts.teacher.teachers.metric, teacher_curve(pipeline.teachers[name])
+            child.curves({f"teacher/{metric}": curve, "teacher/difficulty": {0: -pipeline.teacher_scores[name]}})
+        if name in pipeline.tests:
+            child.metrics(flat_metrics(figures_of(CityRanks.read(pipeline.tests[name].folder).requests)))
 
 
 def log_curriculum(run: TrackedRun, order: Sequence[str], scores: Mapping[str, float]) -> None:
@@ -59,11 +69,11 @@ def validation_curves(validations: Sequence[Validation]) -> dict[str, dict[int, 
     }
 
 
-def log_progress(run: TrackedRun, record: MetaRecord, total_steps: int) -> None:
+def log_progress(run: TrackedRun, history: TrainingHistory, total_steps: int) -> None:
     """Means over windows of steps. Only whole windows are logged, so a resumed run repeats the same points."""
     width = -(-total_steps // CURVE_POINTS)
     windows = {
-        min(start + width, total_steps): record.steps[start : start + width] for start in range(0, total_steps, width)
+        min(start + width, total_steps): history.steps[start : start + width] for start in range(0, total_steps, width)
     }
     fields = {
         "loss": "loss",
@@ -77,12 +87,13 @@ def log_progress(run: TrackedRun, record: MetaRecord, total_steps: int) -> None:
     for end, steps in windows.items():
         for field, name in fields.items():
             values = [getattr(step, field) for step in steps if getattr(step, field) is not None]
-            if values and end <= len(record.steps):
+            if values and end <= len(history.steps):
                 curves.setdefault(f"meta/{name}", {})[end] = float(np.hstack(values).mean())
-    run.curves(curves | validation_curves(record.validations))
-    if len(record.steps) >= total_steps:
+    run.curves(curves | validation_curves(history.validations))
+    if len(history.steps) >= total_steps:
+        run.metrics({"meta/best_step": history.best_step})
         drawn = [
-            {"step": number, "pool": step.pool, "cities": [record.cities[city] for city in step.cities]}
-            for number, step in enumerate(record.steps, 1)
+            {"step": number, "pool": step.pool, "cities": [history.cities[city] for city in step.cities]}
+            for number, step in enumerate(history.steps, 1)
         ]
         run.text("cities_drawn.json", "[\n" + ",\n".join(json.dumps(row, ensure_ascii=False) for row in drawn) + "\n]")

@@ -4,39 +4,38 @@ import tempfile
 from pathlib import Path
 
 from chaml.tasks.home import Home
-from chaml.tasks.stage import cached_stage, stage
+from chaml.tasks.task import cached_task, uncached_task
 from chaml.tasks.tracking import TrackedRun
 from chaml_core.sequences import stages
 from chaml_core.sequences.config import SequenceConfig
 from chaml_core.sequences.report import render_report
-from chaml_core.sequences.stages import Fits, Prepared
+from chaml_core.sequences.stages import Fits, PreparedSequences
 from chaml_core.storage.cache import Cache, Entry
-from chaml_core.storage.files import atomic_file
+from chaml_core.storage.files import write_text
 
 
-@cached_stage(name="read-sequences", task_run_name="read sequences")
+@cached_task(name="read-sequences", task_run_name="read sequences")
 def read_file(home: Home, file: str, config: SequenceConfig) -> Entry:
     return stages.read_file(Cache(home.cache), file, config)
 
 
-@cached_stage(name="fit-sequences", task_run_name="fit: {name}")
-def fit_and_score(home: Home, prepared: Prepared, name: str) -> Entry:
+@cached_task(name="fit-sequences", task_run_name="fit: {name}")
+def fit_and_score(home: Home, prepared: PreparedSequences, name: str) -> Entry:
     return stages.fit_and_score(Cache(home.cache), prepared, name)
 
 
-@stage(name="report-sequences", task_run_name="report")
+@uncached_task(name="report-sequences", task_run_name="report")
 def report(home: Home, run: TrackedRun, fits: Fits) -> Path:
     run.metrics(fits.results.flat())
     run.curves({f"valid/{name}/loss": curve for name, curve in fits.losses.items()})
     run.text("results.json", fits.results.model_dump_json(indent=1))
     page, path = render_report(fits), home.path / "reports" / f"{run.id}.html"
     run.text("report.html", page)
-    with atomic_file(path) as draft:
-        draft.write_text(page, encoding="utf-8")
+    write_text(path, page)
     return path
 
 
-@stage(name="save-sequence-model", task_run_name="save model")
+@uncached_task(name="save-sequence-model", task_run_name="save model")
 def save_best(run: TrackedRun, fits: Fits, export: Path | None) -> str:
     """Returns the model's URI."""
     model = fits.model(fits.results.best)

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from chaml.tasks.models import open_model
-from chaml.tasks.stage import stage
+from chaml.tasks.task import uncached_task
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.pipeline.adapting import adapt_model
 from chaml_core.serving.output import recommend_to_file
 
 
-@stage(name="adapt", task_run_name="adapt")
+@uncached_task(name="adapt", task_run_name="adapt")
 def adapt(model: str, events: Sequence[str], export: Path, reading: ReadConfig, home: str | None) -> list[str]:
     with open_model(model, home) as saved:
         return adapt_model(saved, events, export, reading)
 
 
-@stage(name="recommend", task_run_name="recommend")
+@uncached_task(name="recommend", task_run_name="recommend")
 def recommend(
     model: str, history: Sequence[str], requests: str, k: int, out: Path, reading: ReadConfig, home: str | None
 ) -> list[str]:

@@ -4,13 +4,16 @@ import tempfile
 import pytest
 from hypothesis import settings
 
-import chaml.tasks  # noqa: F401 - turns telemetry off
+from chaml.tasks.home import QUIET_ENVIRONMENT
 from chaml_core.api import load_model
+from chaml_core.runtime.allocator import keep_freed_memory
 from helpers import quick_config, run_stages, small_cities
 
 # Tests never reach a developer's own servers or home.
 for name in ("PREFECT_API_URL", "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "CHAML_HOME", "CHAML_MLFLOW_URL"):
     os.environ.pop(name, None)
+os.environ.update(QUIET_ENVIRONMENT)
+keep_freed_memory()
 os.environ["PREFECT_HOME"] = tempfile.mkdtemp(prefix="chaml-tests-")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -33,4 +36,4 @@ def trained(events, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def model(trained):
-    return load_model(trained.model.folder)
+    return load_model(trained.saved_model.folder)

@@ -115,7 +115,7 @@ class Catalogue:
         return Requests(start, end, time, time + column(table, "utc_offset").long() * 1_000_000, position)
 
     def encode(self, events: pa.Table) -> Encoded:
-        """Encode the rows of `sql/samples/histories.sql`. With a `history` column, only that many earlier rows are seen."""
+        """Encode the rows of `sql/histories.sql`. With a `history` column, only that many earlier rows are seen."""
         users = events["user_id"].combine_chunks().dictionary_encode()
         user = torch.from_numpy(users.indices.to_numpy().astype(np.int64))
         end = torch.searchsorted(user, user) + column(events, "earlier")

@@ -5,8 +5,8 @@ import pyarrow as pa
 import torch
 from pydantic import BaseModel
 
-from chaml_core.evaluation.ranks import LIST_LENGTH
 from chaml_core.ranking.city_model import CityModel
+from chaml_core.ranking.metrics import LIST_LENGTH
 from chaml_core.runtime.cores import one_thread
 
 HISTORY_SHOWN = 20

@@ -1,9 +1,10 @@
 """Where the model and the rules rank each request's answer, on the whole catalogue and among 1 + 100."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,13 +13,15 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from chaml_core.data.catalogue import Encoded
-from chaml_core.data.city import Requests, Visits
+from chaml_core.data.catalogue import Catalogue, Encoded
+from chaml_core.data.city import Visits
 from chaml_core.data.history import History
+from chaml_core.models.base import Statistics
 from chaml_core.models.rules import HISTORY, RULES
-from chaml_core.ranking.city_model import CityModel, chunks
-from chaml_core.ranking.metrics import rank_of_answer
-from chaml_core.runtime.cores import in_parallel, one_thread
+from chaml_core.ranking.city_model import CityModel
+from chaml_core.ranking.metrics import full_ranks, rank_of_answer
+from chaml_core.ranking.ranker import Ranker, RuleRanker, chunks
+from chaml_core.runtime.cores import one_thread
 from chaml_core.runtime.progress import progress
 from chaml_core.runtime.randomness import make_seed
 
@@ -26,9 +29,6 @@ MODEL = "model"
 METHODS = [MODEL, *RULES]
 PROTOCOLS = ["full", "sampled"]
 NEGATIVES = 100
-LIST_LENGTH = 10
-
-Scorer = Callable[[Visits, Requests, Tensor], Tensor]
 
 
 class CityFacts(BaseModel):
@@ -45,24 +45,31 @@ class CityRanks:
     facts: CityFacts
     requests: pd.DataFrame
 
+    def write(self, folder: Path) -> None:
+        self.requests.to_parquet(folder / "ranks.parquet")
+        (folder / "facts.json").write_text(self.facts.model_dump_json(), encoding="utf-8")
 
-def full_ranks(ranked: Iterable[tuple[slice, Tensor, Tensor]], answer: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """From what `CityModel.rank` yields: each answer's rank and log-softmax, and the places of all the top tens."""
-    ranks, likelihoods, recommended = [], [], []
-    for part, places, scores in ranked:
-        is_answer = places == answer[part, None]
-        ranks.append(rank_of_answer(scores, is_answer))
-        likelihoods.append(scores.masked_fill(~is_answer, -torch.inf).amax(1) - scores.logsumexp(1))
-        recommended.append(places.gather(1, scores.topk(min(LIST_LENGTH, places.shape[1])).indices).unique())
-    return torch.cat(ranks), torch.cat(likelihoods), torch.cat(recommended).unique()
+    @classmethod
+    def read(cls, folder: Path) -> "CityRanks":
+        facts = CityFacts.model_validate_json((folder / "facts.json").read_bytes())
+        return cls(facts, pd.read_parquet(folder / "ranks.parquet", partitioning=None))
 
 
-def sampled_lists(model: CityModel, encoded: Encoded, rows: Tensor) -> tuple[Tensor, Tensor]:
+class TestCases(NamedTuple):
+    """What every method is tested on. It depends on the city's events alone."""
+
+    rows: Tensor  # [R] the events that are asked about
+    lists: Tensor  # [R, 101] the answer and its sampled negatives
+    is_real: Tensor  # [R, 101]
+    reachable: Tensor  # [R] whether the answer is in the catalogue or the history
+
+
+def sampled_lists(city: str, size: int, encoded: Encoded, rows: Tensor) -> tuple[Tensor, Tensor]:
     """The answer and up to 100 distinct places from outside the history, [R, 101]; and which of them are real.
 
-    The draw depends on the request and the catalogue alone, so every model, seed and order of cities gets the same.
+    The draw depends on the request and the catalogue's `size` alone, so every model and seed gets the same.
     """
-    visits, size = encoded.visits, len(model.catalogue)
+    visits = encoded.visits
     place, users = visits.place.numpy(), encoded.user_ids.to_pylist()
     first_row = torch.searchsorted(visits.user, visits.user[rows])
     lists = np.repeat(place[rows.numpy(), None], NEGATIVES + 1, axis=1)
@@ -70,53 +77,66 @@ def sampled_lists(model: CityModel, encoded: Encoded, rows: Tensor) -> tuple[Ten
     facts = torch.stack([visits.user[rows], visits.time[rows], first_row, visits.requests.end[rows]], 1)
     for index, (user, time, start, end) in enumerate(facts.tolist()):
         barred = {*place[start:end].tolist(), int(lists[index, 0])}
-        rng = np.random.default_rng(make_seed(model.name, users[user], time))
+        rng = np.random.default_rng(make_seed(city, users[user], time))
         drawn = rng.choice(size, min(size, NEGATIVES + len(barred)), replace=False).tolist()
         negatives = [candidate for candidate in drawn if candidate not in barred][:NEGATIVES]
         lists[index, 1 : len(negatives) + 1], lengths[index] = negatives, len(negatives) + 1
     return torch.from_numpy(lists), torch.arange(NEGATIVES + 1) < torch.from_numpy(lengths)[:, None]
 
 
+def _rank_cases(ranker: Ranker, visits: Visits, cases: TestCases) -> tuple[dict[str, np.ndarray], int]:
+    """The answers' ranks under each protocol, and how many places of the catalogue are in any top ten."""
+    requests, answer = visits.requests[cases.rows], visits.place[cases.rows]
+    full, _, recommended = full_ranks(ranker.rank(visits, requests), answer)
+    scores = ranker.score_lists(visits, requests, cases.lists).masked_fill(~cases.is_real, -torch.inf)
+    sampled = rank_of_answer(scores, (torch.arange(NEGATIVES + 1) == 0) & cases.reachable[:, None])
+    return {"full": full.numpy(), "sampled": sampled.numpy()}, int((recommended < len(ranker.catalogue)).sum())
+
+
 @one_thread()
-def rank_answers(model: CityModel, events: pa.Table, asked: np.ndarray) -> CityRanks:
-    """Rank the answers of the `events` that are `asked` [N], each from its own history."""
-    encoded = model.catalogue.encode(events)
-    visits, size = encoded.visits, len(model.catalogue)
-    rows = torch.from_numpy(np.flatnonzero(asked))
+def rank_with_rules(
+    city: str, catalogue: Catalogue, counts: Statistics, events: pa.Table, asked: np.ndarray
+) -> tuple[CityRanks, TestCases]:
+    """Rank the answers of the `events` that are `asked` [N] by each rule, each from its own history."""
+    encoded, rows = catalogue.encode(events), torch.from_numpy(np.flatnonzero(asked))
+    visits, size = encoded.visits, len(catalogue)
     requests, answer = visits.requests[rows], visits.place[rows]
-    lists, is_real = sampled_lists(model, encoded, rows)
-    parts = list(chunks(len(rows), NEGATIVES))
-    in_history = [(History.of(visits, requests[part], HISTORY).own == answer[part, None]).any(1) for part in parts]
-    reachable = (answer < size) | torch.cat(in_history)
-
-    def whole_catalogue(scorer: Scorer) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        for part in chunks(len(rows), size // 8):
-            candidates = model.candidates(visits, requests[part], size)
-            scores = scorer(visits, requests[part], candidates.places)
-            yield part, candidates.places, scores.masked_fill(~candidates.is_real, -torch.inf)
-
-    def among_sampled(scorer: Scorer) -> Tensor:
-        return torch.cat(list(in_parallel(lambda part: scorer(visits, requests[part], lists[part]), parts)))
-
-    columns: dict[str, Tensor] = {
-        "time_us": requests.time,
-        "history": requests.length,
-        "is_revisit": visits.visit_number[rows] > 0,
-        "reachable": reachable,
-        "negatives": is_real.sum(1) - 1,
-    }
+    in_history = [
+        (History.of(visits, requests[part], HISTORY).own == answer[part, None]).any(1)
+        for part in chunks(len(rows), HISTORY, pairs=65_536)
+    ]
+    cases = TestCases(rows, *sampled_lists(city, size, encoded, rows), (answer < size) | torch.cat(in_history))
+    table = pd.DataFrame(
+        {
+            "city": city,
+            "user_id": events["user_id"].take(rows.numpy()).to_pandas(),
+            "time_us": requests.time.numpy(),
+            "history": requests.length.numpy(),
+            "is_revisit": (visits.visit_number[rows] > 0).numpy(),
+            "reachable": cases.reachable.numpy(),
+            "negatives": (cases.is_real.sum(1) - 1).numpy(),
+        }
+    )
     recommended = {}
-    for method in progress(METHODS, f"ranking in {model.name}"):
-        scorer: Scorer = model.score if method == MODEL else partial(RULES[method], model.counts)
-        ranked = model.rank(visits, requests) if method == MODEL else whole_catalogue(scorer)
-        columns[f"{method}/full"], _, in_lists = full_ranks(ranked, answer)
-        recommended[method] = int((in_lists < size).sum())
-        scores = model.score_lists(visits, requests, lists) if method == MODEL else among_sampled(scorer)
-        is_answer = (torch.arange(NEGATIVES + 1) == 0) & reachable[:, None]
-        columns[f"{method}/sampled"] = rank_of_answer(scores.masked_fill(~is_real, -torch.inf), is_answer)
+    for name in progress(list(RULES), f"rules in {city}"):
+        ranks, recommended[name] = _rank_cases(RuleRanker(catalogue, counts, RULES[name]), visits, cases)
+        table = table.assign(**{f"{name}/{protocol}": rank for protocol, rank in ranks.items()})
+    digest = hashlib.sha256(cases.lists.numpy().tobytes()).hexdigest()
+    return CityRanks(CityFacts(name=city, places=size, recommended=recommended, candidate_digest=digest), table), cases
 
-    table = pd.DataFrame({name: values.numpy() for name, values in columns.items()})
-    table.insert(0, "user_id", events["user_id"].take(rows.numpy()).to_pandas())
-    table.insert(0, "city", model.name)
-    digest = hashlib.sha256(lists.numpy().tobytes()).hexdigest()
-    return CityRanks(CityFacts(name=model.name, places=size, recommended=recommended, candidate_digest=digest), table)
+
+@one_thread()
+def rank_with_model(model: CityModel, events: pa.Table, of_rules: CityRanks, cases: TestCases) -> CityRanks:
+    """What `rank_with_rules` gave, with the model's ranks added."""
+    ranks, recommended = _rank_cases(model, model.catalogue.encode(events).visits, cases)
+    facts = of_rules.facts.model_copy(update={"recommended": {MODEL: recommended} | of_rules.facts.recommended})
+    return CityRanks(facts, of_rules.requests.assign(**{f"{MODEL}/{name}": rank for name, rank in ranks.items()}))
+
+
+def rank_answers(model: CityModel, events: pa.Table, asked: np.ndarray) -> CityRanks:
+    return rank_with_model(model, events, *rank_with_rules(model.name, model.catalogue, model.counts, events, asked))
+
+
+def candidate_digest(cities: Iterable[CityRanks]) -> str:
+    """Equal for two runs if they had the same 1 + 100 lists."""
+    return hashlib.sha256("".join(city.facts.candidate_digest for city in cities).encode()).hexdigest()

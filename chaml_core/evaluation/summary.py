@@ -1,14 +1,14 @@
 """The figures of an evaluation: the model beside the rules, overall and in slices."""
 
-import hashlib
 from collections.abc import Sequence
 
 import pandas as pd
 from pydantic import BaseModel
 
-from chaml_core.evaluation.ranks import METHODS, MODEL, PROTOCOLS, CityRanks
+from chaml_core.evaluation.intervals import Difference, paired_difference
+from chaml_core.evaluation.ranks import METHODS, MODEL, PROTOCOLS, CityRanks, candidate_digest
 from chaml_core.models.rules import RULES
-from chaml_core.ranking.metrics import Difference, mean_metrics, ndcg, paired_difference
+from chaml_core.ranking.metrics import mean_metrics, ndcg
 from chaml_core.runtime.errors import ChamlError
 
 HISTORY_LENGTHS = {"1-2": (1, 2), "3-9": (3, 9), "10-49": (10, 49), "50+": (50, float("inf"))}
@@ -32,7 +32,7 @@ class Figures(BaseModel):
             return "The model beats the best simple rule"
         if self.lead.high is not None and self.lead.high < 0:
             return "The model loses to the best simple rule"
-        return "These requests cannot tell the model from the best simple rule"
+        return "No significant difference from the best simple rule"
 
 
 class Summary(BaseModel):
@@ -106,5 +106,5 @@ def summarise(cities: Sequence[CityRanks]) -> Summary:
         answer_coverage=requests["reachable"].mean(),
         catalogue_coverage={m: sum(city.facts.recommended[m] for city in cities) / places for m in METHODS},
         mean_negatives=requests["negatives"].mean(),
-        candidate_digest=hashlib.sha256("".join(city.facts.candidate_digest for city in cities).encode()).hexdigest(),
+        candidate_digest=candidate_digest(cities),
     )

@@ -18,7 +18,7 @@ from chaml_core.runtime.tensor_trees import tensor_dataclass, to_device
 
 Weights = dict[str, Tensor]
 Statistics = dict[str, Tensor]
-RATE_PREFIX = "rate:"  # learned local rates travel with the starting weights
+RATE_PREFIX = "rate:"  # marks starting weights that only adapting reads, such as learned local rates
 
 
 @tensor_dataclass
@@ -92,7 +92,7 @@ class Recommender(ABC):
         """A task's part in the sum of Eq. 6."""
         return 1.0
 
-    def adapting(self, scope: str) -> list[str]:
+    def adapted_names(self, scope: str) -> list[str]:
         """Names of the weights that local steps change, for a value of `adapt.scope`."""
         prefix = {"all": "", "head": "head.", "city": self.city_bias}[scope]
         return [name for name, _ in self.network.named_parameters() if name.startswith(prefix)]
@@ -106,13 +106,18 @@ class Recommender(ABC):
 
     def scores_on_device(self, weights: Weights, inputs: Any, rng: torch.Generator | None = None) -> Tensor:
         """Like `scores`, where the arguments are on the device already and the result stays there."""
-        own = {name: value for name, value in weights.items() if not name.startswith(RATE_PREFIX)}
         # functional_call swaps the weights into the module for the call, so each thread has its own.
         if not hasattr(self._of_thread, "network"):
             self._of_thread.network = copy.deepcopy(self.network)
         with self.hardware.arithmetic():
-            scores = functional_call(self._of_thread.network, own, (inputs, rng), tie_weights=False)
+            scores = functional_call(
+                self._of_thread.network, network_weights(weights), (inputs, rng), tie_weights=False
+            )
         return scores.to(torch.promote_types(scores.dtype, torch.float32))
+
+
+def network_weights(weights: Weights) -> Weights:
+    return {name: value for name, value in weights.items() if not name.startswith(RATE_PREFIX)}
 
 
 def dropout(values: Tensor, probability: float, rng: torch.Generator | None) -> Tensor:

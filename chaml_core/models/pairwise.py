@@ -27,8 +27,8 @@ def draw_negatives(city: City, rows: Tensor, rng: torch.Generator) -> tuple[Tens
 
 
 class PairwiseRecommender(Recommender):
-    support_samples: int
-    query_samples: int
+    support_samples = 2  # of each user of a task
+    query_samples = 3
 
     def episodes(self, city: City, seed: int) -> Sequence[Episode]:
         return [SampleEpisode(self, city)]

@@ -1,6 +1,9 @@
 """Recommenders by name."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
 
 from chaml_core.models.atst_lstm import AtstLstm
 from chaml_core.models.base import Recommender
@@ -11,22 +14,55 @@ from chaml_core.models.imtl import Imtl
 from chaml_core.models.neumf import Neumf
 from chaml_core.models.plspl import Plspl
 from chaml_core.models.relational.recommender import Relational
-from chaml_core.pipeline.config import TrainConfig
 from chaml_core.runtime.hardware import Hardware
+from chaml_core.runtime.randomness import global_rng_untouched
+from chaml_core.runtime.registry import Registry
+from chaml_core.runtime.settings import Settings
 
-RECOMMENDERS: dict[str, Callable[[TrainConfig, int], Recommender]] = {
-    "relational": lambda config, categories: Relational(config.relational, categories),
-    "din": lambda config, categories: Din(config.din, categories),
-    "neumf": lambda config, categories: Neumf(config.neumf, categories),
-    "hgn": lambda config, categories: Hgn(config.hgn, categories),
-    "atst-lstm": lambda config, categories: AtstLstm(config.atst_lstm, categories),
-    "plspl": lambda config, categories: Plspl(config.plspl, categories),
-    "imtl": lambda config, categories: Imtl(config.imtl, categories),
-    "context-gru": lambda config, categories: ContextGru(config.context_gru, categories),
-}
+RECOMMENDERS = Registry[type[Recommender]](
+    "recommender",
+    "chaml.recommenders",
+    Recommender,
+    {
+        "relational": Relational,
+        "din": Din,
+        "neumf": Neumf,
+        "hgn": Hgn,
+        "atst-lstm": AtstLstm,
+        "plspl": Plspl,
+        "imtl": Imtl,
+        "context-gru": ContextGru,
+    },
+)
 
 
-def make_recommender(config: TrainConfig, categories: int) -> Recommender:
-    recommender = RECOMMENDERS[config.recommender](config, categories)
-    recommender.hardware = Hardware.resolve(config.device, config.precision)
-    return recommender
+def section_of(name: str) -> str:
+    """Where the recommender's own settings are in the config."""
+    return name.replace("-", "_").replace(".", "_")
+
+
+@dataclass(frozen=True)
+class RecommenderSpec:
+    """All that a recommender is built from, and so its cache key."""
+
+    recommender_class: type[Recommender]
+    config: Settings
+    device: str
+    precision: str
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> Self:
+        name = settings["recommender"]
+        chosen = RECOMMENDERS[name]
+        config = chosen.config_class.model_validate(settings.get(section_of(name), {}))
+        return cls(chosen, config, settings.get("device", "cpu"), settings.get("precision", "fp32"))
+
+    def build(self, categories: int) -> Recommender:
+        with global_rng_untouched():
+            recommender = self.recommender_class(self.config, categories)  # type: ignore[arg-type]
+        recommender.hardware = Hardware.resolve(self.device, self.precision)
+        return recommender
+
+    @cached_property
+    def vector_width(self) -> int:
+        return self.build(0).vector_width

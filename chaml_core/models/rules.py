@@ -67,7 +67,8 @@ def markov(counts: Statistics, visits: Visits, requests: Requests, candidates: T
     return look_up(counts["move_keys"], counts["moves"], keys)[..., 0] + _tie_breaker(counts, candidates)
 
 
-RULES: dict[str, Callable[[Statistics, Visits, Requests, Tensor], Tensor]] = {
+Rule = Callable[[Statistics, Visits, Requests, Tensor], Tensor]
+RULES: dict[str, Rule] = {
     "popular": popular,
     "nearest": nearest,
     "revisit": revisit,

@@ -1,47 +1,19 @@
 """The one config: the YAML file, the flow's parameters and, flattened, MLflow's parameters."""
 
-import json
-import math
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-import yaml
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, create_model, model_validator
 
 from chaml_core.data.config import RolesConfig, SampleConfig
 from chaml_core.ingest.config import ReadConfig
-from chaml_core.models.atst_lstm import AtstLstmConfig
-from chaml_core.models.context_gru import ContextGruConfig
-from chaml_core.models.din import DinConfig
-from chaml_core.models.hgn import HgnConfig
-from chaml_core.models.imtl import ImtlConfig
-from chaml_core.models.neumf import NeumfConfig
-from chaml_core.models.plspl import PlsplConfig
-from chaml_core.models.relational.config import RelationalConfig
-from chaml_core.runtime.errors import ChamlError
-from chaml_core.runtime.settings import Settings, suggestion
-from chaml_core.transfer.config import (
-    AdaptConfig,
-    CurriculumConfig,
-    FinetuneConfig,
-    HardnessConfig,
-    MetaConfig,
-    S2MetaConfig,
-    TeacherConfig,
-    TransferName,
-    VectorConfig,
-)
-
-Config = TypeVar("Config", bound=Settings)
-
-
-class RankingConfig(Settings):
-    """Ranking a city's catalogue, in evaluation and in serving."""
-
-    shortlist: int = Field(
-        default=500, ge=10, description="In a larger catalogue, only this many likely places are scored."
-    )
+from chaml_core.models.registry import RECOMMENDERS
+from chaml_core.pipeline.parts import Parts, settings_of_parts
+from chaml_core.ranking.ranker import RankingConfig
+from chaml_core.runtime.config_layers import from_layers
+from chaml_core.runtime.registry import NameIn
+from chaml_core.runtime.settings import Settings
+from chaml_core.transfer.registry import ADAPTATIONS, FROM_PRESET, PRETRAININGS, TRANSFER_METHODS, transfer_method
 
 
 class GateConfig(Settings):
@@ -70,13 +42,21 @@ class DaskConfig(Settings):
         return self
 
 
-class TrainConfig(Settings):
-    """Everything that a training run depends on, besides its events."""
+class _RunSettings(Settings):
+    """The settings that belong to no one part."""
 
-    recommender: Literal["relational", "din", "neumf", "hgn", "atst-lstm", "plspl", "imtl", "context-gru"] = Field(
+    recommender: Annotated[str, NameIn(RECOMMENDERS)] = Field(
         default="relational", description="The network that is trained."
     )
-    transfer: TransferName = Field(default="chaml", description="How base cities help the target cities.")
+    transfer: Annotated[str, NameIn(TRANSFER_METHODS)] = Field(
+        default="chaml", description="How base cities help the target cities: a pretraining with an adaptation."
+    )
+    pretraining: Annotated[str, NameIn(PRETRAININGS, FROM_PRESET)] = Field(
+        default=FROM_PRESET, description="How base cities become starting weights. preset: as `transfer` says."
+    )
+    adaptation: Annotated[str, NameIn(ADAPTATIONS, FROM_PRESET)] = Field(
+        default=FROM_PRESET, description="How the starting weights adapt to a city. preset: as `transfer` says."
+    )
     steps: int = Field(default=600, ge=1, description="Training budget (M). Teachers and pretraining scale with it.")
     seed: int = Field(default=1, ge=0, description="With the data, it decides the weights on a given machine.")
     label: str = Field(default="", max_length=200, description="A few words shown with the run and its figures.")
@@ -87,28 +67,42 @@ class TrainConfig(Settings):
     reading: ReadConfig = ReadConfig()
     roles: RolesConfig = RolesConfig()
     samples: SampleConfig = SampleConfig()
-    relational: RelationalConfig = RelationalConfig()
-    din: DinConfig = DinConfig()
-    neumf: NeumfConfig = NeumfConfig()
-    hgn: HgnConfig = HgnConfig()
-    atst_lstm: AtstLstmConfig = AtstLstmConfig()
-    plspl: PlsplConfig = PlsplConfig()
-    imtl: ImtlConfig = ImtlConfig()
-    context_gru: ContextGruConfig = ContextGruConfig()
-    vectors: VectorConfig = VectorConfig()
-    teachers: TeacherConfig = TeacherConfig()
-    curriculum: CurriculumConfig = CurriculumConfig()
-    hardness: HardnessConfig = HardnessConfig()
-    meta: MetaConfig = MetaConfig()
-    adapt: AdaptConfig = AdaptConfig()
-    finetune: FinetuneConfig = FinetuneConfig()
-    s2meta: S2MetaConfig = S2MetaConfig()
     ranking: RankingConfig = RankingConfig()
     gate: GateConfig = GateConfig()
     dask: DaskConfig = DaskConfig()
 
-    def share_of_steps(self, budget: float) -> int:
-        return math.ceil(budget * self.steps)
+
+_BUILT_IN_SECTIONS, _PLUGIN_SECTIONS = settings_of_parts(_RunSettings.model_fields)
+if TYPE_CHECKING:
+    _AllSettings = _RunSettings
+else:
+    _AllSettings = create_model("_AllSettings", __base__=_RunSettings, **_BUILT_IN_SECTIONS, **_PLUGIN_SECTIONS)
+
+
+class TrainConfig(_AllSettings):
+    """Everything that a training run depends on, besides its events."""
+
+    @model_validator(mode="after")
+    def _parts_fit_together(self) -> Self:
+        method = transfer_method(dict(self))
+        if not issubclass(PRETRAININGS[method.pretraining], ADAPTATIONS[method.adaptation].needs_pretraining):
+            raise ValueError(
+                f"the adaptation {method.adaptation!r} needs what the pretraining {method.pretraining!r} lacks."
+            )
+        return self
+
+    @property
+    def parts(self) -> Parts:
+        return Parts.of(dict(self))
+
+    def as_json(self) -> dict[str, Any]:
+        """Without the sections of plug-ins that are not in use, so that it can be read where they are missing."""
+        return self.model_dump(mode="json", exclude=set(_PLUGIN_SECTIONS) - self.parts.sections)
+
+    @property
+    def cache_key(self) -> object:
+        """Dask changes where a run's tasks go, and never its results."""
+        return self.as_json() | {"dask": None}, self.parts
 
 
 RECIPES: dict[str, dict[str, Any]] = {
@@ -128,79 +122,3 @@ RECIPES: dict[str, dict[str, Any]] = {
 
 def make_config(*layers: Mapping[str, Any]) -> TrainConfig:
     return from_layers(TrainConfig, RECIPES, layers)
-
-
-def from_layers(kind: type[Config], recipes: Mapping[str, Any], layers: Sequence[Mapping[str, Any]]) -> Config:
-    """Merge `layers`, later ones winning, over the recipe that their key `recipe` names."""
-    given = merged(*layers)
-    recipe = str(given.pop("recipe", "default"))
-    if recipe not in recipes:
-        raise ChamlError(f"There is no recipe {recipe!r}. {suggestion(recipe, recipes)}")
-    try:
-        return kind.model_validate(merged(recipes[recipe], given))
-    except ValidationError as error:
-        raise ChamlError(describe_invalid(error)) from None
-
-
-def describe_invalid(error: ValidationError) -> str:
-    return " ".join(
-        f"{'.'.join(map(str, problem['loc'])) or 'config'}: {problem['msg'].removeprefix('Value error, ')}"
-        for problem in error.errors()
-    )
-
-
-def read_config_file(path: Path) -> dict[str, Any]:
-    values = _parse_yaml(path.read_bytes(), str(path)) or {}
-    if not isinstance(values, dict):
-        raise ChamlError(f"{path} must hold settings as `key: value` lines.")
-    return values
-
-
-def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
-    """Turn `meta.rate=0.01` into `{"meta": {"rate": "0.01"}}`."""
-    layers = []
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        if not equals:
-            raise ChamlError(f"--set takes KEY=VALUE, such as meta.rate=0.01, not {assignment!r}.")
-        value: Any = _parse_yaml(text, f"--set {key}") if text.startswith(("[", "{")) or text == "null" else text
-        for part in reversed(key.split(".")):
-            value = {part: value}
-        layers.append(value)
-    return merged(*layers)
-
-
-def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    """The inverse of `parse_assignments`."""
-    flat: dict[str, str] = {}
-    for key, value in values.items():
-        if isinstance(value, Mapping) and not prefix.startswith("reading"):
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[prefix + key] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return flat
-
-
-class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as text for pydantic to read. YAML itself takes the cities `007` and `No` for 7 and false."""
-
-    yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [rule for rule in rules if rule[0].endswith((":null", ":merge"))]
-        for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-
-def _parse_yaml(text: str | bytes, source: str) -> Any:
-    try:
-        return yaml.load(text, _TextLoader)
-    except yaml.YAMLError as error:
-        raise ChamlError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from None
-
-
-def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    result: dict[str, Any] = {}
-    for layer in layers:
-        for key, value in layer.items():
-            both = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)
-            result[key] = merged(result[key], value) if both else value
-    return result

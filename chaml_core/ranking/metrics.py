@@ -1,15 +1,15 @@
 """Ranks and what is computed from them. A miss, such as an answer outside the catalogue, has the rank infinity."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
-from pydantic import BaseModel
 from torch import Tensor
 
+from chaml_core.ranking.ranker import Scored
 from chaml_core.runtime.errors import ChamlError
 
-RESAMPLES = 2000
+LIST_LENGTH = 10
 
 
 def rank_of_answer(scores: Tensor, is_answer: Tensor) -> Tensor:
@@ -42,25 +42,12 @@ def mean_metrics(rank: np.ndarray) -> dict[str, float]:
     return {name: float(metric(rank).mean()) for name, metric in METRICS.items()}
 
 
-class Difference(BaseModel):
-    """A mean difference with its 95% interval, which one user alone cannot give."""
-
-    mean: float
-    low: float | None
-    high: float | None
-
-    def __str__(self) -> str:
-        interval = "no interval" if self.low is None else f"95% interval {self.low:+.3f} to {self.high:+.3f}"
-        return f"{self.mean:+.3f} ({interval})"
-
-
-def paired_difference(differences: np.ndarray, user: np.ndarray) -> Difference:
-    """Bootstrap the mean of per-request `differences` by resampling users, whose requests are not independent."""
-    user = np.unique(user, return_inverse=True)[1]
-    sums, counts = np.bincount(user, differences), np.bincount(user)
-    if len(counts) < 2:
-        return Difference(mean=differences.mean(), low=None, high=None)
-    rng = np.random.default_rng(0)
-    draws = (rng.integers(len(counts), size=len(counts)) for _ in range(RESAMPLES))
-    low, high = np.quantile([sums[drawn].sum() / counts[drawn].sum() for drawn in draws], [0.025, 0.975])
-    return Difference(mean=differences.mean(), low=low, high=high)
+def full_ranks(ranked: Iterable[Scored], answer: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """From what `Ranker.rank` yields: each answer's rank and log-softmax, and the places of all the top tens."""
+    ranks, likelihoods, recommended = [], [], []
+    for part, places, scores in ranked:
+        is_answer = places == answer[part, None]
+        ranks.append(rank_of_answer(scores, is_answer))
+        likelihoods.append(scores.masked_fill(~is_answer, -torch.inf).amax(1) - scores.logsumexp(1))
+        recommended.append(places.gather(1, scores.topk(min(LIST_LENGTH, places.shape[1])).indices).unique())
+    return torch.cat(ranks), torch.cat(likelihoods), torch.cat(recommended).unique()

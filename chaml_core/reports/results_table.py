@@ -2,6 +2,8 @@
 
 from chaml_core.evaluation.ranks import METHODS, MODEL
 from chaml_core.evaluation.summary import Summary
+from chaml_core.reports.tables import text_table
+from chaml_core.runtime.text import counted
 
 COLUMNS = {"hr_at_5": "HR@5", "hr_at_10": "HR@10", "ndcg_at_5": "NDCG@5", "ndcg_at_10": "NDCG@10", "mrr": "MRR"}
 PROTOCOL_TITLES = {"full": "Whole catalogue", "sampled": "Among 1 + 100"}
@@ -26,13 +28,10 @@ def conclusion(summary: Summary) -> str:
 
 def results_text(summary: Summary, label: str = "") -> str:
     overall = summary.overall
-    lines = [
-        f"Results{f' ({label})' if label else ''}: {overall.requests:,} requests of {overall.users:,} "
-        f"{'user' if overall.users == 1 else 'users'} "
-        f"in {len(summary.by_city)} {'city' if len(summary.by_city) == 1 else 'cities'}"
-    ]
-    for row in result_rows(summary):
-        if row["Method"] == MODEL:
-            lines += ["", f"{row['Ranking']:<16}" + "".join(f"{heading:>9}" for heading in COLUMNS.values())]
-        lines.append(f"  {row['Method']:<14}" + "".join(f"{row[heading]:>9}" for heading in COLUMNS.values()))
-    return "\n".join([*lines, "", conclusion(summary)])
+    cities = f"{len(summary.by_city)} {'city' if len(summary.by_city) == 1 else 'cities'}"
+    scope = f"{counted(overall.requests, 'request')} of {counted(overall.users, 'user')} in {cities}"
+    tables = []
+    for title in PROTOCOL_TITLES.values():
+        cells = [list(row.values())[1:] for row in result_rows(summary) if row["Ranking"] == title]
+        tables.append(text_table([title, *COLUMNS.values()], cells))
+    return "\n\n".join([f"Results{f' ({label})' if label else ''}: {scope}", *tables, conclusion(summary)])

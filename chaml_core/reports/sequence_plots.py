@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
-from chaml_core.ranking.metrics import Difference
-from chaml_core.reports.training_plots import BLUE, GREY, ORANGE, shortened, svg
+from chaml_core.evaluation.intervals import Difference
+from chaml_core.reports.figures import BLUE, GREY, ORANGE, shortened, svg
 
 LEVELS_SHOWN = 30
 

@@ -4,10 +4,15 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
+from chaml_core.evaluation.study_results import (
+    HEADLINE,
+    TARGET,
+    VALID,
+    Results,
+    Row,
+)
+from chaml_core.reports.figures import BLUE, GREY, ORANGE, svg
 from chaml_core.reports.study_tables import PART_TITLES
-from chaml_core.reports.training_plots import BLUE, GREY, ORANGE, svg
-from chaml_core.studies.cities import TARGET, VALID
-from chaml_core.studies.results import HEADLINE, Results, Row
 
 PART_COLOURS = {VALID: ORANGE, TARGET: BLUE}
 MOST_BANDS = 8

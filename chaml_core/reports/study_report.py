@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from chaml_core.evaluation.study_results import (
+    Results,
+)
 from chaml_core.reports import study_plots as plots
 from chaml_core.reports import study_tables as tables
-from chaml_core.reports.training_report import render_page
-from chaml_core.studies.results import Results
+from chaml_core.reports.pages import render_page
 
 
 def study_files(results: Results, notes: Sequence[str]) -> dict[str, str]:

@@ -1,28 +1,15 @@
 """A study's results in words, and as tables: for the terminal, CSV, Markdown and LaTeX."""
 
-import re
 from dataclasses import dataclass
 
 import pandas as pd
 
+from chaml_core.evaluation.study_results import HEADLINE, SAMPLED, TARGET, VALID, Figure, Results, Row
 from chaml_core.reports.results_table import COLUMNS
-from chaml_core.runtime.text import printable
-from chaml_core.studies.cities import TARGET, VALID
-from chaml_core.studies.design import counted
-from chaml_core.studies.results import HEADLINE, SAMPLED, Figure, Results, Row
+from chaml_core.reports.tables import latex_table, markdown_table, markdown_text, text_table
+from chaml_core.runtime.text import counted, printable
 
 PART_TITLES = {VALID: "Validation", TARGET: "Target"}
-_LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "*": "{*}",
-    "±": r"$\pm$",
-}
 
 
 @dataclass(frozen=True)
@@ -74,13 +61,13 @@ def tables(results: Results) -> list[Table]:
 def conclusions(results: Results) -> list[str]:
     lines = []
     if results.best:
-        tied = f" They cannot tell it from: {'; '.join(results.as_good)}." if results.as_good else ""
+        tied = f" No significant difference from: {'; '.join(results.as_good)}." if results.as_good else ""
         lines.append(f"Highest on the validation cities: {results.best}.{tied}")
     verdicts = {row.name: row.figures[TARGET][HEADLINE].verdict for row in results.rows if row.figures}
     for verdict, opening in {
         "better": f"On the target cities, better than {results.reference}",
         "worse": f"On the target cities, worse than {results.reference}",
-        "cannot tell": f"The target cities cannot tell {results.reference} from",
+        "cannot tell": f"On the target cities, no significant difference from {results.reference}",
     }.items():
         if names := [name for name, found in verdicts.items() if found == verdict]:
             lines.append(f"{opening}: {'; '.join(names)}.")
@@ -91,36 +78,18 @@ def conclusions(results: Results) -> list[str]:
 
 def as_text(results: Results) -> str:
     table = tables(results)[0]
-    lines = [table.headings, *table.cells]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    rows = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
-    return "\n".join(map(printable, [table.title, "", *rows, "", *conclusions(results)]))
-
-
-def markdown_text(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>#!|&~$])", r"\\\1", printable(text))
+    lines = map(printable, conclusions(results))
+    return "\n".join([printable(table.title), "", text_table(table.headings, table.cells), "", *lines])
 
 
 def as_markdown(results: Results) -> str:
-    blocks = []
-    for table in tables(results):
-        lines = [table.headings, ["---"] * len(table.headings), *table.cells]
-        rows = ("| " + " | ".join(map(markdown_text, line)) + " |" for line in lines)
-        blocks += [f"**{markdown_text(table.title)}**", "\n".join(rows)]
+    blocks = [f"**{markdown_text(t.title)}**\n\n{markdown_table(t.headings, t.cells)}" for t in tables(results)]
     return "\n\n".join([*blocks, *map(markdown_text, conclusions(results))]) + "\n"
 
 
 def as_latex(results: Results) -> str:
-    escapes, lines = str.maketrans(_LATEX), [r"% Needs \usepackage{booktabs}."]
-    for table in tables(results):
-        heading, *rows = (
-            " & ".join(re.sub(r"-(?=\d\.\d{4})", "$-$", cell.translate(escapes)) for cell in line) + r" \\"
-            for line in [table.headings, *table.cells]
-        )
-        lines += [r"\begin{table*}", r"\centering\scriptsize", rf"\caption{{{table.title.translate(escapes)}}}"]
-        lines += [rf"\begin{{tabular}}{{{'l' * len(table.headings)}}}", r"\toprule", heading, r"\midrule", *rows]
-        lines += [r"\bottomrule", r"\end{tabular}", r"\end{table*}", ""]
-    return "\n".join(lines)
+    blocks = [latex_table(table.title, table.headings, table.cells) for table in tables(results)]
+    return "\n".join([r"% Needs \usepackage{booktabs}.", *blocks])
 
 
 def as_csv(results: Results) -> str:

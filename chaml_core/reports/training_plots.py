@@ -1,60 +1,36 @@
-"""The report's plots, as inline SVG."""
+"""The training report's plots, as inline SVG."""
 
-import io
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from chaml_core.evaluation.example import Example
-from chaml_core.transfer.meta_state import MetaRecord
+from chaml_core.reports.figures import BLUE, GREY, ORANGE, shortened, svg
+from chaml_core.transfer.checkpointer import TrainingHistory
 
-BLUE, ORANGE, GREY = "#1f5fa8", "#d1620a", "#b9bec6"
 TIME_BINS = 50
-# Text stays text, so the browser's fonts draw any script and a `$` in a name starts no formula.
-_STYLE = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "chaml",
-    "text.parse_math": False,
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
 
 
-def svg(draw: Callable[[Axes], object], width: float, height: float) -> str:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure, text = Figure((width, height), layout="constrained"), io.StringIO()
-        draw(figure.subplots())
-        figure.savefig(text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
-    return text.getvalue()[text.getvalue().index("<svg") :]
+def _bins(training: TrainingHistory) -> list[np.ndarray]:
+    return np.array_split(np.arange(len(training.steps)), min(TIME_BINS, len(training.steps)))
 
 
-def shortened(names: list[str]) -> list[str]:
-    return [name if len(name) <= 28 else name[:27] + "…" for name in names]
-
-
-def _bins(record: MetaRecord) -> list[np.ndarray]:
-    return np.array_split(np.arange(len(record.steps)), min(TIME_BINS, len(record.steps)))
-
-
-def loss_curve(record: MetaRecord) -> str:
+def loss_curve(training: TrainingHistory) -> str:
     def draw(axes: Axes) -> None:
-        loss, bins = np.array([step.loss for step in record.steps]), _bins(record)
+        loss, bins = np.array([step.loss for step in training.steps]), _bins(training)
         axes.plot([steps[-1] + 1 for steps in bins], [loss[steps].mean() for steps in bins], color=BLUE, marker=".")
         axes.set(xlabel="step", ylabel="query loss on base cities")
 
     return svg(draw, 4.6, 2.8)
 
 
-def validation_curve(record: MetaRecord) -> str:
+def validation_curve(training: TrainingHistory) -> str:
     def draw(axes: Axes) -> None:
-        axes.plot([v.step for v in record.validations], [v.ndcg for v in record.validations], color=BLUE, marker="o")
-        axes.axvline(record.best_step, color=ORANGE, linestyle="--", label="checkpoint kept")
+        axes.plot(
+            [v.step for v in training.validations], [v.ndcg for v in training.validations], color=BLUE, marker="o"
+        )
+        axes.axvline(training.best_step, color=ORANGE, linestyle="--", label="checkpoint kept")
         axes.set(xlabel="step", ylabel="NDCG@10 on validation cities")
         axes.legend(frameon=False)
 
@@ -73,19 +49,19 @@ def teacher_ranking(scores: Mapping[str, float], metric: str) -> str:
     return svg(draw, 9.2, 0.8 + 0.24 * len(scores))
 
 
-def cities_drawn(record: MetaRecord) -> str:
+def cities_drawn(training: TrainingHistory) -> str:
     def draw(axes: Axes) -> None:
-        drawn = np.zeros((len(record.cities), len(record.steps)))
-        for step, facts in enumerate(record.steps):
+        drawn = np.zeros((len(training.cities), len(training.steps)))
+        for step, facts in enumerate(training.steps):
             drawn[facts.cities, step] = 1
-        shares = np.column_stack([drawn[:, steps].mean(1) for steps in _bins(record)])
-        extent = (0, len(record.steps), len(record.cities) - 0.5, -0.5)
+        shares = np.column_stack([drawn[:, steps].mean(1) for steps in _bins(training)])
+        extent = (0, len(training.steps), len(training.cities) - 0.5, -0.5)
         image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", extent=extent, interpolation="none")
-        axes.set_yticks(range(len(record.cities)), shortened(record.cities))
+        axes.set_yticks(range(len(training.cities)), shortened(training.cities))
         axes.set_xlabel("step")
         axes.figure.colorbar(image, label="share of steps")
 
-    return svg(draw, 9.2, 1.2 + 0.24 * len(record.cities))
+    return svg(draw, 9.2, 1.2 + 0.24 * len(training.cities))
 
 
 def request_map(example: Example) -> str:

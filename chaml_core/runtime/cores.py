@@ -4,15 +4,12 @@ The tensors are small, so PyTorch's own threads gain a tenth, and they spin when
 makes training ten times slower. Whole pieces also give the same result on any number of cores.
 """
 
-import ctypes
 import os
-import platform
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
 from typing import TypeVar
 
 import torch
@@ -23,19 +20,47 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 MAX_WORKERS = 4  # past this they queue for the interpreter's lock
 _THREAD_NAME = "chaml-worker"
-_MALLOC_OPTIONS = {-1: 128 << 20, -2: 64 << 20, -3: 32 << 20}  # M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD
 
 
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Run each tensor operation on one thread, and then give the caller's setting back. Also a decorator."""
-    _keep_freed_memory()
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+class _Workers:
+    """One pool for everything that is within `one_thread`. Its threads end when the last caller leaves."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock, self._callers = threading.Lock(), 0
+        self._pool: ThreadPoolExecutor | None = None
+
+    def submit(self, function: Callable[[Item], Result], item: Item) -> Future[Result]:
+        with self._lock:
+            self._pool = self._pool or ThreadPoolExecutor(worker_count(), _THREAD_NAME, _prepare_worker)
+            return self._pool.submit(function, item)
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._callers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._callers = max(self._callers - 1, 0)
+            if self._callers or not self._pool:
+                return
+            idle, self._pool = self._pool, None
+        idle.shutdown(wait=not _on_worker(), cancel_futures=True)
+
+
+_workers = _Workers()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_workers.reset)  # threads do not survive a fork
+
+
+def worker_count() -> int:
+    return min(core_count(), MAX_WORKERS)
+
+
+def _on_worker() -> bool:
+    return threading.current_thread().name.startswith(_THREAD_NAME)
 
 
 def _prepare_worker() -> None:
@@ -44,31 +69,26 @@ def _prepare_worker() -> None:
     torch.set_flush_denormal(True)  # a saturated loss gives gradients so small that arithmetic on them crawls
 
 
-@cache
-def _keep_freed_memory() -> None:
-    """Each step frees its tensors, and glibc hands the pages back, only to fault them in again in the next step."""
-    if platform.libc_ver()[0] == "glibc":
-        for option, size in _MALLOC_OPTIONS.items():
-            ctypes.CDLL(None).mallopt(option, size)
-
-
-@cache
-def _workers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(core_count(), MAX_WORKERS), _THREAD_NAME, _prepare_worker)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_workers.cache_clear)  # threads do not survive a fork
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Run each tensor operation on one thread, and then give the caller's setting back. Also a decorator."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with _workers:
+            yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Like `map`, in order, and only a few items ahead of the caller. Use within `one_thread`."""
-    if threading.current_thread().name.startswith(_THREAD_NAME):
+    if _on_worker():
         yield from map(function, items)
         return
     pending: deque[Future[Result]] = deque()
     for item in items:
-        pending.append(_workers().submit(function, item))
+        pending.append(_workers.submit(function, item))
         if len(pending) > 2 * MAX_WORKERS:
             yield pending.popleft().result()
     while pending:

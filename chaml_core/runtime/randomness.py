@@ -1,10 +1,15 @@
 """Random streams named by their purpose. Nothing reads or sets a global seed."""
 
 import hashlib
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 from torch import Tensor
+
+_GLOBAL_RNG_LOCK = threading.RLock()
 
 
 def make_seed(*parts: object) -> int:
@@ -16,6 +21,13 @@ def make_rng(*parts: object) -> torch.Generator:
     return torch.Generator().manual_seed(make_seed(*parts))
 
 
+@contextmanager
+def global_rng_untouched() -> Iterator[None]:
+    """For building a network: layers draw their default weights, which are never used, from PyTorch's global stream."""
+    with _GLOBAL_RNG_LOCK, torch.random.fork_rng(devices=[]):
+        yield
+
+
 def draw_index(count: int, rng: torch.Generator) -> int:
     return int(torch.randint(count, (), generator=rng))
 
@@ -23,6 +35,10 @@ def draw_index(count: int, rng: torch.Generator) -> int:
 def _fast(rng: torch.Generator) -> np.random.SFC64:
     """A stream that `rng` seeds, and that is several times faster."""
     return np.random.SFC64(draw_index(2**62, rng))
+
+
+def shuffled(values: Tensor, rng: torch.Generator) -> Tensor:
+    return values[torch.randperm(len(values), generator=rng)]
 
 
 def uniform(shape: tuple[int, ...], rng: torch.Generator) -> Tensor:

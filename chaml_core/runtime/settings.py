@@ -1,8 +1,8 @@
-"""The base of every settings class."""
+"""The base of every section of the settings, and of every part that reads some."""
 
 import difflib
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
@@ -20,13 +20,32 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 class Settings(BaseModel):
     """Frozen and strict, so one object can be the file, the Prefect form, the cache key and MLflow's parameters."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, serialize_by_alias=True
+    )
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, values: Any) -> Any:
-        if isinstance(values, dict):
-            for key in values:
-                if key not in cls.model_fields:
-                    raise ValueError(f"unknown setting {key!r}. {suggestion(str(key), cls.model_fields)}")
-        return values
+    def _check_keys(cls, values: Any) -> Any:
+        """A field with an alias is written under it, and read under either name. Of both, the later one wins."""
+        if not isinstance(values, dict):
+            return values
+        keys = {key: field.alias or name for name, field in cls.model_fields.items() for key in (name, field.alias)}
+        keys.pop(None, None)
+        for key in values:
+            if key not in keys:
+                raise ValueError(f"unknown setting {key!r}. {suggestion(str(key), map(str, keys))}")
+        return {keys[key]: value for key, value in values.items()}
+
+
+class Part(BaseModel):
+    """A step of training with the settings that it reads, as fields named after those settings.
+
+    It is given no others, and its fields are its cache key, so no setting can change a result unnoticed.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> Self:
+        return cls.model_validate({name: settings[name] for name in cls.model_fields if name in settings})

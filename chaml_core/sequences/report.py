@@ -1,8 +1,8 @@
 """One self-contained HTML page about a run of `chaml sequence`."""
 
-from chaml_core.pipeline.config import flatten
 from chaml_core.reports import sequence_plots as plots
-from chaml_core.reports.training_report import render_page
+from chaml_core.reports.pages import render_page
+from chaml_core.runtime.config_layers import flatten
 from chaml_core.sequences.predictors import FORMS, Classifier
 from chaml_core.sequences.results import CUTOFFS, best_of
 from chaml_core.sequences.saved import SequenceModel

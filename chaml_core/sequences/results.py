@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from pydantic import BaseModel
 
-from chaml_core.ranking.metrics import Difference, hit, paired_difference
+from chaml_core.evaluation.intervals import Difference, paired_difference
+from chaml_core.ranking.metrics import hit
+from chaml_core.reports.tables import text_table
 from chaml_core.runtime.cores import one_thread
 from chaml_core.sequences.dataset import Targets
 from chaml_core.sequences.predictors import FORMS, ITEMS_ONLY, NAMES, RULES, Predictor, predictions, ranked
@@ -91,11 +93,10 @@ class Results(BaseModel):
 
     def text(self) -> str:
         rows = self.rows()
-        table = [[*rows[0]], *([*row.values()] for row in rows)]
         return "\n".join(
             [
                 f"Results: the last target of {self.users:,} test users\n",
-                *(f"{name:<20}" + "".join(f"{cell:>8}" for cell in cells) for name, *cells in table),
+                text_table(list(rows[0]), [list(row.values()) for row in rows]),
                 "\nPaired differences in P@1",
                 *(f"{name:<40}{found['precision_at_1']}" for name, found in self.differences.items()),
                 f"\nBest on validation users, and saved: {self.best}",

@@ -22,10 +22,10 @@ from chaml_core.storage.cache import Cache, Entry
 from chaml_core.storage.files import file_digest
 from chaml_core.storage.tensor_files import group, load_tensors, save_tensors, ungroup
 
-ROWS, INTAKE, TENSORS = "rows.parquet", "intake.json", "tensors.safetensors"
+ROWS, INPUTS, TENSORS = "rows.parquet", "inputs.json", "tensors.safetensors"
 
 
-class Intake(BaseModel):
+class InputManifest(BaseModel):
     file_digests: dict[str, str]
     notes: list[str]
 
@@ -41,7 +41,9 @@ def read_file(cache: Cache, file: str, config: SequenceConfig) -> Entry:
         if digests() != before:
             raise ChamlError(f"{file} changed while it was being read. Run again once it is complete.")
         pq.write_table(log.table.combine_chunks(), folder / ROWS)
-        (folder / INTAKE).write_text(Intake(file_digests=before, notes=log.notes).model_dump_json(), encoding="utf-8")
+        (folder / INPUTS).write_text(
+            InputManifest(file_digests=before, notes=log.notes).model_dump_json(), encoding="utf-8"
+        )
 
     before = digests()
     entry = cache.entry("sequences", build, before, reading, config.columns)
@@ -51,23 +53,25 @@ def read_file(cache: Cache, file: str, config: SequenceConfig) -> Entry:
 
 
 @dataclass(frozen=True)
-class Prepared:
+class PreparedSequences:
     config: SequenceConfig
     data: Dataset
-    intake: Intake
+    inputs: InputManifest
     digest: str  # of the rows, whatever the file's name, format and order
 
     @classmethod
     def of(cls, read: Entry, config: SequenceConfig) -> Self:
         data = Dataset.of(pq.ParquetFile(read.folder / ROWS).read(), config)
-        return cls(config, data, Intake.model_validate_json((read.folder / INTAKE).read_bytes()), read.files[ROWS])
+        return cls(
+            config, data, InputManifest.model_validate_json((read.folder / INPUTS).read_bytes()), read.files[ROWS]
+        )
 
     @property
     def notes(self) -> list[str]:
-        return [*self.intake.notes, *self.data.notes]
+        return [*self.inputs.notes, *self.data.notes]
 
 
-def fit_and_score(cache: Cache, prepared: Prepared, name: str) -> Entry:
+def fit_and_score(cache: Cache, prepared: PreparedSequences, name: str) -> Entry:
     config, data = prepared.config, prepared.data
 
     def build(folder: Path) -> None:
@@ -87,7 +91,7 @@ def fit_and_score(cache: Cache, prepared: Prepared, name: str) -> Entry:
 class Fits:
     """What `fit_and_score` left for each of the seven."""
 
-    def __init__(self, prepared: Prepared, entries: Mapping[str, Entry]) -> None:
+    def __init__(self, prepared: PreparedSequences, entries: Mapping[str, Entry]) -> None:
         self.prepared = prepared
         self._parts = {name: ungroup(load_tensors(entry.folder / TENSORS)) for name, entry in entries.items()}
         valid, self.test_ranks, losses = (

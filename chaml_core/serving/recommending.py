@@ -1,13 +1,12 @@
 """Requests and their histories become lists of places, in the caller's own ids."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
-from torch import Tensor
 
 from chaml_core.data.catalogue import Encoded, index_in
 from chaml_core.data.city import Requests
@@ -17,7 +16,7 @@ from chaml_core.ingest.events import read_history
 from chaml_core.ingest.requests import read_requests
 from chaml_core.ingest.sources import Source
 from chaml_core.ingest.zones import utc_offsets
-from chaml_core.ranking.city_model import CityModel, chunks
+from chaml_core.ranking.city_model import CityModel
 from chaml_core.runtime.cores import one_thread
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.progress import progress
@@ -103,19 +102,13 @@ def _moments(city: CityModel, encoded: Encoded, rows: pa.Table) -> Requests:
     return city.catalogue.requests(rows, torch.from_numpy(start), torch.from_numpy(end))
 
 
-def _fallback(city: CityModel, encoded: Encoded, requests: Requests) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    for part in chunks(len(requests), len(city.catalogue) // 8):
-        scores = city.prior(encoded.visits, requests[part]).log()
-        yield part, torch.arange(scores.shape[1]).expand_as(scores), scores
-
-
 def _lists(city: CityModel, encoded: Encoded, rows: pa.Table, k: int) -> pa.Table:
     requests = _moments(city, encoded, rows)
     id_order = city.catalogue.id_order(encoded.place_ids)
     known, cold = (requests.length > 0).nonzero()[:, 0], (requests.length == 0).nonzero()[:, 0]
     rankings = [(known, city.rank(encoded.visits, requests[known], k))]
     if len(cold):
-        rankings.append((cold, _fallback(city, encoded, requests[cold])))
+        rankings.append((cold, city.fallback.rank(encoded.visits, requests[cold])))
     pieces = []
     for asked, ranking in rankings:
         for part, candidates, scores in ranking:

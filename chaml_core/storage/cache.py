@@ -1,37 +1,19 @@
 """Results kept by the content of what they were made from: data, settings and code."""
 
-import hashlib
 import json
 import os
 import shutil
 import time
 from collections.abc import Callable
-from functools import cache
-from importlib.metadata import version
-from importlib.resources import files
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
 
+from chaml_core.storage.digests import code_digest, digest_of
 from chaml_core.storage.files import atomic_folder, file_digest, folder_digests
 
 MANIFEST = "manifest.json"
-LIBRARIES = ["duckdb", "numpy", "pyarrow", "pyproj", "scipy", "torch", "tzfpy"]
-
-
-def digest_of(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(to_jsonable_python(parts), sort_keys=True).encode()).hexdigest()
-
-
-@cache
-def code_digest() -> str:
-    folders = [Path(str(files(package))) for package in ("chaml_core", "chaml.sql")]
-    sources = [
-        path for folder in folders for path in sorted(folder.rglob("*")) if path.suffix in (".py", ".sql", ".html")
-    ]
-    return digest_of([file_digest(path) for path in sources], [version(name) for name in LIBRARIES])
 
 
 class Entry(BaseModel, frozen=True):
@@ -39,11 +21,16 @@ class Entry(BaseModel, frozen=True):
 
     folder: Path
     files: dict[str, str]  # relative path -> SHA-256
+    seconds: float  # that it took to build
     reused: bool
 
     @property
     def digest(self) -> str:
         return digest_of(self.files)
+
+    @property
+    def cache_key(self) -> str:
+        return self.digest
 
 
 class Cache:
@@ -59,15 +46,16 @@ class Cache:
         folder = self._folder(kind, key)
         self.root.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
-            if (found := _intact_files(folder)) is not None:
+            if found := _intact_entry(folder):
                 os.utime(folder)
-                return Entry(folder=folder, files=found, reused=True)
+                return found
+            began = time.monotonic()
             with atomic_folder(folder) as draft:
                 build(draft)
-                made = folder_digests(draft)
-                (draft / MANIFEST).write_text(json.dumps(made))
+                made = Entry(folder=folder, files=folder_digests(draft), seconds=time.monotonic() - began, reused=False)
+                (draft / MANIFEST).write_text(made.model_dump_json(include={"files", "seconds"}))
             self.scratch(kind, *key).unlink(missing_ok=True)
-            return Entry(folder=folder, files=made, reused=False)
+            return made
 
     def prune(self, unused_days: float) -> tuple[int, int]:
         """Delete what has not been used for so long and is not being built. Returns the count and the bytes freed."""
@@ -91,9 +79,9 @@ class Cache:
         return self.root / f"{kind}-{digest_of(kind, key, code_digest())[:32]}"
 
 
-def _intact_files(folder: Path) -> dict[str, str] | None:
+def _intact_entry(folder: Path) -> Entry | None:
     try:
-        expected = json.loads((folder / MANIFEST).read_bytes())
-        return expected if all(file_digest(folder / name) == digest for name, digest in expected.items()) else None
-    except (OSError, ValueError):
+        entry = Entry(folder=folder, reused=True, **json.loads((folder / MANIFEST).read_bytes()))
+        return entry if all(file_digest(folder / name) == digest for name, digest in entry.files.items()) else None
+    except (OSError, ValueError, TypeError):
         return None

@@ -69,3 +69,8 @@ def atomic_folder(target: Path) -> Iterator[Path]:
                     previous.rename(target)
                 raise
             shutil.rmtree(previous, ignore_errors=True)
+
+
+def write_text(target: Path, text: str) -> None:
+    with atomic_file(target) as draft:
+        draft.write_text(text, encoding="utf-8")

@@ -8,9 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from chaml_core.pipeline.config import TrainConfig, flatten, make_config, merged
+from chaml_core.pipeline.config import TrainConfig, make_config
+from chaml_core.runtime.config_layers import flatten, merged, nested
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.settings import suggestion
+from chaml_core.runtime.text import counted
 from chaml_core.studies.spec import Range, Search, Study, read_study, seed_list
 
 DEFAULT_SEEDS = [1, 2, 3]
@@ -20,26 +22,12 @@ UNCHANGED = "unchanged"
 COMMON_SECTIONS = ["reading", "roles", "samples", "ranking", "gate"]
 
 
-def nested(changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Turn `{"meta.rate": 0.1}` into `{"meta": {"rate": 0.1}}`."""
-    layers = []
-    for key, value in changes.items():
-        for part in reversed(str(key).split(".", 2)):
-            value = {part: value}
-        layers.append(value)
-    return merged(*layers)
-
-
 def flat_settings(config: TrainConfig) -> dict[str, str]:
     return flatten(config.model_dump(mode="json"))
 
 
 def with_seed(config: TrainConfig, seed: int) -> TrainConfig:
     return config.model_copy(update={"seed": seed})
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 @dataclass(frozen=True)
@@ -79,8 +67,9 @@ class Design:
     @cached_property
     def shared_settings(self) -> dict[str, str]:
         first, *others = map(flat_settings, self.rows.values())
-        varied = {"seed", *(self.study.search.space if self.study.search else ())}
-        return {k: v for k, v in first.items() if k not in varied and all(other[k] == v for other in others)}
+        if self.study.search:
+            others += map(flat_settings, _corners(self.name, self.study.search, self.settings).values())
+        return {k: v for k, v in first.items() if k != "seed" and all(other[k] == v for other in others)}
 
     def own_settings(self, row: str) -> dict[str, str]:
         """Those that differ within the study."""
@@ -106,7 +95,8 @@ def make_design(name: str, given: Mapping[str, Any], seeds: str | None = None) -
     for row, config in rows.items():
         _check_comparable(f"{name}, row {row!r}", config, rows[reference])
     if study.search:
-        _check_space(name, study.search, settings, rows[UNCHANGED])
+        for where, config in _corners(name, study.search, settings).items():
+            _check_comparable(where, config, rows[UNCHANGED])
     chosen = own_seeds if seeds is None else seed_list(seeds)
     notes = _overruled(given, [merged(nested(study.settings), change) for change in changes.values()])
     return Design(Path(name).stem, study, settings, chosen, rows, reference, notes)
@@ -146,13 +136,16 @@ def _check_comparable(where: str, config: TrainConfig, reference: TrainConfig) -
             )
 
 
-def _check_space(name: str, search: Search, settings: Mapping[str, Any], unchanged: TrainConfig) -> None:
+def _corners(name: str, search: Search, settings: Mapping[str, Any]) -> dict[str, TrainConfig]:
+    """The config at each end and each choice of each searched setting."""
+    if "seed" in search.space:
+        raise ChamlError(f"{name}, search over seed: the seed is not a setting to tune. List seeds under `seeds`.")
+    corners = {}
     for key, values in search.space.items():
-        where = f"{name}, search over {key}"
-        if key == "seed":
-            raise ChamlError(f"{where}: the seed is not a setting to tune. List seeds under `seeds`.")
         for value in (values.low, values.high) if isinstance(values, Range) else values:
-            _check_comparable(where, row_config(where, settings, {key: value}), unchanged)
+            where = f"{name}, search over {key}"
+            corners[f"{where} at {value}"] = row_config(where, settings, {key: value})
+    return corners
 
 
 def _overruled(given: Mapping[str, Any], rows: list[dict[str, Any]]) -> list[str]:

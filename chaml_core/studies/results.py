@@ -1,72 +1,31 @@
 """A study's runs become its figures: means, spreads and paired differences."""
 
 from collections.abc import Mapping
-from typing import Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel
 
+from chaml_core.evaluation.intervals import Difference, over_users_and_seeds
 from chaml_core.evaluation.ranks import MODEL
+from chaml_core.evaluation.study_results import (
+    HEADLINE,
+    SAMPLED,
+    TARGET,
+    VALID,
+    Failure,
+    Figure,
+    Requests,
+    Results,
+    Row,
+    Verdict,
+)
 from chaml_core.models.rules import RULES
-from chaml_core.ranking.metrics import METRICS, Difference
+from chaml_core.ranking.metrics import METRICS
 from chaml_core.runtime.errors import ChamlError
-from chaml_core.studies.cities import TARGET, VALID
 from chaml_core.studies.design import Design
-from chaml_core.studies.intervals import over_users_and_seeds
 from chaml_core.studies.runs import Run
 
-HEADLINE = "full/ndcg_at_10"
-SAMPLED = ["sampled/hr_at_5", "sampled/hr_at_10", "sampled/ndcg_at_5", "sampled/ndcg_at_10"]
-
-Verdict = Literal["better", "worse", "cannot tell"]
 BySeed = Mapping[int, Run]
-
-
-class Figure(BaseModel):
-    """`difference` is this row less the reference, over the seeds that both finished."""
-
-    mean: float
-    spread: float | None  # standard deviation over seeds
-    by_seed: list[float]
-    difference: Difference | None = None
-    verdict: Verdict | None = None
-
-
-class Row(BaseModel):
-    name: str
-    seeds: list[int] = []  # those that finished
-    settings: dict[str, str] = {}  # those that differ within the study
-    figures: dict[str, dict[str, Figure]] = {}  # valid or target -> metric
-    seconds: float | None = None  # of a run, on average
-    curves: list[dict[int, float]] = []  # for each seed, step -> NDCG@10 on the validation cities
-
-
-class Failure(BaseModel):
-    row: str
-    seed: int
-    error: str
-
-
-class Requests(BaseModel):
-    cities: list[str]
-    requests: int
-    users: int
-
-
-class Results(BaseModel):
-    format_version: int = 1
-    study: str
-    description: str
-    reference: str
-    seeds: list[int]
-    settings: dict[str, str]  # those that all rows share
-    parts: dict[str, Requests]
-    rows: list[Row]
-    rules: list[Row]
-    best: str | None  # on the validation cities, among the rows that finished every seed
-    as_good: list[str]  # rows that the validation cities cannot tell from the best
-    failures: list[Failure]
 
 
 def _gains(runs: BySeed, method: str, part: str, metric: str) -> dict[int, np.ndarray]:
@@ -105,8 +64,8 @@ def _figures(
 
 def _row(name: str, design: Design, runs: Mapping[str, BySeed], users: Mapping[str, np.ndarray]) -> Row:
     own = runs[name]
-    seconds = [run.facts.total_seconds for run in own.values() if run.facts.total_seconds is not None]
-    curves = [{found.step: found.ndcg for found in run.facts.record.validations} for run in own.values()]
+    seconds = [sum(run.seconds.values()) for run in own.values()]
+    curves = [{found.step: found.ndcg for found in run.history.validations} for run in own.values()]
     return Row(
         name=name,
         seeds=list(own),
@@ -122,7 +81,7 @@ def study_results(design: Design, runs: Mapping[str, BySeed], failures: list[Fai
     finished = [run for by_seed in runs.values() for run in by_seed.values()]
     if not finished:
         raise ChamlError(f"Every run failed. The first was {failures[0].row!r}: {failures[0].error}")
-    if len({run.facts.protocol_digest for run in finished}) > 1:
+    if len({run.protocol_digest for run in finished}) > 1:
         raise ChamlError("These runs ranked different requests or candidates, so they cannot be in one table.")
     parts = {part: table for part in (VALID, TARGET) if len(table := finished[0].part(part))}
     users = {part: pd.factorize(table["user_id"], sort=True)[0] for part, table in parts.items()}

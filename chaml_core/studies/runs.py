@@ -1,53 +1,64 @@
-"""One run of a study: train, adapt and rank, and nothing else."""
+"""One run of a study: the training pipeline, as far as the test."""
 
-import hashlib
-import json
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
-from pathlib import Path
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel
 
-from chaml_core.pipeline import finishing, learning
+from chaml_core.data.config import Role
+from chaml_core.evaluation.ranks import CityRanks, candidate_digest
+from chaml_core.evaluation.study_results import TARGET, VALID
 from chaml_core.pipeline.config import TrainConfig
-from chaml_core.pipeline.learning import Start
-from chaml_core.pipeline.preparing import PreparedCity
+from chaml_core.pipeline.dataset import Dataset, read_dataset
+from chaml_core.pipeline.stage import Runner
+from chaml_core.pipeline.training import NO_VALIDATION, Pipeline
 from chaml_core.runtime.errors import ChamlError
-from chaml_core.storage.cache import Cache, Entry, digest_of
-from chaml_core.storage.files import atomic_file
-from chaml_core.studies.cities import TARGET, VALID, StudyCities
-from chaml_core.studies.ranking import candidate_digest, candidates_and_rules, rank_model
-from chaml_core.transfer.curriculum import needs_teachers
-from chaml_core.transfer.meta_state import MetaRecord
+from chaml_core.storage.digests import digest_of
+from chaml_core.studies.design import Design
+from chaml_core.transfer.checkpointer import TrainingHistory
 
 
-class RunFacts(BaseModel):
-    record: MetaRecord
-    teacher_scores: dict[str, float]
-    seconds: dict[str, float | None]  # of each stage when it was first made; None if `chaml train` made it
-    protocol_digest: str  # of the requests, the candidates and the shortlist
-    candidate_digest: str  # of the target cities' 1 + 100 lists, as `chaml train` logs it
+@dataclass(frozen=True)
+class StudyData:
+    """What every run of a study shares."""
 
-    @property
-    def total_seconds(self) -> float | None:
-        return _total(list(self.seconds.values()))
+    dataset: Dataset
+    roles: Sequence[Role]
+    ranked: dict[str, str]  # city -> VALID or TARGET, for those whose held-out requests are ranked
+    cache_key: str
+
+
+def read_study_data(runner: Runner, events: Sequence[str], design: Design) -> StudyData:
+    """A search gets no target city at all, so nothing that it does can depend on one."""
+    config = max(design.rows.values(), key=lambda row: row.parts.pretraining.uses_base_cities)  # asks most of the roles
+    is_search, dataset = design.study.search is not None, read_dataset(runner, events, config)
+    roles: list[Role] = ["base", "valid"] if is_search else ["base", "valid", "target"]
+    pipeline = Pipeline(runner, dataset, config, roles=roles)
+    valid, targets = pipeline.validation_cities(), pipeline.testable("target")
+    if not valid and (is_search or pipeline.parts.pretraining.uses_base_cities):
+        raise ChamlError(NO_VALIDATION)
+    if not is_search and not targets:
+        raise ChamlError(
+            "No target city has a held-out event with a history, so there is nothing to compare on. "
+            "Set an earlier samples.cut, or name another city with --target."
+        )
+    ranked = dict.fromkeys(valid, VALID) | dict.fromkeys(targets, TARGET)
+    return StudyData(dataset, roles, ranked, digest_of([(c.role, c) for c in pipeline.sampled_cities.values()]))
 
 
 @dataclass(frozen=True)
 class Run:
-    """`requests` is the table of `rank_answers` for all ranked cities, with each city's `part`: valid or target."""
+    """`requests` is the table of `CityRanks` for all ranked cities, with each city's `part`: valid or target."""
 
-    facts: RunFacts
     requests: pd.DataFrame
-
-    @classmethod
-    def of(cls, entry: Entry) -> "Run":
-        facts = RunFacts.model_validate_json((entry.folder / "facts.json").read_bytes())
-        return cls(facts, pd.read_parquet(entry.folder / "ranks.parquet", partitioning=None))
+    history: TrainingHistory
+    teacher_scores: dict[str, float]
+    seconds: dict[str, float]  # of each stage, when it was first made
+    protocol_digest: str  # of the requests, the candidates and the shortlist
+    candidate_digest: str  # of the target cities' 1 + 100 lists, as `chaml train` logs it
+    reused: bool
 
     @cached_property
     def in_part(self) -> dict[str, np.ndarray]:
@@ -61,73 +72,26 @@ def describe_failure(error: Exception) -> str:
     return str(error) if isinstance(error, ChamlError) else f"{type(error).__name__}: {error}"
 
 
-def _total(seconds: list[float | None]) -> float | None:
-    return None if None in seconds else sum(filter(None, seconds))
-
-
-def _timed(cache: Cache, make: Callable[[], Entry], began: float) -> tuple[Entry, float | None]:
-    """The entry, and how long it took when it was first made."""
-    entry = make()
-    seconds = json.dumps(None if entry.reused else time.monotonic() - began)
-    note = cache.entry("seconds", lambda folder: (folder / "seconds.json").write_text(seconds), entry.folder.name)
-    return entry, json.loads((note.folder / "seconds.json").read_bytes())
-
-
 def study_run(
-    cache: Cache,
-    cities: StudyCities,
+    runner: Runner,
+    data: StudyData,
     config: TrainConfig,
-    on_validation: Callable[[MetaRecord], None] = lambda record: None,
-) -> Entry:
-    """Keyed by the cities and the settings alone, so every study that has this run shares it."""
-    key = cities.digest, config.model_dump(exclude={"label", "gate", "reading", "roles", "dask"})
-    spent = cache.scratch("run", *key)  # an interrupted training's seconds, up to its last validation
-
-    def build(folder: Path) -> None:
-        prepared = cities.prepared(cache, config)
-        scores, taught = {}, []
-        for city in prepared:
-            if city.role == "base" and needs_teachers(config):
-                entry, seconds = _timed(cache, partial(learning.teacher, cache, city, config), time.monotonic())
-                scores[city.name] = max(learning.teacher_curve(entry).values())
-                taught.append(seconds)
-        began = time.monotonic() - (float(spent.read_text()) if spent.exists() else 0)
-
-        def validated(record: MetaRecord) -> None:
-            with atomic_file(spent) as draft:
-                draft.write_text(str(time.monotonic() - began))
-            on_validation(record)
-
-        train = partial(learning.starting_weights, cache, prepared, scores, config, validated)
-        entry, training = _timed(cache, train, began)
-        start = Start(entry)
-        shared, ranking = _rank(cache, cities, prepared, start, config, folder / "ranks.parquet")
-        targets = "".join(candidate_digest(lists) for name, lists in shared.items() if cities.ranked[name] == TARGET)
-        facts = RunFacts(
-            record=start.record,
-            teacher_scores=scores,
-            seconds={"teachers": _total(taught), "training": training, "ranking": ranking},
-            protocol_digest=digest_of(cities.digest, [*map(candidate_digest, shared.values())], config.ranking),
-            candidate_digest=hashlib.sha256(targets.encode()).hexdigest(),
-        )
-        (folder / "facts.json").write_text(facts.model_dump_json(), encoding="utf-8")
-
-    return cache.entry("run", build, *key)
-
-
-def _rank(
-    cache: Cache, cities: StudyCities, prepared: list[PreparedCity], start: Start, config: TrainConfig, path: Path
-) -> tuple[dict[str, Entry], float]:
-    """Write the ranks. Returns each city's shared candidates, and the seconds spent on adapting and ranking."""
-    shared, tables, seconds = {}, [], 0.0
-    for city in prepared:
-        if city.name in cities.ranked:
-            began = time.monotonic()
-            model = finishing.fit(city, start, config)
-            seconds += time.monotonic() - began
-            shared[city.name] = candidates_and_rules(cache, city, model)
-            began = time.monotonic()
-            tables.append(rank_model(model, city, shared[city.name]).assign(part=cities.ranked[city.name]))
-            seconds += time.monotonic() - began
-    pd.concat(tables, ignore_index=True).to_parquet(path)
-    return shared, seconds
+    on_validation: Callable[[TrainingHistory], object] = lambda history: None,
+) -> Run:
+    """Its stages are shared with every study and training that has the same data and settings."""
+    pipeline = Pipeline(runner, data.dataset, config, on_validation, data.roles)
+    tests, initial = pipeline.evaluate(list(data.ranked)), pipeline.initial_weights
+    ranks = {name: CityRanks.read(test.folder) for name, test in tests.items()}
+    return Run(
+        requests=pd.concat([city.requests.assign(part=data.ranked[n]) for n, city in ranks.items()], ignore_index=True),
+        history=initial.history,
+        teacher_scores=pipeline.teacher_scores,
+        seconds={
+            "teachers": sum(entry.seconds for entry in pipeline.teachers.values()),
+            "training": initial.history.seconds,
+            "ranking": sum(entry.seconds for entry in tests.values()),
+        },
+        protocol_digest=digest_of(data, candidate_digest(ranks.values()), config.ranking),
+        candidate_digest=candidate_digest(city for name, city in ranks.items() if data.ranked[name] == TARGET),
+        reused=all(entry.reused for entry in [initial.entry, *tests.values()]),
+    )

@@ -17,15 +17,16 @@ from optuna.trial import TrialState
 from pydantic import BaseModel
 
 from chaml_core.evaluation.ranks import MODEL
+from chaml_core.evaluation.study_results import VALID
 from chaml_core.pipeline.config import TrainConfig
+from chaml_core.pipeline.stage import Runner
 from chaml_core.ranking.metrics import ndcg
 from chaml_core.runtime.errors import ChamlError
-from chaml_core.storage.cache import Cache, Entry
-from chaml_core.studies.cities import VALID, StudyCities
+from chaml_core.storage.cache import Entry
 from chaml_core.studies.design import Design, row_config, with_seed
-from chaml_core.studies.runs import Run, describe_failure, study_run
+from chaml_core.studies.runs import StudyData, describe_failure, study_run
 from chaml_core.studies.spec import Range, Search
-from chaml_core.transfer.meta_state import MetaRecord, Validation
+from chaml_core.transfer.checkpointer import TrainingHistory, Validation
 
 RANDOM_TRIALS = 5  # before the sampler learns from the trials
 UNPRUNED_TRIALS = 3
@@ -77,43 +78,45 @@ class SearchResults(BaseModel):
     def files(self) -> dict[str, str]:
         lines = [trial.model_dump(exclude={"settings"}) | trial.settings for trial in self.trials]
         return {
-            "best.yaml": yaml.safe_dump(self.config.model_dump(mode="json"), sort_keys=False, allow_unicode=True),
+            "best.yaml": yaml.safe_dump(self.config.as_json(), sort_keys=False, allow_unicode=True),
             "trials.csv": pd.DataFrame(lines, dtype=object).to_csv(index=False, lineterminator="\n"),
             "results.json": self.model_dump_json(indent=1),
         }
 
 
 def score_trial(
-    cache: Cache, cities: StudyCities, design: Design, number: int, config: TrainConfig, should_stop: ShouldStop
+    runner: Runner, data: StudyData, design: Design, number: int, config: TrainConfig, should_stop: ShouldStop
 ) -> Entry:
     """The first seed's validations decide whether the trial is pruned."""
 
     def build(folder: Path) -> None:
         seen: list[Validation] = []
 
-        def watch(record: MetaRecord) -> None:
-            seen[:] = record.validations
-            if len(record.steps) < config.steps and should_stop(seen):
+        def watch(history: TrainingHistory) -> None:
+            seen[:] = history.validations
+            if len(history.steps) < config.steps and should_stop(seen):
                 raise optuna.TrialPruned
 
         try:
-            runs = [Run.of(study_run(cache, cities, config, watch))]
+            runs = [study_run(runner, data, config, watch)]
         except optuna.TrialPruned:
             score = Score(value=None, validations=seen)
         else:
-            runs += [Run.of(study_run(cache, cities, with_seed(config, seed))) for seed in design.seeds[1:]]
+            runs += [study_run(runner, data, with_seed(config, seed)) for seed in design.seeds[1:]]
             value = np.mean([ndcg(run.part(VALID)[f"{MODEL}/full"].to_numpy(), 10) for run in runs])
-            score = Score(value=value, validations=runs[0].facts.record.validations)
+            score = Score(value=value, validations=runs[0].history.validations)
         (folder / "score.json").write_text(score.model_dump_json())
 
     search = design.study.model_dump(include={"search": {"space", "prune"}})  # more trials extend the same search
-    return cache.entry("trial", build, cities.digest, design.common, design.seeds, search, number, config)
+    return runner.cache.entry("trial", build, data, design.common, design.seeds, search, number, config)
 
 
 def run_search(design: Design, search: Search, score: Callable[[int, TrainConfig, ShouldStop], Score]) -> SearchResults:
     """`score` is `score_trial`, with whatever the caller records. A trial that raises has failed."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    pruner = optuna.pruners.MedianPruner(UNPRUNED_TRIALS, n_warmup_steps=design.common.meta.validations // 4)
+    pruner = optuna.pruners.MedianPruner(
+        UNPRUNED_TRIALS, n_warmup_steps=design.common.parts.pretraining.meta.validations // 4
+    )
     study = optuna.create_study(
         direction="maximize",
         sampler=optuna.samplers.TPESampler(seed=design.seeds[0], n_startup_trials=RANDOM_TRIALS),
@@ -161,10 +164,14 @@ def _pruning(trial: optuna.Trial) -> ShouldStop:
     return should_stop
 
 
+def _setting(section: Any, key: str) -> Any:
+    return getattr(section, key) if hasattr(section, key) else section.model_dump()[key]  # the latter by its alias
+
+
 def _suggest(trial: optuna.Trial, key: str, values: list[Any] | Range, design: Design) -> Any:
     if not isinstance(values, Range):
         return values[trial.suggest_categorical(key, range(len(values)))]
-    low = functools.reduce(getattr, key.split("."), row_config(key, design.settings, {key: values.low}))
+    low = functools.reduce(_setting, key.split("."), row_config(key, design.settings, {key: values.low}))
     if isinstance(low, int):
         return trial.suggest_int(key, low, int(values.high), log=values.log)
     drawn = float(f"{trial.suggest_float(key, values.low, values.high, log=values.log):.4g}")

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 import yaml
 from pydantic import BeforeValidator, Discriminator, Field, Tag, ValidationError, model_validator
 
-from chaml_core.pipeline.config import describe_invalid, read_config_file
+from chaml_core.runtime.config_layers import describe_invalid, read_config_file
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.settings import Settings, suggestion
 

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 import torch
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, linear, relu
 
 from chaml_core.models.base import RATE_PREFIX, Batch, Recommender, Weights
 from chaml_core.models.layers import lstm_step
-from chaml_core.transfer.config import S2MetaConfig
-from chaml_core.transfer.maml import require_finite
+from chaml_core.runtime.settings import Settings
+from chaml_core.transfer.weights import require_finite
 
 # Like learned rates, the controllers travel with the starting weights and are no part of the network.
 UPDATE, STOP = RATE_PREFIX + "update.", RATE_PREFIX + "stop."
@@ -20,6 +22,25 @@ LOG_RANGE = 10
 RATE_SETTINGS = "s2meta.rate or s2meta.local_rate"
 
 State = tuple[Tensor, Tensor]  # an LSTM's output and cell
+
+
+class S2MetaConfig(Settings):
+    """s2Meta (Du et al., KDD 2019), whose learned controllers make the local updates and decide when to stop."""
+
+    learning_rate: float = Field(
+        default=0.001, alias="rate", gt=0, description="Adam's learning rate; the stop controller gets half of it."
+    )
+    local_rate: float = Field(default=0.1, gt=0, lt=1, description="Where the input gates start; the authors use 0.5.")
+    min_updates: int = Field(default=4, ge=0, description="Local updates before the stop controller may stop.")
+    max_updates: int = Field(default=20, ge=1, description="Most local updates.")
+    support_users: int = Field(default=32, ge=1, description="Users drawn afresh for each local update.")
+    query_users: int = Field(default=48, ge=1, description="Users in a task's query.")
+
+    @model_validator(mode="after")
+    def _leaves_room_to_stop(self) -> Self:
+        if self.min_updates > self.max_updates:
+            raise ValueError(f"min_updates ({self.min_updates}) must not be above max_updates ({self.max_updates})")
+        return self
 
 
 def controlled(recommender: Recommender) -> list[str]:
@@ -80,9 +101,11 @@ def update_gates(weights: Weights, inputs: Tensor, state: State) -> tuple[Tensor
 
 
 @dataclass(frozen=True)
-class Adaptation:
+class InnerLoop:
     weights: Weights  # still attached to the starting weights and the update controller
-    went_on: list[tuple[Tensor, Weights]]  # at each chance to stop that was not taken: its log-odds, and the weights
+    declined_stops: list[
+        tuple[Tensor, Weights]
+    ]  # at each chance to stop that was not taken: its log-odds, and the weights
 
 
 def controlled_steps(
@@ -91,9 +114,9 @@ def controlled_steps(
     draw_support: Callable[[], Batch | None],
     config: S2MetaConfig,
     rng: torch.Generator,
-) -> Adaptation:
+) -> InnerLoop:
     """θ ← f θ − i g on fresh batches, until the stop controller draws a stop. Gradients count as constants."""
-    names, went_on = controlled(recommender), []
+    names, declined_stops = controlled(recommender), []
     updating, stopping = ((weights[part + "state"][0], weights[part + "state"][1]) for part in (UPDATE, STOP))
     for step in range(config.max_updates):
         support = draw_support()
@@ -108,18 +131,17 @@ def controlled_steps(
         if step >= config.min_updates:
             if torch.rand((), generator=rng).item() < logit.sigmoid().item():
                 break
-            went_on.append((logit, weights))
+            declined_stops.append((logit, weights))
 
         clipped = {name: gradient.clamp(-1, 1) for name, gradient in zip(names, gradients, strict=True)}
-        sizes = [torch.stack([_typical(clipped[name]), _typical(weights[name]), loss]) for name in names]
+        sizes = [torch.stack([_rms(clipped[name]), _rms(weights[name]), loss]) for name in names]
         gates, updating = update_gates(weights, log_scale(torch.stack(sizes)), updating)
         weights = weights | {
             name: forget * weights[name] - admit * clipped[name]
             for name, admit, forget in zip(names, gates[:, 0].unbind(), gates[:, 1].unbind(), strict=True)
         }
-    return Adaptation(weights, went_on)
+    return InnerLoop(weights, declined_stops)
 
 
-def _typical(values: Tensor) -> Tensor:
-    """The root mean square."""
+def _rms(values: Tensor) -> Tensor:
     return values.detach().norm() / values.numel() ** 0.5

@@ -1,30 +1,46 @@
 """MAML's local step and meta-gradient (Eq. 5 and 6)."""
 
+from typing import Literal
+
 import torch
+from pydantic import Field
 from torch import Tensor
 
+from chaml_core.data.city import City
 from chaml_core.models.base import RATE_PREFIX, Batch, Recommender, Weights
-from chaml_core.runtime.errors import ChamlError
-from chaml_core.transfer.config import AdaptConfig
+from chaml_core.runtime.randomness import make_rng
+from chaml_core.runtime.settings import Settings
+from chaml_core.transfer.base import Adaptation
+from chaml_core.transfer.weights import require_finite, trainable
+
+RATE_SETTINGS = "meta.rate or adapt.rate"
 
 
-def trainable(weights: Weights) -> Weights:
-    return {name: value.detach().clone().requires_grad_() for name, value in weights.items()}
+class AdaptConfig(Settings):
+    """Local steps of the meta methods (Eq. 5), in training and when adapting to a city."""
+
+    steps: int = Field(default=1, ge=0, description="Local steps; 0 leaves the starting weights as they are.")
+    learning_rate: float = Field(default=0.02, alias="rate", gt=0, description="Local learning rate (α).")
+    scope: Literal["all", "head", "city"] = Field(
+        default="head", description="What adapts: every weight, the last layer, or one vector for the city."
+    )
+    learn_rates: bool = Field(default=True, description="Meta-learn a local rate for each parameter.")
 
 
-def frozen(weights: Weights) -> Weights:
-    return {name: value.detach().clone() for name, value in weights.items()}
+class LocalSteps(Adaptation):
+    """MAML's own way to adapt: a few steps of gradient descent on one large batch of the city."""
 
+    adapt: AdaptConfig = AdaptConfig()
 
-def require_finite(loss: Tensor, setting: str) -> Tensor:
-    if not loss.isfinite():
-        raise ChamlError(f"Training diverged: the loss is {loss.item()}. Lower {setting}.")
-    return loss
+    def adapt_to(self, city: City, recommender: Recommender, weights: Weights) -> Weights:
+        rng = make_rng(self.seed, "adapt", city.name)
+        support = recommender.adaptation_batch(city, rng) if self.adapt.steps else None
+        return local_steps(recommender, trainable(weights), support, self.adapt)
 
 
 def with_learned_rates(recommender: Recommender, weights: Weights, config: AdaptConfig) -> Weights:
     """Add, for each parameter that adapts, the log of a factor on its local rate."""
-    names = recommender.adapting(config.scope) if config.learn_rates else []
+    names = recommender.adapted_names(config.scope) if config.learn_rates else []
     return weights | {RATE_PREFIX + name: torch.zeros_like(weights[name]) for name in names}
 
 
@@ -40,23 +56,24 @@ def local_steps(
     """Eq. 5: θ' from θ, still attached to θ. Without `second_order` the local gradients count as constants."""
     if support is None:
         return weights
-    names = recommender.adapting(config.scope)
+    names = recommender.adapted_names(config.scope)
     for _ in range(config.steps):
         loss = recommender.loss(recommender.scores(weights, support.inputs, rng), support)
         gradients = torch.autograd.grad(
-            require_finite(loss, "meta.rate or adapt.rate"),
+            require_finite(loss, RATE_SETTINGS),
             [weights[name] for name in names],
             create_graph=second_order,
         )
-        weights = descended(weights, dict(zip(names, gradients, strict=True)), config)
+        weights = descent_step(weights, dict(zip(names, gradients, strict=True)), config)
     return weights
 
 
-def descended(weights: Weights, gradients: Weights, config: AdaptConfig) -> Weights:
+def descent_step(weights: Weights, gradients: Weights, config: AdaptConfig) -> Weights:
     weights = dict(weights)
     for name, gradient in gradients.items():
-        rate = config.rate * weights[RATE_PREFIX + name].exp() if config.learn_rates else config.rate
-        weights[name] = weights[name] - rate * gradient
+        log_factor = weights.get(RATE_PREFIX + name)
+        learning_rate = config.learning_rate if log_factor is None else config.learning_rate * log_factor.exp()
+        weights[name] = weights[name] - learning_rate * gradient
     return weights
 
 
@@ -73,4 +90,4 @@ def query_loss(
     """One city's term of Eq. 6, whose gradient at `weights` is the meta-gradient; and the query's scores."""
     adapted = local_steps(recommender, weights, support, config, second_order=second_order, rng=rng)
     scores = recommender.scores(adapted, query.inputs, rng)
-    return require_finite(recommender.loss(scores, query), "meta.rate or adapt.rate"), scores.detach()
+    return require_finite(recommender.loss(scores, query), RATE_SETTINGS), scores.detach()

@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from chaml_core.models.base import Batch, Recommender, Weights
-from chaml_core.pipeline.config import TrainConfig
 from chaml_core.runtime.cores import in_parallel
 from chaml_core.runtime.tensor_trees import flatten_tree, map_tensors, to_device
-from chaml_core.transfer.maml import descended, query_loss, require_finite
+from chaml_core.transfer.maml import RATE_SETTINGS, AdaptConfig, descent_step, query_loss
+from chaml_core.transfer.weights import require_finite
 
 
 @dataclass(frozen=True)
@@ -20,80 +20,90 @@ class TaskBatch:
 
     support: Batch | None
     query: Batch
-    rng: torch.Generator
+    rng: torch.Generator | None
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TaskResult:
     loss: float
     user: Tensor  # [R] of each query request
     hardness: Tensor  # [R]
 
 
-def city_by_city(
-    recommender: Recommender, weights: Weights, draws: Sequence[Callable[[], TaskBatch]], config: TrainConfig
-) -> tuple[list[Outcome], list[Tensor]]:
-    def learn(draw: Callable[[], TaskBatch]) -> tuple[Outcome, tuple[Tensor, ...]]:
-        task, order = draw(), config.meta.second_order
+def parallel_gradient(
+    recommender: Recommender,
+    weights: Weights,
+    draws: Sequence[Callable[[], TaskBatch]],
+    adapt: AdaptConfig,
+    second_order: bool,
+) -> tuple[list[TaskResult], list[Tensor]]:
+    def learn(draw: Callable[[], TaskBatch]) -> tuple[TaskResult, tuple[Tensor, ...]]:
+        task = draw()
         loss, scores = query_loss(
-            recommender, weights, task.support, task.query, config.adapt, second_order=order, rng=task.rng
+            recommender, weights, task.support, task.query, adapt, second_order=second_order, rng=task.rng
         )
         weighted = loss * recommender.task_weight(task.query)
         gradients = torch.autograd.grad(weighted, list(weights.values()), materialize_grads=True)
-        return Outcome(loss.item(), task.query.user, recommender.hardness(scores, task.query)), gradients
+        return TaskResult(loss.item(), task.query.user, recommender.hardness(scores, task.query)), gradients
 
-    outcomes, gradients = zip(*in_parallel(learn, draws), strict=True)
-    return list(outcomes), [torch.stack(of_cities).sum(0) for of_cities in zip(*gradients, strict=True)]
+    results, gradients = zip(*in_parallel(learn, draws), strict=True)
+    return list(results), [torch.stack(of_cities).sum(0) for of_cities in zip(*gradients, strict=True)]
 
 
-def cities_together(
-    recommender: Recommender, weights: Weights, draws: Sequence[Callable[[], TaskBatch]], config: TrainConfig
-) -> tuple[list[Outcome], list[Tensor]]:
-    """What `city_by_city` gives, from one pass of the network in which each city has its own adapted weights."""
+def batched_gradient(
+    recommender: Recommender,
+    weights: Weights,
+    draws: Sequence[Callable[[], TaskBatch]],
+    adapt: AdaptConfig,
+    second_order: bool,
+) -> tuple[list[TaskResult], list[Tensor]]:
+    """What `parallel_gradient` gives, from one pass of the network in which each city has its own adapted weights."""
     tasks = list(in_parallel(lambda draw: draw(), draws))
-    losses, scores = (values.cpu() for values in stacked_losses(recommender, weights, tasks, config))
+    losses, scores = (values.cpu() for values in stacked_losses(recommender, weights, tasks, adapt, second_order))
     total = (losses * torch.tensor([recommender.task_weight(task.query) for task in tasks])).sum()
     gradients = torch.autograd.grad(
-        require_finite(total, "meta.rate or adapt.rate"), list(weights.values()), materialize_grads=True
+        require_finite(total, RATE_SETTINGS), list(weights.values()), materialize_grads=True
     )
-    outcomes = []
+    results = []
     for task, loss, padded in zip(tasks, losses.tolist(), scores.detach(), strict=True):
         requests, candidates = task.query.importance_weight.shape
         hardness = recommender.hardness(padded[:requests, :candidates], task.query)
-        outcomes.append(Outcome(loss, task.query.user, hardness))
-    return outcomes, [gradient.contiguous() for gradient in gradients]
+        results.append(TaskResult(loss, task.query.user, hardness))
+    return results, [gradient.contiguous() for gradient in gradients]
 
 
 def stacked_losses(
-    recommender: Recommender, weights: Weights, tasks: Sequence[TaskBatch], config: TrainConfig
+    recommender: Recommender, weights: Weights, tasks: Sequence[TaskBatch], adapt: AdaptConfig, second_order: bool
 ) -> tuple[Tensor, Tensor]:
     """Each city's query loss [B] and scores [B, R, C] after its local steps (Eq. 5), on the device."""
     device, rng = recommender.hardware.device, recommender.hardware.device_rng(tasks[0].rng)
-    start, names = to_device(weights, device), recommender.adapting(config.adapt.scope)
+    start, names = to_device(weights, device), recommender.adapted_names(adapt.scope)
     # A city with no support set goes through the motions on its queries, and its steps count for nothing.
-    adapts = torch.tensor([task.support is not None for task in tasks], device=device)
-    steps = config.adapt.steps if any(task.support is not None for task in tasks) else 0
+    has_support = torch.tensor([task.support is not None for task in tasks], device=device)
+    steps = adapt.steps if any(task.support is not None for task in tasks) else 0
     queries = to_device(_stacked([task.query for task in tasks]), device)
     supports = to_device(_stacked([task.support or task.query for task in tasks]), device) if steps else queries
     # vmap takes lists of tensors, not dataclasses.
     (support_leaves, _), (query_leaves, structure) = flatten_tree(supports), flatten_tree(queries)
 
-    def of_city(support_tensors: list[Tensor], query_tensors: list[Tensor], adapts: Tensor) -> tuple[Tensor, Tensor]:
+    def of_city(
+        support_tensors: list[Tensor], query_tensors: list[Tensor], has_support: Tensor
+    ) -> tuple[Tensor, Tensor]:
         support, query, current = structure.unflatten(support_tensors), structure.unflatten(query_tensors), start
 
         def support_loss(adapting: Weights, others: Weights) -> Tensor:
             scores = recommender.scores_on_device(others | adapting, support.inputs, rng)
-            return recommender.loss(scores, support) * adapts
+            return recommender.loss(scores, support) * has_support
 
         for _ in range(steps):
             gradients = torch.func.grad(support_loss)({name: current[name] for name in names}, current)
-            if not config.meta.second_order:
+            if not second_order:
                 gradients = map_tensors(Tensor.detach, gradients)
-            current = descended(current, gradients, config.adapt)
+            current = descent_step(current, gradients, adapt)
         scores = recommender.scores_on_device(current, query.inputs, rng)
         return recommender.loss(scores, query), scores
 
-    return torch.func.vmap(of_city, randomness="different")(support_leaves, query_leaves, adapts)
+    return torch.func.vmap(of_city, randomness="different")(support_leaves, query_leaves, has_support)
 
 
 def _stacked(batches: Sequence[Batch]) -> Batch:

@@ -1,134 +1,101 @@
-"""Algorithm 1: base cities become starting weights. Without local steps and hard sampling it is pooled training."""
+"""Algorithm 1. Without local steps and hard sampling it is pooled training."""
 
-import time
-from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 
 import torch
 
-from chaml_core.data.city import City
-from chaml_core.models.base import RATE_PREFIX, Episode, Recommender, Weights
-from chaml_core.pipeline.config import TrainConfig
-from chaml_core.runtime.cores import one_thread
-from chaml_core.runtime.progress import progress
+from chaml_core.models.base import RATE_PREFIX, Episode, Recommender, network_weights
 from chaml_core.runtime.randomness import make_rng
-from chaml_core.transfer.config import TRANSFERS
-from chaml_core.transfer.maml import frozen, trainable, with_learned_rates
-from chaml_core.transfer.meta_gradient import TaskBatch, cities_together, city_by_city
-from chaml_core.transfer.meta_state import MetaRecord, MetaState, StepRecord, Validation
-from chaml_core.transfer.on_demand import EpisodesOnDemand
+from chaml_core.transfer.checkpointer import State, StepRecord
+from chaml_core.transfer.maml import AdaptConfig, with_learned_rates
+from chaml_core.transfer.meta_gradient import TaskBatch, batched_gradient, parallel_gradient
 from chaml_core.transfer.sampler import Hardness, Task, TaskSampler
+from chaml_core.transfer.weights import frozen, optimiser_state, restore_optimiser, trainable
 
-SECONDS_BETWEEN_CHECKPOINTS = 2
 MAX_GRADIENT_NORM = 5.0
 LEARNED_RATE_SPEEDUP = 5  # they are logarithms, with far to go
-
-Validate = Callable[[Weights], tuple[float, float]]
-
-
-@one_thread()
-def meta_train(
-    recommender: Recommender,
-    cities: Sequence[City],
-    config: TrainConfig,
-    validate: Validate,
-    checkpoint: Path | None = None,
-    on_validation: Callable[[MetaRecord], None] = lambda record: None,
-) -> tuple[Weights, MetaRecord]:
-    """Train on `cities`, easiest first, and return the weights that `validate` (NDCG, likelihood) scores best."""
-    episodes = EpisodesOnDemand(recommender, cities, config.seed)
-    sampler = TaskSampler(episodes, config)
-    state = initial_state(recommender, episodes.names, sampler, config)
-    if checkpoint:
-        state.restore(checkpoint)
-    count = config.meta.validations
-    validated_steps = {-(-config.steps * part // count) for part in range(1, count + 1)}
-    saved = time.monotonic()
-    for step in progress(range(len(state.record.steps), config.steps), "meta-training"):
-        meta_step(recommender, episodes, sampler, state, step, config)
-        if step + 1 in validated_steps:
-            _validate(state, validate, config)
-        if checkpoint and (step + 1 in validated_steps or time.monotonic() - saved > SECONDS_BETWEEN_CHECKPOINTS):
-            state.save(checkpoint)
-            saved = time.monotonic()
-        if step + 1 in validated_steps:
-            on_validation(state.record)
-    return state.best, state.record
+_NO_LOCAL_STEPS = AdaptConfig(steps=0, learn_rates=False)
 
 
-def initial_state(recommender: Recommender, names: list[str], sampler: TaskSampler, config: TrainConfig) -> MetaState:
-    weights = recommender.initial_weights(make_rng(config.seed, "weights"))
-    if TRANSFERS[config.transfer].meta:
-        weights = with_learned_rates(recommender, weights, config.adapt)
-    weights = trainable(weights)
-    rates = [value for name, value in weights.items() if name.startswith(RATE_PREFIX)]
-    network = [value for name, value in weights.items() if not name.startswith(RATE_PREFIX)]
-    groups = [{"params": network, "weight_decay": config.meta.weight_decay}, {"params": rates, "weight_decay": 0}]
-    tasks = sampler.random_tasks(0, make_rng(config.seed, "first tasks"))
-    optimiser = torch.optim.AdamW(groups, fused=True)
-    return MetaState(MetaRecord(cities=names), weights, frozen(weights), frozen(weights), optimiser, tasks, [])
+class MetaLearner:
+    """With no `adapt`, a task has no support set, and its query holds samples of both kinds."""
+
+    def __init__(
+        self, recommender: Recommender, sampler: TaskSampler, adapt: AdaptConfig | None, steps: int, seed: int
+    ) -> None:
+        self._recommender, self._sampler, self._meta, self._adapt = recommender, sampler, sampler.meta, adapt
+        self._steps, self._seed = steps, seed
+        initial = recommender.initial_weights(make_rng(seed, "weights"))
+        self.weights = trainable(with_learned_rates(recommender, initial, adapt or _NO_LOCAL_STEPS))
+        self.average = frozen(self.weights)  # what is validated and kept
+        network = {"params": list(network_weights(self.weights).values()), "weight_decay": self._meta.weight_decay}
+        rates = [value for name, value in self.weights.items() if name.startswith(RATE_PREFIX)]
+        self._optimiser = torch.optim.AdamW([network, {"params": rates, "weight_decay": 0}], fused=True)
+        self._tasks = sampler.random_tasks(0, make_rng(seed, "first tasks"))  # of the next step
+        self._previous_tasks: list[Task] = []
+
+    def step(self, step: int) -> StepRecord:
+        """Eq. 6: one update from the current tasks, and the choice of the next ones."""
+        draws = [
+            partial(self._draw, self._sampler.episodes[task.city][task.episode], task, step) for task in self._tasks
+        ]
+        gradient_of = parallel_gradient if self._recommender.hardware.device == "cpu" else batched_gradient
+        results, gradients = gradient_of(
+            self._recommender, self.weights, draws, self._adapt or _NO_LOCAL_STEPS, self._meta.second_order
+        )
+        self._update(gradients, step)
+        record = self._describe(step, sum(result.loss for result in results) / len(results))
+        hardness = [Hardness.of(task, one.user, one.hardness) for task, one in zip(self._tasks, results, strict=True)]
+        next_tasks = self._sampler.next_tasks(step + 1, self._tasks, hardness, make_rng(self._seed, "meta", step))
+        self._previous_tasks, self._tasks = self._tasks, next_tasks
+        return record
+
+    def _draw(self, episode: Episode, task: Task, step: int) -> TaskBatch:
+        rng = make_rng(self._seed, "task", step, task.city)
+        if self._adapt is None:
+            return TaskBatch(None, episode.mixed(task.users, rng), rng)
+        support = episode.support(task.users, rng) if self._adapt.steps else None
+        return TaskBatch(support, episode.query(task.users, rng), rng)
+
+    def _update(self, gradients: list[torch.Tensor], step: int) -> None:
+        for value, gradient in zip(self.weights.values(), gradients, strict=True):
+            value.grad = gradient
+        learning_rate = self._meta.learning_rate * self._meta.rate_share(step, self._steps)
+        for group, factor in zip(self._optimiser.param_groups, (1, LEARNED_RATE_SPEEDUP), strict=True):
+            group["lr"] = learning_rate * factor
+        torch.nn.utils.clip_grad_norm_(list(self.weights.values()), MAX_GRADIENT_NORM)
+        self._optimiser.step()
+        averaged_steps = max(min(self._meta.averaging * self._steps, (step + 1) / 3), 1)
+        for name, value in self.weights.items():
+            self.average[name].lerp_(value.detach(), 1 / averaged_steps)
+
+    def _describe(self, step: int, loss: float) -> StepRecord:
+        tasks, before = self._tasks, self._previous_tasks
+        cities, users = [task.city for task in tasks], sum(len(task.users) for task in tasks)
+        record = StepRecord(loss=loss, pool=self._sampler.pool_size(step), cities=cities, users=users)
+        if self._sampler.is_user_stage(step):
+            pairs = zip(tasks, before, strict=True)
+            record.new_users = sum(int((~torch.isin(task.users, old.users)).sum()) for task, old in pairs)
+        elif before:
+            record.new_cities = len(set(cities) - {task.city for task in before})
+        return record
+
+    def state(self) -> State:
+        tasks = {"tasks": _as_tensors(self._tasks), "previous_tasks": _as_tensors(self._previous_tasks)}
+        return {"weights": self.weights, "average": self.average} | tasks | optimiser_state(self._optimiser)
+
+    def restore(self, state: State) -> None:
+        for name, value in self.weights.items():
+            value.detach().copy_(state["weights"][name])
+        restore_optimiser(self._optimiser, state)
+        self.average = state["average"]
+        self._tasks, self._previous_tasks = _as_tasks(state["tasks"]), _as_tasks(state["previous_tasks"])
 
 
-def meta_step(
-    recommender: Recommender,
-    episodes: Sequence[Sequence[Episode]],
-    sampler: TaskSampler,
-    state: MetaState,
-    step: int,
-    config: TrainConfig,
-) -> None:
-    """Eq. 6: one update from the tasks in `state`, and the choice of the next ones."""
-    rng, meta = make_rng(config.seed, "meta", step), config.meta
-    draws = [
-        partial(_draw, episodes[task.city][task.episode], task, make_rng(config.seed, "task", step, task.city), config)
-        for task in state.tasks
-    ]
-    learn = city_by_city if recommender.hardware.device == "cpu" else cities_together
-    outcomes, gradients = learn(recommender, state.weights, draws, config)
-    for value, gradient in zip(state.weights.values(), gradients, strict=True):
-        value.grad = gradient
-    losses = [outcome.loss for outcome in outcomes]
-    hardness = [Hardness.of(task, one.user, one.hardness) for task, one in zip(state.tasks, outcomes, strict=True)]
-
-    rate = meta.rate * (1 - (1 - meta.final_rate_share) * step / config.steps)
-    for group, factor in zip(state.optimiser.param_groups, (1, LEARNED_RATE_SPEEDUP), strict=True):
-        group["lr"] = rate * factor
-    torch.nn.utils.clip_grad_norm_(list(state.weights.values()), MAX_GRADIENT_NORM)
-    state.optimiser.step()
-    span = max(min(meta.averaging * config.steps, (step + 1) / 3), 1)
-    for name, value in state.weights.items():
-        state.average[name].lerp_(value.detach(), 1 / span)
-
-    state.record.steps.append(_describe(state, sampler, step, sum(losses) / len(losses)))
-    state.previous_tasks, state.tasks = state.tasks, sampler.next_tasks(step + 1, state.tasks, hardness, rng)
+def _as_tensors(tasks: list[Task]) -> dict[str, torch.Tensor]:
+    return {str(n): torch.cat([torch.tensor([task.city, task.episode]), task.users]) for n, task in enumerate(tasks)}
 
 
-def _draw(episode: Episode, task: Task, rng: torch.Generator, config: TrainConfig) -> TaskBatch:
-    if not TRANSFERS[config.transfer].meta:
-        return TaskBatch(None, episode.mixed(task.users, rng), rng)
-    return TaskBatch(
-        episode.support(task.users, rng) if config.adapt.steps else None, episode.query(task.users, rng), rng
-    )
-
-
-def _describe(state: MetaState, sampler: TaskSampler, step: int, loss: float) -> StepRecord:
-    tasks, before = state.tasks, state.previous_tasks
-    cities = [task.city for task in tasks]
-    record = StepRecord(loss=loss, pool=sampler.pool(step), cities=cities, users=sum(len(t.users) for t in tasks))
-    if sampler.is_user_stage(step):
-        pairs = zip(tasks, before, strict=True)
-        record.new_users = sum(int((~torch.isin(task.users, old.users)).sum()) for task, old in pairs)
-    elif before:
-        record.new_cities = len(set(cities) - {task.city for task in before})
-    return record
-
-
-def _validate(state: MetaState, validate: Validate, config: TrainConfig) -> None:
-    record = state.record
-    ndcg, likelihood = validate(state.average)
-    record.validations.append(Validation(step=len(record.steps), ndcg=ndcg, likelihood=likelihood))
-    # Among equals, the latest.
-    record.best_step = max(reversed(record.validations), key=lambda v: getattr(v, config.meta.select_by)).step
-    if record.best_step == len(record.steps):
-        state.best = frozen(state.average)
+def _as_tasks(tensors: dict[str, torch.Tensor]) -> list[Task]:
+    rows = [tensors[str(number)] for number in range(len(tensors))]
+    return [Task(int(row[0]), int(row[1]), row[2:]) for row in rows]

@@ -19,7 +19,8 @@ class EpisodesOnDemand(Sequence[Sequence[Episode]]):
     def __init__(self, recommender: Recommender, cities: Sequence[City], seed: int) -> None:
         self._recommender, self._cities, self._seed = recommender, cities, seed
         self._kept: LRUCache[int, tuple[City, Sequence[Episode]]] = LRUCache(BYTES_IN_MEMORY, _bytes_held)
-        self.names = [self._load(index)[0].name for index in range(len(cities))]
+        for index in range(len(cities)):
+            self._load(index)
 
     def __len__(self) -> int:
         return len(self._cities)

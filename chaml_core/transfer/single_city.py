@@ -7,16 +7,14 @@ import torch
 from torch import Tensor
 
 from chaml_core.data.city import City
-from chaml_core.models.base import Batch, Episode, Recommender, Weights, estimated_rank
-from chaml_core.pipeline.config import TrainConfig
+from chaml_core.models.base import Batch, Episode, Recommender, Weights
 from chaml_core.runtime.cores import one_thread
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.progress import progress
-from chaml_core.runtime.randomness import draw_index, make_rng
-from chaml_core.transfer.maml import frozen, require_finite, trainable
-from chaml_core.transfer.sampler import shuffled
+from chaml_core.runtime.randomness import draw_index, make_rng, shuffled
+from chaml_core.transfer.weights import frozen, require_finite, trainable
 
-CHECKS = 5
+VALIDATIONS = 5
 VALID_BATCHES = 4
 USERS_A_STEP = 256
 HELD_OUT_SHARE = 0.2
@@ -38,44 +36,20 @@ def training_episodes(recommender: Recommender, city: City, seed: int) -> Sequen
     return episodes
 
 
-def auc(scores: list[Tensor], batches: list[Batch]) -> float:
-    """The chance that an answer outscores a negative, over all requests. A tie counts half."""
-    positives = torch.cat([score[:, 0] for score in scores])
-    negatives, order = torch.cat([score[:, 1:].flatten() for score in scores]).sort()
-    weight = torch.cat([batch.importance_weight[:, 1:].flatten() for batch in batches])[order].double()
-    below = torch.cat([weight.new_zeros(1), weight.cumsum(0)])
-    beaten = sum(below[torch.searchsorted(negatives, positives, right=right)].mean() for right in (False, True))
-    return float(beaten / 2 / below[-1]) if below[-1] else 0.5
-
-
-def ndcg(scores: list[Tensor], batches: list[Batch]) -> float:
-    """With no cut-off, from the rank that the sampled candidates imply."""
-    rank = torch.cat([estimated_rank(score, batch) for score, batch in zip(scores, batches, strict=True)])
-    weight = torch.cat([batch.weight for batch in batches])
-    return float((weight / (1 + rank).log2()).sum() / weight.sum())
-
-
-def teach(recommender: Recommender, city: City, config: TrainConfig) -> dict[int, float]:
-    """Return a teacher's validation curve. The city's difficulty δ is minus its maximum (Eq. 10)."""
-    teachers, weights = config.teachers, recommender.initial_weights(make_rng(config.seed, "teacher"))
-    steps, metric = config.share_of_steps(teachers.budget), {"auc": auc, "ndcg": ndcg}[teachers.metric]
-    rate = ("teachers.rate", teachers.rate)
-    return fit_city(recommender, weights, city, steps, rate, config.seed, metric, teachers.valid_share).curve
-
-
 @one_thread()
 def fit_city(
     recommender: Recommender,
     weights: Weights,
     city: City,
     steps: int,
-    rate: tuple[str, float],
+    learning_rate: float,
+    rate_setting: str,
     seed: int,
     metric: Metric | None = None,
     valid_share: float = HELD_OUT_SHARE,
     users: int = USERS_A_STEP,
 ) -> Fit:
-    """Run Adam from `weights` at `rate`, a setting's name and value. With no `metric`, the loss is the score."""
+    """Run Adam from `weights`. With no `metric`, the loss is the score. If it diverges, `rate_setting` is named."""
     rng = make_rng(seed, "fit", city.name)
     episodes = list(training_episodes(recommender, city, seed))
     everyone = shuffled(torch.cat([episode.users for episode in episodes]).bincount().nonzero()[:, 0], rng)
@@ -97,23 +71,23 @@ def fit_city(
     def score() -> float:
         scores = [recommender.scores(current, batch.inputs) for batch in valid]
         losses = [
-            require_finite(recommender.loss(s, batch), rate[0]) * len(batch)
+            require_finite(recommender.loss(s, batch), rate_setting) * len(batch)
             for s, batch in zip(scores, valid, strict=True)
         ]
         return metric(scores, valid) if metric else -float(sum(losses)) / sum(map(len, valid))
 
     current = trainable(weights)
-    optimiser = torch.optim.Adam(current.values(), rate[1], fused=True)
+    optimiser = torch.optim.Adam(current.values(), learning_rate, fused=True)
     best, curve, taken = frozen(current), {0: score()}, []
-    checked_steps = {-(-steps * part // CHECKS) for part in range(1, CHECKS + 1)}
+    validated_steps = {-(-steps * part // VALIDATIONS) for part in range(1, VALIDATIONS + 1)}
     for step in progress(range(1, steps + 1 if training else 0), f"training on {city.name}"):
         batch = draw(training)
         optimiser.zero_grad()
-        loss = require_finite(recommender.loss(recommender.scores(current, batch.inputs, rng), batch), rate[0])
+        loss = require_finite(recommender.loss(recommender.scores(current, batch.inputs, rng), batch), rate_setting)
         loss.backward()
         optimiser.step()
         taken.append((loss.item(), len(batch.user.unique())))
-        if step in checked_steps:
+        if step in validated_steps:
             curve[step] = score()
             if curve[step] == max(curve.values()):
                 best = frozen(current)

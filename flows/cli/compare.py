@@ -5,14 +5,17 @@ from typing import Any
 
 import click
 
-from chaml.flows.cli.options import absolute, home_option, settings_options, tell
+from chaml.flows.cli.options import absolute, home_option, tell
+from chaml.flows.cli.settings import settings_options
 from chaml.flows.embedded import run_flow
 from chaml.tasks.home import Home
 from chaml_core.ingest.sources import source_files
+from chaml_core.pipeline.stage import Runner
 from chaml_core.runtime.text import printable
 from chaml_core.storage.cache import Cache
 from chaml_core.studies.design import Design, make_design
-from chaml_core.studies.outcome import IncompleteStudyError, Outcome, prepare_folder
+from chaml_core.studies.output import IncompleteStudyError, StudyResult, prepare_folder
+from chaml_core.studies.runs import read_study_data
 from chaml_core.studies.spec import BUILT_IN
 
 
@@ -34,14 +37,14 @@ def _print_design(design: Design, as_json: bool) -> None:
         click.echo(printable(f"  {row}{' (reference)' if row == design.reference else ''}: {changes}"))
 
 
-def _print_outcome(outcome: Outcome, as_json: bool) -> None:
+def _print_result(result: StudyResult, as_json: bool) -> None:
     if as_json:
-        click.echo(json.dumps(outcome.results | {"run_id": outcome.run_id, "folder": str(outcome.main_file.parent)}))
+        click.echo(json.dumps(result.results | {"run_id": result.run_id, "folder": str(result.main_file.parent)}))
         return
-    for line in outcome.text.split("\n"):
+    for line in result.text.split("\n"):
         click.echo(printable(line))
-    kind = "Report" if outcome.main_file.suffix == ".html" else "Config"
-    click.echo(f"MLflow run: {outcome.run_id}\n{kind}: {outcome.main_file}")
+    kind = "Report" if result.main_file.suffix == ".html" else "Config"
+    click.echo(f"MLflow run: {result.run_id}\n{kind}: {result.main_file}")
 
 
 @click.command()
@@ -75,16 +78,14 @@ def compare(
         _print_design(design, as_json)
         return
     tell([design.announcement])
-    from chaml_core.studies.cities import study_cities
-
     # A mistake should not wait for Prefect to start. The flow then finds the samples in the cache.
-    study_cities(Cache(folder.create().cache), sources, design)
+    read_study_data(Runner(Cache(folder.create().cache)), sources, design)
     target, source = prepare_folder(out), study if study in BUILT_IN else absolute([study])[0]
     try:
-        outcome = run_flow(
+        result = run_flow(
             folder, _load_flow, sources, source, settings, seeds, target and str(target), str(folder.path)
         )
     except IncompleteStudyError as error:
-        _print_outcome(error.outcome, as_json)
+        _print_result(error.result, as_json)
         raise click.ClickException(str(error)) from None
-    _print_outcome(outcome, as_json)
+    _print_result(result, as_json)

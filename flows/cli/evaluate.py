@@ -27,4 +27,6 @@ def evaluate(events: tuple[str, ...], model: str, as_json: bool, home: str | Non
     with open_model(model, home) as saved:
         summary, notes = evaluate_model(saved, events, ReadConfig(**reading))
     tell(notes)
-    click.echo(summary.model_dump_json() if as_json else results_text(summary, printable(saved.config.label)))
+    click.echo(
+        summary.model_dump_json() if as_json else results_text(summary, printable(saved.settings.get("label", "")))
+    )

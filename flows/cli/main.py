@@ -3,9 +3,13 @@
 import errno
 import importlib
 import sys
+from typing import Any
 
 import click
 
+from chaml.tasks.home import QUIET_ENVIRONMENT
+from chaml_core.runtime.allocator import ALLOCATOR_ENVIRONMENT, keep_freed_memory
+from chaml_core.runtime.environment import default_variables
 from chaml_core.runtime.errors import ChamlError
 
 # Name -> summary. A command's module is imported only when it runs: PyTorch and Prefect take seconds.
@@ -27,6 +31,12 @@ COMMANDS = {
 
 
 class Commands(click.Group):
+    def main(self, *arguments: Any, **named: Any) -> Any:
+        """The process is chaml's own, as are those that it starts."""
+        keep_freed_memory()
+        with default_variables(QUIET_ENVIRONMENT | ALLOCATOR_ENVIRONMENT):
+            return super().main(*arguments, **named)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

@@ -1,14 +1,10 @@
 """Flags and output that several commands share."""
 
-import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import click
 
-from chaml.flows.cli.reading import Command, reading_options
-from chaml_core.pipeline.config import RECIPES, make_config, merged, parse_assignments, read_config_file
 from chaml_core.runtime.text import printable
 
 home_option = click.option(
@@ -17,49 +13,6 @@ home_option = click.option(
 model_option = click.option(
     "--model", required=True, metavar="DIR|URI", help="A saved model's folder, or models:/NAME@champion."
 )
-
-_CONFIG_FLAGS: list[Callable[[Command], Command]] = [
-    click.option("--base", multiple=True, metavar="CITY", help="A city to learn from. Repeatable."),
-    click.option("--valid", multiple=True, metavar="CITY", help="A city that chooses the checkpoint. Repeatable."),
-    click.option("--target", multiple=True, metavar="CITY", help="A city to test on. Repeatable."),
-    click.option("--recipe", metavar="|".join(RECIPES), help="A preset of the config."),
-    click.option("--recommender", metavar="NAME", help="relational (the default), din, hgn, context-gru, ..."),
-    click.option("--transfer", metavar="NAME", help="chaml (the default), haml, caml, maml, finetune, none, ..."),
-    click.option("--steps", type=int, metavar="N", help="Training budget. Teachers and pretraining scale with it."),
-    click.option("--seed", type=int, metavar="N", help="Seed of the training."),
-    click.option("--config", "file", type=click.Path(dir_okay=False, path_type=Path), help="YAML file of settings."),
-    click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="One setting. Repeatable."),
-]
-
-
-def settings_options(command: Command) -> Command:
-    """Add the flags of a `TrainConfig`. The command gets `settings`: those that were given. Flags win over the file."""
-
-    @functools.wraps(command)
-    def with_settings(file: Path | None, assignments: tuple[str, ...], reading: dict[str, Any], **options: Any) -> Any:
-        roles = {role: list(cities) for role in ("base", "valid", "target") if (cities := options.pop(role))}
-        plain = {name: options.pop(name) for name in ("recipe", "recommender", "transfer", "steps", "seed")}
-        flags = {name: value for name, value in plain.items() if value is not None} | {
-            "roles": roles,
-            "reading": reading,
-        }
-        settings = merged(read_config_file(file) if file else {}, flags, parse_assignments(assignments))
-        return command(settings=settings, **options)
-
-    decorated = reading_options(with_settings)
-    for flag in reversed(_CONFIG_FLAGS):
-        decorated = flag(decorated)
-    return decorated
-
-
-def config_options(command: Command) -> Command:
-    """Add the same flags, and give the command the whole `config`."""
-
-    @functools.wraps(command)
-    def with_config(settings: dict[str, Any], **options: Any) -> Any:
-        return command(config=make_config(settings), **options)
-
-    return settings_options(with_config)
 
 
 def absolute(paths: Iterable[str]) -> list[str]:

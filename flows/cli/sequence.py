@@ -10,7 +10,7 @@ from chaml.flows.cli.options import absolute, home_option
 from chaml.flows.cli.reading import some_reading_options
 from chaml.flows.embedded import run_flow
 from chaml.tasks.home import Home
-from chaml_core.pipeline.config import parse_assignments, read_config_file
+from chaml_core.runtime.config_layers import parse_assignments, read_config_file
 from chaml_core.sequences.config import READING, RECIPES, make_sequence_config
 from chaml_core.storage.cache import Cache
 
@@ -56,8 +56,8 @@ def sequence(
     --user, --time, --item and --target are needed, here or in --config. The model that is best on validation users
     is saved, for `chaml predict`.
     """
-    from chaml_core.sequences.saved import check_export
-    from chaml_core.sequences.stages import Prepared, read_file
+    from chaml_core.sequences.saved import SequenceManifest
+    from chaml_core.sequences.stages import PreparedSequences, read_file
 
     flags: dict[str, Any] = {
         name: value for name, value in {"recipe": recipe, "seed": seed}.items() if value is not None
@@ -67,9 +67,9 @@ def sequence(
     # A mistake should not wait for Prefect to start. The flow then finds the rows in the cache.
     folder, (source,), target = Home.at(home), absolute([file]), export and export.expanduser().absolute()
     if target:
-        check_export(target)
-    Prepared.of(read_file(Cache(folder.create().cache), source, config), config)
-    outcome = run_flow(folder, _load_flow, source, config, target and str(target), str(folder.path))
-    click.echo(json.dumps(outcome.results.test) if as_json else outcome.results.text())
-    click.echo(f"MLflow run: {outcome.run_id}\nReport: {outcome.report}", err=as_json)
-    click.echo(f"Model ({outcome.results.best}): {target or outcome.model_uri}", err=as_json)
+        SequenceManifest.check_export(target)
+    PreparedSequences.of(read_file(Cache(folder.create().cache), source, config), config)
+    result = run_flow(folder, _load_flow, source, config, target and str(target), str(folder.path))
+    click.echo(json.dumps(result.results.test) if as_json else result.results.text())
+    click.echo(f"MLflow run: {result.run_id}\nReport: {result.report}", err=as_json)
+    click.echo(f"Model ({result.results.best}): {target or result.model_uri}", err=as_json)

@@ -4,22 +4,26 @@ from pathlib import Path
 
 import click
 
-from chaml.flows.cli.options import absolute, config_options, home_option
+from chaml.flows.cli.options import absolute, home_option
+from chaml.flows.cli.settings import config_options
 from chaml.flows.embedded import run_training
 from chaml.tasks.home import Home
 from chaml_core.ingest.sources import source_files
 from chaml_core.pipeline.config import TrainConfig
+from chaml_core.pipeline.dataset import read_dataset
+from chaml_core.pipeline.stage import Runner
 from chaml_core.runtime.text import printable
+from chaml_core.serving.saved_model import ModelManifest
 from chaml_core.storage.cache import Cache
 
 
 def train_and_print(events: list[str], config: TrainConfig, export: Path | None, home: Home) -> None:
-    outcome = run_training(events, config, export, home)
+    result = run_training(events, config, export, home)
     from chaml.flows.training import UNTESTED
     from chaml_core.reports.results_table import results_text
 
-    click.echo(results_text(outcome.summary, printable(config.label)) if outcome.summary else UNTESTED)
-    click.echo(f"{printable(outcome.gate)}\nMLflow run: {outcome.run_id}\nReport: {outcome.report}")
+    click.echo(results_text(result.summary, printable(config.label)) if result.summary else UNTESTED)
+    click.echo(f"{printable(result.gate)}\nMLflow run: {result.run_id}\nReport: {result.report}")
     if export:
         click.echo(f"Model: {export}")
 
@@ -34,13 +38,10 @@ def train(events: tuple[str, ...], export: Path | None, home: str | None, config
 
     Cities that are given no role get one by size. After an interruption, the same command resumes.
     """
-    from chaml_core.pipeline.preparing import read_cities
-    from chaml_core.serving.saved_model import check_export
-
     # A mistake should not wait for Prefect to start. The flow then finds the events in the cache.
     folder, sources, export = Home.at(home), absolute(events), export.absolute() if export else None
     source_files(sources)
     if export:
-        check_export(export)
-    read_cities(Cache(folder.create().cache), sources, config)
+        ModelManifest.check_export(export)
+    read_dataset(Runner(Cache(folder.create().cache)), sources, config)
     train_and_print(sources, config, export, folder)

@@ -10,7 +10,8 @@ import yaml
 from click.core import ParameterSource
 from filelock import FileLock
 
-from chaml.flows.cli.options import absolute, home_option, settings_options
+from chaml.flows.cli.options import absolute, home_option
+from chaml.flows.cli.settings import settings_options
 from chaml.flows.processes import HOST, Processes, require_free_port
 from chaml.tasks.home import Home
 from chaml_core.ingest.sources import source_files
@@ -27,13 +28,14 @@ _NOT_OF_THE_DEPLOYMENTS = {"home", "prefect_port", "mlflow_port"}
 
 def _deployments(events: list[str], settings: dict[str, Any], cron: str | None) -> dict[str, Any]:
     project = yaml.safe_load(files("chaml.flows").joinpath("prefect.yaml").read_bytes())
-    retrain, compare, *serving = project["deployments"]
+    named = {deployment["name"]: deployment for deployment in project["deployments"]}
+    retrain, compare = named["retrain"], named["compare"]
     config, sources = make_config(settings), {"events": events} if events else {}
-    retrain["parameters"] |= {"config": config.model_dump(mode="json")} | sources
+    retrain["parameters"] |= {"config": config.as_json()} | sources
     compare["parameters"] |= {"settings": settings} | sources
     if cron:
         retrain["schedules"][0]["cron"] = cron
-    for deployment in serving:
+    for deployment in (named["adapt"], named["recommend"]):
         deployment["parameters"]["model"] = f"models:/{config.gate.model_name}@champion"
     return project
 

@@ -9,11 +9,10 @@ from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
 from chaml_core.models.baseline import BaselineInputs, PlaceFeatures
-from chaml_core.models.registry import make_recommender
 from chaml_core.pipeline.config import make_config
 from chaml_core.runtime.randomness import make_rng
 from chaml_core.runtime.tensor_trees import map_tensors
-from helpers import city_of, in_float64, simulated_city, untrained, visits_of
+from helpers import city_of, in_float64, make_recommender, simulated_city, untrained, visits_of
 
 
 class Written:

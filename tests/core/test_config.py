@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from chaml_core.pipeline.config import RECIPES, TrainConfig, flatten, make_config, parse_assignments, read_config_file
+from chaml_core.pipeline.config import RECIPES, TrainConfig, make_config
+from chaml_core.runtime.config_layers import flatten, parse_assignments, read_config_file
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.settings import Settings
 
@@ -16,7 +17,9 @@ from chaml_core.runtime.settings import Settings
         ("steps=0", "steps: Input should be greater"),
         ("meta.rate=nan", "meta.rate: Input should be a finite number"),
         ("recipe=papr", "Did you mean 'paper'"),
-        ("transfer=reptile", "'chaml'"),
+        ("transfer=reptile", "no transfer method 'reptile'. Choose from: caml, chaml"),
+        ("recommender=os:system", "no recommender 'os:system'"),
+        ("adaptation=s2meta", "needs what the pretraining 'chaml' lacks"),
         ("roles={base: [Oslo], target: [Oslo]}", "'Oslo' is given two roles, base and target"),
         ("steps", "KEY=VALUE"),
     ],
@@ -39,6 +42,12 @@ def test_a_file_keeps_city_names_as_text_and_later_layers_win(tmp_path):
     (tmp_path / "c.yaml").write_text("recipe: paper\nsteps: 5\nroles:\n  base: [007, No]\nmeta: {rate: 1e-2}\n")
     config = make_config(read_config_file(tmp_path / "c.yaml"), {"steps": 7})
     assert (config.roles.base, config.steps, config.meta.rate, config.recommender) == (["007", "No"], 7, 0.01, "din")
+
+
+def test_a_learning_rate_has_two_names_and_is_written_under_the_released_one():
+    for layers in (["meta.rate=1", "meta.learning_rate=2"], ["meta.learning_rate=1", "meta.rate=2"]):
+        config = make_config({"recipe": "paper"}, *(parse_assignments([layer]) for layer in layers))
+        assert config.meta.learning_rate == config.as_json()["meta"]["rate"] == 2
 
 
 def test_every_setting_has_a_description_for_the_form():

@@ -9,11 +9,11 @@ from chaml_core.evaluation.ranks import rank_answers, sampled_lists
 from chaml_core.evaluation.summary import summarise
 from chaml_core.models.base import Recommender
 from chaml_core.models.rules import RULES, count_visits
-from chaml_core.pipeline import finishing
+from chaml_core.pipeline.finishing import example_in
 from chaml_core.ranking.city_model import CityModel
 from chaml_core.reports.training_report import render_report
 from chaml_core.runtime.errors import ChamlError
-from helpers import CUT, TARGET, city_of, quick_config, run_stages, samples_of, visits_of
+from helpers import CUT, TARGET, city_of, fitted, quick_config, ranks_of, run_stages, samples_of, visits_of
 
 
 class FixedScores:
@@ -34,7 +34,7 @@ class FixedScores:
 def fixed_model(scores):
     city, catalogue = city_of(visits_of(*[("someone", place, hour) for hour, place in enumerate(scores)]))
     recommender = FixedScores([scores[place] for place in catalogue.table["poi_id"].to_pylist()])
-    return CityModel("Town", recommender, {}, catalogue, {}, count_visits(city), 0, shortlist=10_000)
+    return CityModel(catalogue, count_visits(city), "Town", recommender, {}, {}, 0, shortlist=10_000)
 
 
 def ranks_of_last_visits(model, histories):
@@ -67,7 +67,7 @@ def test_sampled_figures_flatter_and_have_their_own_names():
 def test_negatives_are_distinct_and_from_outside_the_history():
     model = fixed_model({f"P{number:04}": 0 for number in range(150)})
     samples, _ = samples_of(visits_of(*[("u", f"P{hour:04}", hour) for hour in range(60)]))
-    lists, is_real = sampled_lists(model, model.catalogue.encode(samples), torch.tensor([10, 59]))
+    lists, is_real = sampled_lists("Town", 150, model.catalogue.encode(samples), torch.tensor([10, 59]))
     assert is_real.sum(1).tolist() == [101, 91]
     assert len(lists[0].unique()) == 101
     assert lists[0, 0] == 10 < lists[0, 1:].min()
@@ -76,7 +76,7 @@ def test_negatives_are_distinct_and_from_outside_the_history():
 
 def test_every_model_seed_and_order_of_cities_gets_the_same_negatives(trained, events, tmp_path):
     other = run_stages(tmp_path, events[::-1], quick_config("recommender=din", "seed=2"))
-    first, second = (finishing.ranks_in(run.tests[TARGET]) for run in (trained, other))
+    first, second = (ranks_of(run) for run in (trained, other))
     assert first.facts.candidate_digest == second.facts.candidate_digest
     assert first.requests["markov/sampled"].equals(second.requests["markov/sampled"])
 
@@ -94,7 +94,7 @@ def test_rules_rank_as_worked_out_on_paper(rule, order):
 
 
 def test_a_shortlist_keeps_the_users_own_places_and_their_scores(trained):
-    model = finishing.fit(trained.cities[TARGET], trained.start, trained.config)
+    model = fitted(trained, TARGET)
     samples = trained.cities[TARGET].samples()
     whole, short = (
         rank_answers(m, samples, samples["is_test"].to_numpy()).requests for m in (model, replace(model, shortlist=25))
@@ -112,11 +112,14 @@ def test_a_saved_model_is_tested_only_on_events_later_than_its_own(model, events
 
 
 def test_the_report_opens_with_the_verdict_and_keeps_names_as_text(trained):
-    name, ranks = "<script>$x^$ 東京", finishing.ranks_in(trained.tests[TARGET])
+    name, ranks = "<script>$x^$ 東京", ranks_of(trained)
     ranks.facts.name = name
-    example = finishing.example_in(trained.tests[TARGET]).model_copy(update={"city": name})
-    record, summary = trained.start.record.model_copy(update={"cities": [name, "b", "c"]}), summarise([ranks])
-    page = render_report(quick_config(f"label={name}"), summary, record, {name: 0.5}, example, [name])
+    example = example_in(trained.tests[TARGET]).model_copy(update={"city": name})
+    record, summary = (
+        trained.initial_weights.history.model_copy(update={"cities": [name, "b", "c"]}),
+        summarise([ranks]),
+    )
+    page = render_report(quick_config(f"label={name}").as_json(), summary, record, {name: 0.5}, example, [name])
     assert f"<h1>{summary.overall.verdict}</h1>" in page
     assert (page.count("<svg"), page.count("<script"), page.count("&lt;script&gt;$x^$ 東京")) == (5, 0, 8)
     assert 'src="http' not in page and 'href="http' not in page

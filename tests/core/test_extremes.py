@@ -12,16 +12,12 @@ import torch
 
 from chaml_core.data.catalogue import PlaceVectors, build_city
 from chaml_core.data.city_files import cities_on_disk
-from chaml_core.evaluation.summary import summarise
-from chaml_core.models.registry import make_recommender
-from chaml_core.pipeline import finishing
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.randomness import make_rng
 from chaml_core.transfer import on_demand
-from chaml_core.transfer.adaptation import fit_city_model
-from chaml_core.transfer.maml import local_steps, trainable
-from chaml_core.transfer.meta_loop import meta_train
-from helpers import BASE, quick_config, run_stages, samples_of, visits_of
+from chaml_core.transfer.maml import local_steps
+from chaml_core.transfer.weights import trainable
+from helpers import BASE, make_recommender, pretrain, quick_config, run_stages, samples_of, visits_of
 
 PLACES, VISITS = 100_000, 10_000
 SMALL_BATCHES = "relational.query_requests=8", "relational.support_requests=4", "meta.city_batch=1"
@@ -61,9 +57,9 @@ def test_a_huge_city_and_a_huge_history_take_bounded_memory(metropolis, name, hi
         held.append(bytes_in_tensors())
         return 0.0, 0.0
 
-    start, _ = meta_train(recommender, [city], config, validate)
+    start, _ = pretrain(recommender, [city], config, validate)
     assert held[-1] - held[0] < 10_000  # from step 50 to step 200
-    model = fit_city_model(recommender, start, city, catalogue, config)
+    model = config.parts.model.fit(start, city, catalogue)
     assert sum(table.nbytes for table in model.statistics.values()) < 1000 * PLACES
 
     visits = city.visits
@@ -96,23 +92,25 @@ def test_adapting_for_serving_keeps_no_graph_of_its_earlier_steps(trained):
         return sum(saved.values.nbytes for saved in alive)
 
     recommender, start = (
-        make_recommender(trained.config, len(trained.start.categories)),
-        trainable(trained.start.weights()),
+        make_recommender(trained.config, len(trained.initial_weights.categories)),
+        trainable(trained.initial_weights.load()),
     )
-    support = recommender.adaptation_batch(trained.cities[BASE[0]].build(trained.start.categories)[0], make_rng(1))
+    support = recommender.adaptation_batch(
+        trained.cities[BASE[0]].build(trained.initial_weights.categories)[0], make_rng(1)
+    )
     assert kept_for_backward(50) < support.inputs.pair.nbytes / 10
 
 
 def test_cities_that_are_dropped_and_loaded_again_give_the_same_weights(trained, tmp_path, monkeypatch):
-    config, categories = quick_config("steps=10"), trained.start.categories
+    config, categories = quick_config("steps=10"), trained.initial_weights.categories
     recommender, cities = (
         make_recommender(config, len(categories)),
         [trained.cities[n].build(categories)[0] for n in BASE],
     )
-    in_memory, _ = meta_train(recommender, cities, config, lambda weights: (0.0, 0.0))
+    in_memory, _ = pretrain(recommender, cities, config, lambda weights: (0.0, 0.0))
     monkeypatch.setattr(on_demand, "BYTES_IN_MEMORY", 1)
     with cities_on_disk([lambda city=city: city for city in cities], tmp_path) as on_disk:
-        reloaded, _ = meta_train(recommender, on_disk, config, lambda weights: (0.0, 0.0))
+        reloaded, _ = pretrain(recommender, on_disk, config, lambda weights: (0.0, 0.0))
     torch.testing.assert_close(reloaded, in_memory, atol=0, rtol=0)
 
 
@@ -127,8 +125,8 @@ def test_a_tiny_catalogue_uses_what_exists_and_reports_the_real_counts(name, tmp
     roles = "roles={base: [Hamlet 0, Hamlet 1], valid: [], target: [Hamlet 2], min_users: 3}"
     batches = "meta.user_batch=256", "meta.city_batch=4", "meta.cap_batches=false", "transfer=haml"
     run = run_stages(tmp_path, hamlets(), quick_config(f"recommender={name}", roles, *batches))
-    assert {(len(step.cities), step.users) for step in run.start.record.steps} == {(2, 6)}
-    assert summarise([finishing.ranks_in(run.tests["Hamlet 2"])]).flat()["test/sampled/negatives"] == 0
+    assert {(len(step.cities), step.users) for step in run.initial_weights.history.steps} == {(2, 6)}
+    assert run.summary.flat()["test/sampled/negatives"] == 0
 
 
 def test_a_named_city_with_too_few_users_is_refused_before_training(tmp_path):

@@ -3,10 +3,9 @@ import pytest
 
 from chaml_core.evaluation.ranks import METHODS, PROTOCOLS
 from chaml_core.pipeline.config import GateConfig
-from chaml_core.pipeline.finishing import judge
-from chaml_core.pipeline.gate import decide
+from chaml_core.pipeline.gate import decide, judge
+from chaml_core.pipeline.training import Pipeline
 from chaml_core.serving.saved_model import SavedModel
-from chaml_core.storage.cache import Cache
 from helpers import BASE, TARGET, quick_config, run_stages
 
 
@@ -38,11 +37,11 @@ def test_decisions(table, has_champion, promote, reason):
 
 def test_only_requests_later_than_both_models_count(trained, events, tmp_path):
     later = events["timestamp"] >= "2024-04-20"
-    champion = SavedModel(run_stages(tmp_path, events[~later], quick_config("steps=1")).model.folder)
-    cities, cut = list(trained.cities.values()), trained.intake.plan.cut_us
-    cache = Cache(trained.model.folder.parent)
-    decision = judge(cache, cities, trained.start, cut, champion, quick_config("gate.min_requests=10"))
+    champion = SavedModel(run_stages(tmp_path, events[~later], quick_config("steps=1")).saved_model.folder)
+    lenient = Pipeline(trained.runner, trained.dataset, quick_config("steps=60", "gate.min_requests=10"))
+    decision = judge(lenient, champion)
     assert decision.requests == (later & (events["city"] == TARGET)).sum()
     assert decision.lead_over_champion.mean > 0
-    assert judge(cache, cities, trained.start, cut, SavedModel(trained.model.folder), trained.config).requests == 0
-    assert f"such as '{BASE[0]}'" in judge(cache, cities[1:], trained.start, cut, champion, trained.config).reason
+    assert judge(trained, SavedModel(trained.saved_model.folder)).requests == 0
+    without_base = Pipeline(trained.runner, trained.dataset, trained.config, roles=["valid", "target"])
+    assert f"such as '{BASE[0]}'" in judge(without_base, champion).reason

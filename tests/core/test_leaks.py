@@ -11,9 +11,8 @@ from chaml_core.models.relational.config import RelationalConfig
 from chaml_core.models.relational.episodes import CutEpisode, CutEpisodes
 from chaml_core.models.relational.features import relational_inputs
 from chaml_core.models.relational.statistics import city_statistics
-from chaml_core.pipeline import finishing
 from chaml_core.runtime.randomness import make_rng
-from helpers import BASE, CUT, TARGET, city_of, last_requests, quick_config, run_stages
+from helpers import BASE, CUT, TARGET, city_of, fitted, last_requests, quick_config, run_stages
 
 
 @pytest.mark.parametrize("recommender", ["atst-lstm", "din", "relational"])  # one for each kind of statistics
@@ -29,9 +28,9 @@ def test_a_thousand_visits_after_the_cut_change_nothing_that_is_fitted(recommend
     runs = [
         run_stages(tmp_path / name, rows, config) for name, rows in [("a", events), ("b", pd.concat([events, *extra]))]
     ]
-    assert runs[0].start.digest == runs[1].start.digest
+    assert runs[0].initial_weights.cache_key == runs[1].initial_weights.cache_key
     for city in (BASE[0], TARGET):
-        first, second = (finishing.fit(run.cities[city], run.start, config) for run in runs)
+        first, second = (fitted(run, city) for run in runs)
         assert first.catalogue.table.equals(second.catalogue.table)
         assert torch.equal(first.catalogue.vectors, second.catalogue.vectors)
         for part in ("weights", "statistics", "counts"):

@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from chaml_core.evaluation.intervals import paired_difference
 from chaml_core.evaluation.summary import compare
 from chaml_core.models.base import Batch
-from chaml_core.ranking.metrics import mean_metrics, paired_difference, rank_of_answer
+from chaml_core.ranking.metrics import mean_metrics, rank_of_answer
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.randomness import make_rng, priority_sample
 from chaml_core.transfer.single_city import auc

@@ -13,7 +13,7 @@ from helpers import BASE, TARGET, last_requests
 
 @pytest.fixture(scope="module")
 def saved(trained):
-    return SavedModel(trained.model.folder)
+    return SavedModel(trained.saved_model.folder)
 
 
 @pytest.fixture(scope="module")

@@ -1,27 +1,34 @@
 """Whole runs, from events to a served model. test_contract.py holds what is checked for every recommender."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 
 from chaml_core.api import load_model
-from chaml_core.evaluation.summary import summarise
-from chaml_core.models.registry import RECOMMENDERS
-from chaml_core.pipeline import finishing
-from chaml_core.pipeline.config import make_config
-from chaml_core.pipeline.learning import settings_for, validation_cities
-from chaml_core.pipeline.preparing import city_vectors
-from chaml_core.serving.saved_model import write_city, write_model
-from chaml_core.storage.cache import Cache
-from chaml_core.transfer.config import TRANSFERS
-from helpers import BASE, TARGET, VALID, last_requests, quick_config, run_stages
+from chaml_core.serving.saved_model import SavedModel, write_city
+from chaml_core.transfer.registry import TRANSFER_METHODS
+from chaml_core.transfer.validation import Validator
+from helpers import (
+    BASE,
+    TARGET,
+    fitted,
+    last_requests,
+    open_pipeline,
+    quick_config,
+    ranks_of,
+    run_stages,
+    samples_of,
+    visits_of,
+)
 
 RECIPE_RECOMMENDERS = ["din", "relational"]
 
 
 def figures(run):
-    return summarise([finishing.ranks_in(run.tests[TARGET])]).overall
+    return run.summary.overall
 
 
 @pytest.fixture(scope="module", params=RECIPE_RECOMMENDERS)
@@ -35,10 +42,9 @@ def test_it_learns_the_simulated_habits(run):
 
 
 def test_serving_gives_the_ranks_that_evaluation_reports(run, events, tmp_path):
-    (tmp_path / "city").mkdir()
-    write_city(finishing.fit(run.cities[TARGET], run.start, run.config), "target", tmp_path / "city")
-    write_model(tmp_path / "model", run.config, run.start.categories, run.start.weights(), [tmp_path / "city"])
-    ranks = finishing.ranks_in(run.tests[TARGET]).requests
+    before_the_refit = {TARGET: partial(write_city, fitted(run, TARGET), "target")}
+    SavedModel(run.saved_model.folder).export(tmp_path / "model", before_the_refit)
+    ranks = ranks_of(run).requests
     asked = ranks.assign(timestamp=pd.to_datetime(ranks["time_us"], unit="us", utc=True)).merge(events)
     asked["request_id"] = asked.index.astype(str)
     columns = ["request_id", "city", "user_id", "timestamp", "user_lat", "user_lon"]
@@ -64,8 +70,8 @@ def test_two_base_cities_and_no_categories_positions_or_validation_city_suffice(
     run = run_stages(
         tmp_path, bare, quick_config(f"recommender={recommender}", f"roles.base={BASE[:2]}", "roles.valid=[]")
     )
-    assert {city.name for city in validation_cities(list(run.cities.values()))} == set(BASE[:2])
-    assert len(load_model(run.model.folder).recommend(bare, last_requests(events, 3))) == 30
+    assert set(run.validation_cities()) == set(BASE[:2])
+    assert len(load_model(run.saved_model.folder).recommend(bare, last_requests(events, 3))) == 30
 
 
 @pytest.mark.parametrize("recommender", RECIPE_RECOMMENDERS)
@@ -74,34 +80,71 @@ def test_the_papers_split_fits_nothing_to_a_target_citys_queries(recommender, ev
     before = run_stages(tmp_path, events, config)
     last = events[events["city"] == TARGET].groupby("user_id").tail(1).index
     after = run_stages(tmp_path, events.assign(poi_id=events["poi_id"].mask(events.index.isin(last), "new")), config)
-    models = [finishing.fit(run.cities[TARGET], run.start, config) for run in (before, after)]
+    models = [fitted(run, TARGET) for run in (before, after)]
     for part in ("weights", "statistics", "counts"):
         torch.testing.assert_close(*(getattr(model, part) for model in models), atol=0, rtol=0)
     assert torch.equal(*(model.catalogue.vectors for model in models))
     assert figures(before).metrics != figures(after).metrics
 
 
-def test_each_transfer_method_gives_its_own_model_that_serves_every_city(events, tmp_path):
-    seen = set()
-    for transfer in TRANSFERS:
-        run = run_stages(tmp_path, events, quick_config("recommender=hgn", f"transfer={transfer}"))
-        assert load_model(run.model.folder).cities == [*BASE, VALID, TARGET]
-        seen.add(run.refits[TARGET].digest)
-    assert len(seen) == len(TRANSFERS)
+def test_each_preset_draws_and_adapts_as_its_name_says(events, tmp_path):
+    def traits(transfer):
+        run = open_pipeline(tmp_path, events, quick_config(f"transfer={transfer}", "curriculum.switch_at=0.5"))
+        steps, initial, adapted = run.initial_weights.history.steps, run.initial_weights.load(), fitted(run, TARGET)
+        changed = {name for name, value in adapted.weights.items() if not torch.equal(value, initial[name])}
+        found = {
+            "base cities": bool(steps),
+            "local steps": changed == {"head.weight", "head.bias"} and "rate:head.weight" in initial,
+            "controllers": any(name.startswith("rate:stop") for name in initial),
+            "hard users": any(step.new_users for step in steps),
+            "curriculum": any(step.pool < len(BASE) for step in steps),
+        }
+        return {trait for trait, holds in found.items() if holds}
+
+    meta = {"base cities", "local steps"}
+    assert {transfer: traits(transfer) for transfer in TRANSFER_METHODS.built_in} == {
+        "none": set(),
+        "finetune": {"base cities"},
+        "pooled": {"base cities"},
+        "s2meta": {"base cities", "controllers"},
+        "maml": meta,
+        "hard-city": meta,
+        "hard-user": meta | {"hard users"},
+        "haml": meta | {"hard users"},
+        "caml": meta | {"curriculum"},
+        "chaml": meta | {"hard users", "curriculum"},
+    }
 
 
-def test_the_cache_follows_the_section_of_the_recommender_in_use():
-    for name in RECOMMENDERS:
-        section = name.replace("-", "_")
-        keys = [settings_for(quick_config(f"recommender={name}", f"{section}.history={size}")) for size in (3, 4)]
-        assert keys[0] != keys[1]
+@pytest.mark.parametrize("adaptation", ["local-steps", "finetune"])
+def test_adapting_raises_the_likelihood_of_a_citys_later_visits(adaptation, events, tmp_path):
+    def likelihood(*assignments):
+        settings = "pretraining=none", "adapt={steps: 5, scope: all}", "finetune={budget: 3, rate: 0.01}"
+        run = open_pipeline(tmp_path, events, quick_config(*settings, *assignments))
+        city, initial = run.cities[TARGET], run.initial_weights
+        return Validator(run.parts.model, [(*city.build(initial.categories), city.samples())])(initial.load())[1]
+
+    assert likelihood(f"adaptation={adaptation}") > likelihood("adaptation=none") + 0.05
 
 
-def test_the_papers_recommenders_share_one_table_of_place_vectors(trained, tmp_path):
-    samples, cache = trained.cities[TARGET].samples_entry, Cache(tmp_path)
-    names = ["din", "neumf", "hgn", "atst-lstm", "plspl", "imtl"]
-    entries = [city_vectors(cache, samples, TARGET, make_config({"recommender": name, "steps": 3})) for name in names]
-    assert [entry.reused for entry in entries] == [False, True, True, True, True, True]
+def test_place_vectors_learn_which_places_share_visitors():
+    groups = ["ABCD", "EFGH", "IJKL", "MNOP"]
+    rows = [(f"u{user}", groups[user % 4][(user + n) % 4], 100 * n + user) for user in range(80) for n in range(8)]
+    training = quick_config("steps=200", "vectors={batch_size: 64, budget: 1}").parts.vectors
+    vectors = training.train("Town", samples_of(visits_of(*rows))[0], width=8)
+    ordered = torch.nn.functional.normalize(vectors.values[np.argsort(vectors.ids.to_pylist())])
+    cosines, group = ordered @ ordered.T, torch.arange(16) // 4
+    assert cosines[group[:, None] == group].min() > cosines[group[:, None] != group].max()
+
+
+def test_the_papers_recommenders_share_one_table_of_place_vectors_and_the_default_trains_none(events, tmp_path):
+    def vectors(name):
+        return open_pipeline(tmp_path, events, quick_config(f"recommender={name}")).cities[TARGET].vectors_entry
+
+    assert vectors("relational") is None
+    assert [vectors(name).reused for name in ["din", "neumf", "hgn", "atst-lstm", "plspl", "imtl"]] == [False] + [
+        True
+    ] * 5
 
 
 def test_one_city_alone_trains_without_transfer(events, tmp_path):

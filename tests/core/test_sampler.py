@@ -5,15 +5,22 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from chaml_core.pipeline.config import make_config, parse_assignments
+from chaml_core.pipeline.config import make_config
 from chaml_core.pipeline.learning import teacher_curve
+from chaml_core.runtime.config_layers import parse_assignments
 from chaml_core.runtime.randomness import make_rng
-from chaml_core.transfer.sampler import Hardness, Task, TaskSampler, keep_hardest
+from chaml_core.transfer.sampler import Hardness, Task, keep_hardest
 
 
 def sampler(*assignments, cities=8, users=30):
     config = make_config(parse_assignments(["recipe=paper", "steps=100", *assignments]))
-    return TaskSampler([[SimpleNamespace(users=torch.arange(users))] for _ in range(cities)], config)
+    episodes, curriculum = (
+        [[SimpleNamespace(users=torch.arange(users))] for _ in range(cities)],
+        config.parts.curriculum,
+    )
+    return config.parts.pretraining.sampler(
+        episodes, lambda step: curriculum.pool_size(cities, step) if curriculum else cities
+    )
 
 
 def test_stage_one_keeps_the_cities_and_their_hardest_users():
@@ -31,6 +38,16 @@ def test_stage_two_keeps_the_hardest_cities():
     assert len(set(cities[2:]) & {1, 2, 4, 6}) == 2
 
 
+@pytest.mark.parametrize(
+    ("transfer", "keeps"), [("maml", False), ("hard-user", False), ("hard-city", True), ("haml", True), ("chaml", True)]
+)
+def test_only_the_methods_with_stage_two_always_keep_the_hardest_city(transfer, keeps):
+    tasks = [Task(city, 0, torch.arange(3)) for city in (5, 0, 7, 3)]
+    hardness = [Hardness(torch.zeros(3), value) for value in (0.2, 0.7, 0.1, 0.9)]
+    drawn = [sampler(f"transfer={transfer}").next_tasks(60, tasks, hardness, make_rng(seed)) for seed in range(20)]
+    assert all(3 in [task.city for task in after] for after in drawn) == keeps
+
+
 def test_a_users_hardness_is_the_mean_over_their_requests():
     found = Hardness.of(Task(0, 0, torch.tensor([7, 2])), torch.tensor([2, 7, 2]), torch.tensor([1.0, 0.2, 0.0]))
     assert (found.users.tolist(), found.city) == (pytest.approx([0.2, 0.5]), pytest.approx(0.4))
@@ -38,13 +55,13 @@ def test_a_users_hardness_is_the_mean_over_their_requests():
 
 def test_the_pool_opens_at_step_eta():
     tasks = sampler("curriculum.switch_at=0.3")
-    assert [tasks.pool(step) for step in (0, 29, 30, 99)] == [4, 4, 8, 8]
+    assert [tasks.pool_size(step) for step in (0, 29, 30, 99)] == [4, 4, 8, 8]
     drawn = {
         step: {task.city for seed in range(40) for task in tasks.random_tasks(step, make_rng(seed))}
         for step in (29, 30)
     }
     assert drawn == {29: {0, 1, 2, 3}, 30: set(range(8))}
-    assert sampler("transfer=haml").pool(0) == 8
+    assert sampler("transfer=haml").pool_size(0) == 8
 
 
 def test_batches_are_capped_so_that_somebody_new_can_be_drawn():
@@ -65,7 +82,7 @@ def test_resampling_keeps_the_size_and_repeats_nobody(size, others, share, seed)
 
 
 def test_a_real_run_follows_the_teachers_and_counts_what_it_replaced(trained):
-    record = trained.start.record
+    record = trained.initial_weights.history
     scores = [max(teacher_curve(trained.teachers[name]).values()) for name in record.cities]
     switch = round(trained.config.curriculum.switch_at * 60)
     assert scores == sorted(scores, reverse=True)

@@ -8,7 +8,7 @@ import pytest
 
 from chaml_core.api import ChamlError, load_model
 from chaml_core.data.simulator import CitySpec, simulate_city
-from chaml_core.serving.saved_model import export_model
+from chaml_core.serving.saved_model import SavedModel
 from helpers import TARGET, last_requests, quick_config, run_stages, visits_of
 
 IDS = ["007", "7", "9007199254740993", "=1+1", "O'Fallon", "東京"]
@@ -103,8 +103,8 @@ def test_a_model_loads_in_another_process_with_its_data_deleted(events, tmp_path
     common = events[events["city"] == TARGET]["poi_id"].value_counts().index
     events = events.assign(poi_id=events["poi_id"].replace(dict(zip(common, IDS, strict=False))))
     run = run_stages(tmp_path / "run", events, quick_config("recommender=din"))
-    export_model(run.model.folder, tmp_path / "model")
-    expected = load_model(run.model.folder).recommend(events, last_requests(events), k=100)
+    SavedModel(run.saved_model.folder).export(tmp_path / "model")
+    expected = load_model(run.saved_model.folder).recommend(events, last_requests(events), k=100)
     shutil.rmtree(tmp_path / "run")
     events.to_csv(tmp_path / "history.csv", index=False)
     last_requests(events).to_csv(tmp_path / "requests.csv", index=False)
@@ -125,18 +125,18 @@ def test_adapting_adds_a_city_as_training_would_and_leaves_the_others(model, tra
 
 
 def test_a_failed_export_leaves_the_earlier_one_whole(town, trained, tmp_path):
-    export_model(town[1], tmp_path / "served")
-    shutil.copytree(trained.model.folder, tmp_path / "damaged")
+    SavedModel(town[1]).export(tmp_path / "served")
+    shutil.copytree(trained.saved_model.folder, tmp_path / "damaged")
     (tmp_path / "damaged/cities/0004/tensors.safetensors").write_bytes(b"cut short")
     with pytest.raises(ChamlError, match=r"tensors\.safetensors is missing, damaged"):
-        export_model(tmp_path / "damaged", tmp_path / "served")
+        SavedModel(tmp_path / "damaged").export(tmp_path / "served")
     assert TOWN in load_model(tmp_path / "served").cities
 
 
 def test_an_export_never_replaces_other_files(trained, tmp_path):
     (tmp_path / "thesis.tex").write_text("years of work")
     with pytest.raises(ChamlError, match=r"'thesis\.tex'.*would be lost"):
-        export_model(trained.model.folder, tmp_path)
+        SavedModel(trained.saved_model.folder).export(tmp_path)
     assert (tmp_path / "thesis.tex").read_text() == "years of work"
 
 

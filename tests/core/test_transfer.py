@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections.abc import Sequence
+from itertools import groupby
 
 import pytest
 import torch
@@ -17,12 +18,10 @@ from chaml_core.runtime.randomness import make_rng
 from chaml_core.serving.saved_model import SavedModel
 from chaml_core.transfer import controllers
 from chaml_core.transfer.controllers import STOP, UPDATE, controlled, controlled_steps, hinge, initial_controllers
-from chaml_core.transfer.maml import trainable
-from chaml_core.transfer.relay import plan_legs
+from chaml_core.transfer.finetuning import plan_legs
 from chaml_core.transfer.s2meta import objective
-from chaml_core.transfer.single_city import fit_city
-from chaml_core.transfer.transfer import learn_start
-from helpers import BASE, TARGET, in_float64, quick_config, run_stages, simulated_city, untrained
+from chaml_core.transfer.weights import trainable
+from helpers import BASE, TARGET, in_float64, pretrain, quick_config, run_stages, simulated_city, untrained
 
 METHODS = ["finetune", "s2meta"]
 
@@ -49,23 +48,20 @@ def by_head(weights):
 
 def test_a_citys_share_of_the_relay_is_its_share_of_the_samples():
     legs = plan_legs([100, 600, 1, 300], 20, make_rng(1))
-    assert {city: end - start for city, start, end in legs} == {0: 2, 1: 12, 3: 6}
+    assert dict(legs) == {0: 2, 1: 12, 3: 6}
     assert len({tuple(plan_legs([5, 5, 5], 3, make_rng(seed))) for seed in range(9)}) > 1
 
 
-def test_each_leg_of_the_relay_starts_from_the_best_weights_of_the_one_before():
-    config, recommender = quick_config("transfer=finetune", "steps=12", "meta.validations=3"), untrained("neumf")[0]
-    cities, validated = OnDemand(recommender), []
-    _, record = learn_start(recommender, cities, config, lambda weights: validated.append(weights) or (0.0, 0.0))
-    order, settings = [step.cities[0] for step in record.steps], config.finetune
-    weights = recommender.initial_weights(make_rng(config.seed, "weights"))
-    for city in dict.fromkeys(order):
-        rate = ("", settings.relay_rate)
-        weights = fit_city(
-            recommender, weights, cities[city], order.count(city), rate, 1, users=settings.relay_users
-        ).weights
-    assert len(order) == 12 and set(order) == {0, 1, 2}
-    torch.testing.assert_close(validated[-1], weights)
+def test_each_leg_of_the_relay_goes_on_from_what_the_one_before_learnt():
+    config, recommender = (
+        quick_config("transfer=finetune", "steps=60", "finetune.relay_rate=0.03"),
+        untrained("relational")[0],
+    )
+    _, history = pretrain(recommender, OnDemand(recommender), config)
+    legs = [[step.loss for step in steps] for _, steps in groupby(history.steps, lambda step: step.cities)]
+    assert len(legs) == len(BASE)
+    # Weights that started afresh would begin every leg near the first leg's first loss.
+    assert max(leg[0] for leg in legs[1:]) < (legs[0][0] + legs[0][-1]) / 2 < legs[0][0]
 
 
 @pytest.mark.parametrize("transfer", METHODS)
@@ -73,7 +69,7 @@ def test_a_killed_run_resumes_to_the_same_weights_and_holds_few_cities(transfer,
     config = quick_config(f"transfer={transfer}", "steps=24", "meta.validations=6", "meta.city_batch=1")
     recommender, steps = untrained("neumf")[0], []
     cities = OnDemand(recommender)
-    unbroken, record = learn_start(recommender, cities, config, by_head)
+    unbroken, record = pretrain(recommender, cities, config, by_head)
     assert cities.most_held < len(BASE)
     assert by_head(unbroken)[1] == max(validation.likelihood for validation in record.validations)
 
@@ -84,10 +80,10 @@ def test_a_killed_run_resumes_to_the_same_weights_and_holds_few_cities(transfer,
 
     (tmp_path / "checkpoint").write_text("damaged")
     with pytest.raises(MemoryError):
-        learn_start(recommender, cities, config, by_head, tmp_path / "checkpoint", killed_once)
-    resumed = learn_start(recommender, cities, config, by_head, tmp_path / "checkpoint", killed_once)
+        pretrain(recommender, cities, config, by_head, tmp_path / "checkpoint", killed_once)
+    resumed = pretrain(recommender, cities, config, by_head, tmp_path / "checkpoint", killed_once)
     assert steps == [validation.step for validation in record.validations]
-    assert resumed[1] == record
+    assert resumed[1].model_dump(exclude={"seconds"}) == record.model_dump(exclude={"seconds"})
     torch.testing.assert_close(resumed[0], unbroken, atol=0, rtol=0)
 
 
@@ -95,22 +91,20 @@ def test_a_killed_run_resumes_to_the_same_weights_and_holds_few_cities(transfer,
 def test_a_diverging_loss_names_the_setting(transfer, setting):
     recommender = untrained("neumf")[0]
     with pytest.raises(ChamlError, match=f"diverged.*{setting}"):
-        learn_start(
-            recommender, OnDemand(recommender), quick_config(f"transfer={transfer}", f"{setting}=1e30"), by_head
-        )
+        pretrain(recommender, OnDemand(recommender), quick_config(f"transfer={transfer}", f"{setting}=1e30"), by_head)
 
 
 def test_the_controllers_are_learnt_and_travel_with_the_saved_model(events, tmp_path):
     settings = "recommender=atst-lstm", "transfer=s2meta", "steps=12", "meta.validations=1"
     run = run_stages(tmp_path, events, quick_config(*settings))
-    model, rng = SavedModel(run.model.folder), make_rng(run.config.seed, "weights")
+    model, rng = SavedModel(run.saved_model.folder), make_rng(run.config.seed, "weights")
     model.recommender.initial_weights(rng)
     initial = initial_controllers(len(controlled(model.recommender)), run.config.s2meta, rng)
-    assert not any(torch.equal(model.start[name], value) for name, value in initial.items())
+    assert not any(torch.equal(model.initial_weights[name], value) for name, value in initial.items())
     adapt_model(model, [events[events["city"] == TARGET].assign(city="New")], tmp_path / "adapted", ReadConfig())
     weights = SavedModel(tmp_path / "adapted").city("New").weights
     assert not any(name.startswith(RATE_PREFIX) for name in weights)
-    assert {name for name in weights if not torch.equal(weights[name], model.start[name])} == set(
+    assert {name for name in weights if not torch.equal(weights[name], model.initial_weights[name])} == set(
         controlled(model.recommender)
     )
 
@@ -184,7 +178,7 @@ def test_both_controllers_equal_torchs_lstm_cells_and_the_update_written_out(tas
 
     found = adapted(task, w, 0, 3)
     torch.testing.assert_close(found.weights, theta)
-    torch.testing.assert_close([logit for logit, _ in found.went_on], logits)
+    torch.testing.assert_close([logit for logit, _ in found.declined_stops], logits)
     assert "categories.table" in w.keys() - names
 
 
@@ -194,7 +188,7 @@ def test_the_stop_is_drawn_between_the_fewest_and_the_most_updates(task):
         torch.testing.assert_close(
             found.weights["head.weight"], adapted(task, task[1], updates, updates).weights["head.weight"]
         )
-    assert len({len(adapted(task, task[1], 0, 5, seed).went_on) for seed in range(12)}) > 2
+    assert len({len(adapted(task, task[1], 0, 5, seed).declined_stops) for seed in range(12)}) > 2
     with pytest.raises(ChamlError, match="min_updates .9. must not be above"):
         quick_config("s2meta.min_updates=9")
 
@@ -203,8 +197,8 @@ def test_reinforce_gives_the_gradient_of_the_expected_query_loss(task):
     """With one chance to stop, E[Q] = p Q_stop + (1 − p) Q_on, and a stop adds nothing to the estimate."""
     recommender, weights, _, query = task
     weights, bias = trainable(weights), STOP + "out.bias"
-    going_on = next(found for seed in range(99) if (found := adapted(task, weights, 1, 2, seed)).went_on)
-    p = going_on.went_on[0][0].sigmoid()
+    going_on = next(found for seed in range(99) if (found := adapted(task, weights, 1, 2, seed)).declined_stops)
+    p = going_on.declined_stops[0][0].sigmoid()
     stopped, ended = (objective(recommender, adapted(task, weights, n, n), query)[1] for n in (1, 2))
     (exact,) = torch.autograd.grad(p * stopped + (1 - p) * ended, weights[bias], retain_graph=True)
     (estimate,) = torch.autograd.grad(objective(recommender, going_on, query)[0], weights[bias])

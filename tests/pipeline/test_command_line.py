@@ -41,7 +41,7 @@ def recommend(trained, events, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     events.to_parquet("history.parquet")
     last_requests(events, 2).assign(request_id=["007", "=1+1"]).to_csv("requests.csv", index=False)
-    options = ["--model", str(trained.model.folder), "--history", "history.parquet", "--requests", "requests.csv"]
+    options = ["--model", str(trained.saved_model.folder), "--history", "history.parquet", "--requests", "requests.csv"]
     return lambda out: CliRunner().invoke(main, ["recommend", *options, "--k", "2", "--out", out])
 
 
@@ -66,7 +66,7 @@ def test_an_input_is_never_overwritten(recommend):
 
 
 def test_a_write_that_runs_out_of_room_says_so_and_keeps_the_earlier_model(trained, events, tmp_path):
-    shutil.copytree(trained.model.folder, tmp_path / "model", ignore=shutil.ignore_patterns("manifest.json"))
+    shutil.copytree(trained.saved_model.folder, tmp_path / "model", ignore=shutil.ignore_patterns("manifest.json"))
     events[events["city"] == TARGET].assign(city="New").to_parquet(tmp_path / "new.parquet")
 
     def little_room():

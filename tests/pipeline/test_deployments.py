@@ -14,16 +14,15 @@ from distributed import LocalCluster
 from prefect.events.worker import EventsWorker
 from prefect.settings import PREFECT_API_URL, temporary_settings
 
-from chaml.tasks import city_tasks
 from chaml.tasks.home import Home
-from chaml.tasks.per_city import city_runner
+from chaml.tasks.runner import parallel_runner
 from chaml_core.api import load_model
 from chaml_core.data.simulator import CitySpec, simulate_city
 from chaml_core.pipeline.config import DaskConfig
+from chaml_core.pipeline.training import Pipeline
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.sequences.predictors import NAMES
 from chaml_core.sequences.saved import SequenceModel
-from chaml_core.storage.cache import Cache
 from helpers import BASE, TARGET, VALID, last_requests
 from pipeline.support import (
     CHAML,
@@ -104,6 +103,7 @@ def test_a_run_shows_its_results_and_links_to_mlflow(services, scheduled):
     )
     assert "best simple rule" in page.text
     schema = services.deployment(*RETRAIN)["parameter_openapi_schema"]
+    assert not [task for task in services.of_run("task_runs", scheduled[0]["id"]) if "vectors" in task["name"]]
     assert "Eq. 11" in schema["definitions"]["CurriculumConfig"]["description"]
 
 
@@ -260,20 +260,20 @@ def test_sequence_prints_seven_rows_that_mlflow_holds_and_its_model_predicts(ser
 
 @pytest.mark.filterwarnings("ignore:.*without a flow run id")
 def test_a_dask_scheduler_given_by_address_tests_and_refits_as_this_process_does(services, trained, tmp_path):
-    home, cities = Home.at(tmp_path).create(), {name: {"city": city} for name, city in trained.cities.items()}
-    shared = {"cache": Cache(home.cache), "start": trained.start, "config": trained.config}
+    home = Home.at(tmp_path).create()
     loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     with (
         temporary_settings({PREFECT_API_URL: services.env["PREFECT_API_URL"]}),
         LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **loopback) as cluster,
     ):
         dask = DaskConfig(address=cluster.scheduler_address)
-        with pytest.raises(ChamlError, match="does not see .* storage that all share"), city_runner(home, dask):
+        with pytest.raises(ChamlError, match="does not see .* storage that all share"), parallel_runner(home, dask):
             pass
         home.cache.mkdir()
-        with city_runner(home, dask) as runner:
-            refits = runner.each(city_tasks.refit, cities, **shared)
-            tests = runner.each(city_tasks.adapt_and_test, {TARGET: cities[TARGET]}, **shared)
+        with parallel_runner(home, dask) as runner:
+            on_dask = Pipeline(runner, trained.dataset, trained.config)
+            on_dask.cities, on_dask.initial_weights = trained.cities, trained.initial_weights
+            refits, tests = on_dask.refits, on_dask.tests
         EventsWorker.drain_all()
     for found, local in ((refits, trained.refits), (tests, trained.tests)):
         assert {name: entry.files for name, entry in found.items()} == {name: one.files for name, one in local.items()}

@@ -53,7 +53,7 @@ def test_a_run_outlives_a_dask_worker_and_resumes_after_its_own_death_to_the_loc
     done = chaml(*command, cwd=tmp_path)
     assert "reused  teacher: Simulated 1" in done.stderr and "done  meta-training" in done.stderr
     assert done.stdout.startswith("Results: ") and "models:/chaml/1 was promoted" in done.stdout
-    assert SavedModel(tmp_path / "model").manifest.files == SavedModel(trained.model.folder).manifest.files
+    assert SavedModel(tmp_path / "model").manifest.files == SavedModel(trained.saved_model.folder).manifest.files
     assert [run.info.status for run in parent_runs(home)] == ["FINISHED"]
     assert states(home, "flow_run") == ["CRASHED", "COMPLETED"]
     assert states(home, "task_run WHERE name = 'register and gate'") == ["COMPLETED"]

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from chaml_core.pipeline.config import parse_assignments
+from chaml_core.runtime.config_layers import parse_assignments
 from chaml_core.sequences.config import make_sequence_config
 from chaml_core.sequences.dataset import Dataset
 from chaml_core.sequences.predictors import NAMES
 from chaml_core.sequences.reading import read_rows
-from chaml_core.sequences.stages import Fits, Prepared, fit_and_score, read_file
+from chaml_core.sequences.stages import Fits, PreparedSequences, fit_and_score, read_file
 from chaml_core.storage.cache import Cache
 
 COLUMNS = {"user": "user", "time": "time", "item": "city", "target": "country"}
@@ -44,5 +44,5 @@ def dataset_of(source, *assignments):
 def run_stages(folder, table, config):
     table.to_csv(folder / "trips.csv", index=False)
     cache = Cache(folder / "cache")
-    prepared = Prepared.of(read_file(cache, str(folder / "trips.csv"), config), config)
+    prepared = PreparedSequences.of(read_file(cache, str(folder / "trips.csv"), config), config)
     return Fits(prepared, {name: fit_and_score(cache, prepared, name) for name in NAMES})

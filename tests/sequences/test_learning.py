@@ -107,7 +107,7 @@ def test_a_damaged_or_newer_model_is_refused_and_an_export_deletes_nothing_else(
         SequenceModel.read(folder)
     model.export(folder)
     (folder / "notes.txt").touch()
-    with pytest.raises(ChamlError, match="would delete 'notes.txt'"):
+    with pytest.raises(ChamlError, match="'notes.txt', which is no part"):
         model.export(folder)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from chaml_core.api import load_model
 from chaml_core.models.registry import RECOMMENDERS
-from chaml_core.serving.saved_model import FORMAT_VERSION, export_model
+from chaml_core.serving.saved_model import FORMAT_VERSION
 from helpers import BASE, TARGET, last_requests, quick_config, run_stages, small_cities
 
 
@@ -18,12 +18,12 @@ def record(folder):
     history, requests = events[events["city"] == TARGET], last_requests(events, 4)
     history.to_parquet(folder / "history.parquet", index=False)
     requests.to_parquet(folder / "requests.parquet", index=False)
-    for recommender in RECOMMENDERS:
+    for recommender in RECOMMENDERS.built_in:
         transfer = {"hgn": "s2meta", "neumf": "finetune"}.get(recommender, "chaml")  # each stores its own kind of start
         roles = f"roles.base={BASE[:1]}", "roles.valid=[]"
         config = quick_config(f"recommender={recommender}", f"transfer={transfer}", "steps=20", *roles)
         with tempfile.TemporaryDirectory() as scratch:
-            export_model(run_stages(Path(scratch), events, config).model.folder, folder / recommender)
+            load_model(run_stages(Path(scratch), events, config).saved_model.folder).save(folder / recommender)
         (folder / f".{recommender}.lock").unlink()
         lists = load_model(folder / recommender).recommend(history, requests, k=5)
         lists.to_csv(folder / f"{recommender}.csv", index=False)

@@ -1,9 +1,18 @@
 import pytest
 
-from chaml_core.pipeline.config import make_config, parse_assignments
-from chaml_core.transfer.curriculum import city_order, needs_teachers, pool_size
+from chaml_core.pipeline.config import make_config
+from chaml_core.runtime.config_layers import parse_assignments
+from chaml_core.transfer.curriculum import CityProfile
 
 SCORES, SIZES = {"a": 0.5, "b": 0.9, "c": 0.1, "d": 0.5}, {"a": 10, "b": 20, "c": 30, "d": 40}
+
+
+def pool_size(cities, step, config):
+    return config.parts.curriculum.pool_size(cities, step)
+
+
+def city_order(names, config):
+    return "".join(config.parts.curriculum.order.sort(CityProfile(n, SIZES[n], 5, 5, SCORES[n]) for n in names))
 
 
 def config_of(*assignments):
@@ -23,10 +32,10 @@ def test_the_pool_grows_from_xi_to_every_city_at_eta(pacing, pools):
     assert [pool_size(32, step, config) for step in (0, 10, 20, 30, 40, 99)] == pools
 
 
-def test_a_pool_is_never_empty_and_is_whole_without_a_curriculum():
+def test_a_pool_is_never_empty_and_only_some_methods_have_one():
     assert pool_size(8, 0, config_of("curriculum.start_share=1e-12")) == 1
     assert pool_size(8, 0, config_of("curriculum.switch_at=0", "curriculum.pacing=linear")) == 8
-    assert pool_size(8, 0, config_of("transfer=haml", "curriculum.pacing=linear")) == 8
+    assert config_of("transfer=haml").parts.curriculum is config_of("transfer=haml").parts.teacher is None
 
 
 @pytest.mark.parametrize(
@@ -35,18 +44,17 @@ def test_a_pool_is_never_empty_and_is_whole_without_a_curriculum():
         ("curriculum.order=easiest-first", "badc", True),
         ("curriculum.order=hardest-first", "cadb", True),
         ("curriculum.order=largest-first", "dcba", False),
-        ("transfer=haml", "abcd", False),
     ],
 )
 def test_each_order_asks_the_teachers_only_if_it_reads_them(assignment, order, taught):
     config = config_of(assignment)
-    assert needs_teachers(config) == taught
-    assert "".join(city_order("dcab", SCORES if taught else {}, SIZES.get, config)) == order
+    assert bool(config.parts.teacher) == taught
+    assert city_order("dcab", config) == order
 
 
 def test_a_random_order_follows_the_seed_alone():
     configs = [config_of("curriculum.order=random", f"seed={seed}") for seed in range(40)]
-    orders = [city_order("abcd", {}, SIZES.get, config) for config in configs]
-    assert orders == [city_order("dbca", SCORES, SIZES.get, config) for config in configs]
+    orders = [city_order("abcd", config) for config in configs]
+    assert orders == [city_order("dbca", config) for config in configs]
     assert {order[0] for order in orders} == set("abcd")
-    assert not needs_teachers(configs[0])
+    assert not configs[0].parts.teacher

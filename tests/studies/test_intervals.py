@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from chaml_core.studies.intervals import over_users_and_seeds
+from chaml_core.evaluation.intervals import over_users_and_seeds
 
 
 def bounds(differences, user):

@@ -5,15 +5,16 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
+from chaml_core.evaluation.study_results import HEADLINE, Failure
 from chaml_core.evaluation.summary import summarise
-from chaml_core.pipeline import finishing, learning
+from chaml_core.pipeline.training import Pipeline
 from chaml_core.reports.study_plots import sweeps
 from chaml_core.reports.study_report import study_files
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.studies.design import make_design, with_seed
-from chaml_core.studies.results import HEADLINE, Failure, study_results
-from chaml_core.studies.runs import Run, study_run
-from helpers import TARGET
+from chaml_core.studies.results import study_results
+from chaml_core.studies.runs import study_run
+from helpers import ranks_of
 
 ODD = "=<i>50%_|</i>"
 STUDY = f"""
@@ -27,12 +28,12 @@ rows:
 
 @pytest.fixture(scope="module")
 def study(open_study):
-    cache, design, cities = open_study(STUDY)
+    runner, design, data = open_study(STUDY)
     runs = {row: {} for row in design.rows}
     for row, config in design.runs():
-        runs[row][config.seed] = Run.of(study_run(cache, cities, config))
-    kinds = [path.name.split("-")[0] for path in cache.root.iterdir() if path.is_dir()]
-    return SimpleNamespace(cache=cache, design=design, cities=cities, runs=runs, kinds=kinds)
+        runs[row][config.seed] = study_run(runner, data, config)
+    kinds = [path.name.split("-")[0] for path in runner.cache.root.iterdir() if path.is_dir()]
+    return SimpleNamespace(runner=runner, design=design, data=data, runs=runs, kinds=kinds)
 
 
 def ranked_at(study, **ranks):
@@ -48,26 +49,23 @@ def ranked_at(study, **ranks):
 
 def test_a_run_ranks_as_training_does_though_another_recommender_drew_its_candidates(study):
     config, run = with_seed(study.design.rows[ODD], 2), study.runs[ODD][2]
-    cities = study.cities.prepared(study.cache, config)
-    start = learning.Start(learning.starting_weights(study.cache, cities, {}, config))
-    target = next(city for city in cities if city.name == TARGET)
-    tested = finishing.ranks_in(finishing.city_test(study.cache, target, start, config))
+    tested = ranks_of(Pipeline(study.runner, study.data.dataset, config))
     pd.testing.assert_frame_equal(run.part("target")[tested.requests.columns].reset_index(drop=True), tested.requests)
-    assert run.facts.candidate_digest == summarise([tested]).candidate_digest
+    assert run.candidate_digest == summarise([tested]).candidate_digest
 
 
 def test_runs_share_candidates_and_only_the_teachers_order_has_teachers(study):
-    assert [study.kinds.count(kind) for kind in ("candidates", "samples", "teacher", "refit")] == [2, 5, 2 * 3, 0]
-    sizes = {city.name: city.samples for city in study.cities.intake.plan.cities}
-    order = study.runs[ODD][1].facts.record.cities
+    assert [study.kinds.count(kind) for kind in ("rules", "samples", "teacher", "refit")] == [2, 5, 2 * 3, 0]
+    sizes = {city.name: city.samples for city in study.data.dataset.manifest.plan.cities}
+    order = study.runs[ODD][1].history.cities
     assert order == sorted(order, key=sizes.get, reverse=True)
 
 
 def test_another_study_reuses_the_run_and_its_time(study, open_study):
-    cache, design, cities = open_study("rows: {other: {recommender: din, label: again}}")
-    entry = study_run(cache, cities, design.common)
-    assert entry.reused
-    assert Run.of(entry).facts.total_seconds == study.runs["taught"][1].facts.total_seconds > 0
+    runner, design, data = open_study("rows: {other: {recommender: din, label: again}}")
+    run = study_run(runner, data, design.common)
+    assert run.reused
+    assert run.seconds == study.runs["taught"][1].seconds and min(run.seconds.values()) > 0
 
 
 def test_an_interrupted_run_continues_from_its_checkpoint(study):
@@ -77,8 +75,8 @@ def test_an_interrupted_run_continues_from_its_checkpoint(study):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        study_run(study.cache, study.cities, config, interrupt)
-    study_run(study.cache, study.cities, config, lambda record: seen.append(len(record.steps)))
+        study_run(study.runner, study.data, config, interrupt)
+    study_run(study.runner, study.data, config, lambda record: seen.append(len(record.steps)))
     assert seen == [6]
 
 
@@ -109,8 +107,8 @@ def test_seeds_that_disagree_and_a_single_seed_give_no_verdict(study):
 
 
 def test_runs_of_another_protocol_are_refused(study, open_study):
-    cache, design, cities = open_study("rows: {short: {transfer: none, ranking.shortlist: 10}}")
-    other = Run.of(study_run(cache, cities, design.common))
+    runner, design, data = open_study("rows: {short: {transfer: none, ranking.shortlist: 10}}")
+    other = study_run(runner, data, design.common)
     with pytest.raises(ChamlError, match="cannot be in one table"):
         study_results(study.design, study.runs | {"alone": {1: other}}, [])
 
@@ -129,7 +127,7 @@ def test_every_table_holds_the_figure_and_a_name_stays_text(study):
     )  # HR@5 among 1 + 100
     table = pd.read_csv(io.StringIO(files["table.csv"])).set_index(["row", "cities", "metric"])
     assert table.loc[(f"'{ODD}", "target", "sampled/hr_at_5"), "mean"] == pytest.approx(mean)
-    assert rf"| =\<i\>50%\_\|\</i\> | {mean:.4f} ±" in files["table.md"]
+    assert rf"| =\<i\>50%\_\|\</i\> | {mean:.4f} ±" in " ".join(files["table.md"].split())
     assert rf"50\%\_\textbar{{}}\textless{{}}/i\textgreater{{}} & {mean:.4f} $\pm$" in files["table.tex"]
     assert f"=&lt;i&gt;50%_|&lt;/i&gt;</td><td>{mean:.4f} ±" in files["report.html"]
     assert "<i>" not in files["report.html"]

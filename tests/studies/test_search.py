@@ -1,9 +1,10 @@
 import pytest
 
-from chaml_core.pipeline.config import make_config, read_config_file
+from chaml_core.pipeline.config import make_config
+from chaml_core.runtime.config_layers import read_config_file
 from chaml_core.studies.search import Score, run_search, score_trial
-from chaml_core.transfer.meta_state import Validation
-from helpers import TARGET, VALID
+from chaml_core.transfer.checkpointer import Validation
+from helpers import VALID
 
 SEARCH = """
 settings: {{transfer: pooled, steps: 4, meta.rate: 1e-6}}
@@ -17,11 +18,11 @@ search:
 
 
 def search(open_study, trials):
-    cache, design, cities = open_study(SEARCH.format(trials=trials))
+    runner, design, data = open_study(SEARCH.format(trials=trials))
     reused = []
 
     def score(*trial):
-        entry = score_trial(cache, cities, design, *trial)
+        entry = score_trial(runner, data, design, *trial)
         reused.append(entry.reused)
         return Score.of(entry)
 
@@ -34,19 +35,19 @@ def test_a_search_resumes_never_touches_a_target_and_writes_a_config_for_trainin
     assert (longer.trials[:2], reused) == (first.trials, [True, True, False])
     assert longer.best.value == max(trial.value for trial in longer.trials) > longer.trials[0].value
 
-    cache, _, cities = open_study(SEARCH.format(trials=1))
-    assert (TARGET in cities.samples, cities.ranked) == (False, {VALID: "valid"})
-    assert len(list(cache.root.glob("samples-*/"))) == 4
+    runner, _, data = open_study(SEARCH.format(trials=1))
+    assert ("target" in data.roles, data.ranked) == (False, {VALID: "valid"})
+    assert len(list(runner.cache.root.glob("samples-*/"))) == 4
 
     (tmp_path / "best.yaml").write_text(longer.files()["best.yaml"])
     config = make_config(read_config_file(tmp_path / "best.yaml"))
-    assert (config, config.meta.rate) == (longer.config, longer.best.settings["meta.rate"])
+    assert (config, config.meta.learning_rate) == (longer.config, longer.best.settings["meta.rate"])
 
 
 def test_a_pruned_trial_stops_at_its_first_validation(open_study):
-    cache, design, cities = open_study(SEARCH.format(trials=1))
+    runner, design, data = open_study(SEARCH.format(trials=1))
     config = design.common.model_copy(update={"steps": 8})
-    score = Score.of(score_trial(cache, cities, design, 9, config, lambda validations: True))
+    score = Score.of(score_trial(runner, data, design, 9, config, lambda validations: True))
     assert (score.value, [validation.step for validation in score.validations]) == (None, [4])
 
 

@@ -1,0 +1,59 @@
+"""The figures of a study, as its `results.json` holds them."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from chaml_core.evaluation.intervals import Difference
+
+VALID, TARGET = "valid", "target"
+HEADLINE = "full/ndcg_at_10"
+SAMPLED = ["sampled/hr_at_5", "sampled/hr_at_10", "sampled/ndcg_at_5", "sampled/ndcg_at_10"]
+
+Verdict = Literal["better", "worse", "cannot tell"]
+
+
+class Figure(BaseModel):
+    """`difference` is this row less the reference, over the seeds that both finished."""
+
+    mean: float
+    spread: float | None  # standard deviation over seeds
+    by_seed: list[float]
+    difference: Difference | None = None
+    verdict: Verdict | None = None
+
+
+class Row(BaseModel):
+    name: str
+    seeds: list[int] = []  # those that finished
+    settings: dict[str, str] = {}  # those that differ within the study
+    figures: dict[str, dict[str, Figure]] = {}  # valid or target -> metric
+    seconds: float | None = None  # of a run, on average
+    curves: list[dict[int, float]] = []  # for each seed, step -> NDCG@10 on the validation cities
+
+
+class Failure(BaseModel):
+    row: str
+    seed: int
+    error: str
+
+
+class Requests(BaseModel):
+    cities: list[str]
+    requests: int
+    users: int
+
+
+class Results(BaseModel):
+    format_version: int = 1
+    study: str
+    description: str
+    reference: str
+    seeds: list[int]
+    settings: dict[str, str]  # those that all rows share
+    parts: dict[str, Requests]
+    rows: list[Row]
+    rules: list[Row]
+    best: str | None  # on the validation cities, among the rows that finished every seed
+    as_good: list[str]  # rows that the validation cities cannot tell from the best
+    failures: list[Failure]

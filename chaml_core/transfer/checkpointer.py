@@ -1,0 +1,104 @@
+"""The history of a pretraining, its best validated weights, and the file from which it resumes."""
+
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+from safetensors import SafetensorError, safe_open
+
+from chaml_core.models.base import Weights
+from chaml_core.storage.tensor_files import group, save_tensors, ungroup
+from chaml_core.transfer.weights import frozen
+
+SECONDS_BETWEEN_CHECKPOINTS = 2
+
+State = dict[str, Weights]  # groups of tensors, by name
+Validate = Callable[[Weights], tuple[float, float]]  # NDCG@10 and log-likelihood on the validation cities
+
+
+class StepRecord(BaseModel):
+    loss: float
+    pool: int  # how many cities could be drawn
+    cities: list[int]  # positions in `TrainingHistory.cities`
+    users: int
+    new_users: int | None = None  # those that stage 1 really replaced before this step
+    new_cities: int | None = None  # likewise stage 2
+
+
+class Validation(BaseModel):
+    step: int
+    ndcg: float
+    likelihood: float
+
+
+class TrainingHistory(BaseModel):
+    cities: list[str]  # in the curriculum's order
+    steps: list[StepRecord] = []
+    validations: list[Validation] = []
+    best_step: int = 0
+    seconds: float = 0  # over all attempts
+
+
+class Checkpointer:
+    """Continues from the file at `path`. With none, or a damaged one, `step` is 0 and `state` is empty.
+
+    Random state is never stored, because each step's stream is named by the seed and the step.
+    """
+
+    def __init__(
+        self,
+        cities: Sequence[str],
+        total_steps: int,
+        validations: int,
+        select_by: Literal["ndcg", "likelihood"],
+        validate: Validate,
+        path: Path | None,
+        on_validation: Callable[[TrainingHistory], object],
+    ) -> None:
+        self._total_steps, self._validations, self._select_by = total_steps, validations, select_by
+        self._validate, self._path, self._on_validation = validate, path, on_validation
+        self.history = TrainingHistory(cities=list(cities))
+        self.state: State = {}
+        try:
+            with safe_open(path or "", "pt") as file:
+                self.history = TrainingHistory.model_validate_json(file.metadata()["history"])
+                self.state = ungroup({name: file.get_tensor(name).clone() for name in file.keys()})  # noqa: SIM118
+        except (FileNotFoundError, SafetensorError):
+            pass
+        self.best_weights = self.state.pop("best", {})
+        self._saved_at = time.monotonic()
+        self._began_at = self._saved_at - self.history.seconds
+
+    @property
+    def step(self) -> int:
+        """How many steps are done."""
+        return len(self.history.steps)
+
+    def record(self, steps: Sequence[StepRecord], weights: Weights, state: Callable[[], State]) -> None:
+        """Note finished `steps`. When it is due, validate `weights`, and save the `state` that resuming needs."""
+        marks_before = self._marks_passed()
+        self.history.steps += steps
+        is_validated = self._marks_passed() > marks_before
+        if is_validated:
+            self._keep_if_best(weights)
+        self.history.seconds = time.monotonic() - self._began_at
+        if self._path and (is_validated or time.monotonic() - self._saved_at > SECONDS_BETWEEN_CHECKPOINTS):
+            tensors = group(state() | {"best": self.best_weights})
+            save_tensors(tensors, self._path, {"history": self.history.model_dump_json()})
+            self._saved_at = time.monotonic()
+        if is_validated:
+            self._on_validation(self.history)
+
+    def _marks_passed(self) -> int:
+        """Validations are evenly spaced, and the last is at the last step."""
+        return self.step * self._validations // self._total_steps
+
+    def _keep_if_best(self, weights: Weights) -> None:
+        """Among equals, the latest."""
+        ndcg, likelihood = self._validate(frozen(weights))
+        self.history.validations.append(Validation(step=self.step, ndcg=ndcg, likelihood=likelihood))
+        figures = [getattr(validation, self._select_by) for validation in self.history.validations]
+        if figures[-1] == max(figures):
+            self.history.best_step, self.best_weights = self.step, frozen(weights)

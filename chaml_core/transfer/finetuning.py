@@ -1,0 +1,106 @@
+"""Transfer by plain training with Adam: the relay of appendix A.1.3, and fine-tuning on a city."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import ClassVar
+
+import torch
+from pydantic import Field
+
+from chaml_core.data.city import City
+from chaml_core.models.base import Recommender, Weights, network_weights
+from chaml_core.runtime.progress import progress
+from chaml_core.runtime.randomness import make_rng
+from chaml_core.runtime.settings import Settings
+from chaml_core.transfer.base import Adaptation, PoolSize, Pretraining
+from chaml_core.transfer.checkpointer import Checkpointer, StepRecord
+from chaml_core.transfer.single_city import USERS_A_STEP, fit_city
+
+
+class FinetuneConfig(Settings):
+    """Training on one city with Adam, under `none`, `finetune` and `pooled`. Held-out users pick the best step."""
+
+    budget: float = Field(default=0.02, ge=0, description="Steps under `pooled`, as a share of `steps`.")
+    learning_rate: float = Field(default=0.0005, alias="rate", gt=0, description="Learning rate under `pooled`.")
+    scratch_budget: float = Field(default=0.1, gt=0, description="Steps under `none`, as a share of `steps`.")
+    scratch_rate: float = Field(default=0.003, gt=0, description="Learning rate under `none`.")
+    relay_rate: float = Field(default=0.003, gt=0, description="Learning rate in the relay of `finetune`.")
+    relay_users: int = Field(default=64, ge=1, description="Users in a step under `finetune`; the paper has 256.")
+    after_relay_budget: float = Field(default=0.05, ge=0, description="Steps after the relay, as a share of `steps`.")
+    after_relay_rate: float = Field(default=0.003, gt=0, description="Learning rate after the relay.")
+
+
+def plan_legs(samples: Sequence[int], steps: int, rng: torch.Generator) -> list[tuple[int, int]]:
+    """(city, steps) in a random order. Steps go by a city's `samples`, as under a fixed number of epochs."""
+    order = torch.randperm(len(samples), generator=rng).tolist()
+    ends = [round(steps * so_far / sum(samples)) for so_far in accumulate(samples[city] for city in order)]
+    return [(city, end - start) for city, (start, end) in zip(order, pairwise([0, *ends]), strict=True) if end > start]
+
+
+class Relay(Pretraining):
+    """Each base city trains in turn, and hands on the weights that its held-out users score best."""
+
+    title = "relay"
+    finetune: FinetuneConfig = FinetuneConfig()
+
+    def train(
+        self, recommender: Recommender, cities: Sequence[City], pool_size: PoolSize, checkpointer: Checkpointer
+    ) -> Weights:
+        samples = [int((city.is_support | city.is_query).sum()) for city in cities]
+        legs, config = plan_legs(samples, self.steps, make_rng(self.seed, "relay")), self.finetune
+        weights = checkpointer.state.get("weights") or recommender.initial_weights(make_rng(self.seed, "weights"))
+        legs_done = int(checkpointer.state["legs"]["done"]) if checkpointer.state else 0
+        for leg in progress(range(legs_done, len(legs)), self.title):
+            city, steps = legs[leg]
+            fit = fit_city(
+                recommender,
+                weights,
+                cities[city],
+                steps,
+                config.relay_rate,
+                "finetune.relay_rate",
+                self.seed,
+                users=config.relay_users,
+            )
+            weights = fit.weights
+            records = [StepRecord(loss=loss, pool=len(cities), cities=[city], users=users) for loss, users in fit.steps]
+            state = {"weights": weights, "legs": {"done": torch.tensor(leg + 1)}}
+            checkpointer.record(records, weights, state.copy)
+        return checkpointer.best_weights
+
+
+class Finetune(Adaptation):
+    """Adam on the city, briefly and at a low rate. Held-out users pick the step."""
+
+    finetune: FinetuneConfig = FinetuneConfig()
+    rate_setting: ClassVar[str] = "finetune.rate"
+
+    def schedule(self) -> tuple[float, float, int]:
+        """The share of `steps`, the learning rate, and the users in a step."""
+        return self.finetune.budget, self.finetune.learning_rate, USERS_A_STEP
+
+    def adapt_to(self, city: City, recommender: Recommender, weights: Weights) -> Weights:
+        budget, learning_rate, users = self.schedule()
+        if not (steps := self.share_of_steps(budget)):
+            return weights
+        return fit_city(
+            recommender, network_weights(weights), city, steps, learning_rate, self.rate_setting, self.seed, users=users
+        ).weights
+
+
+class FinetuneAfterRelay(Finetune):
+    """One more leg of the relay."""
+
+    rate_setting = "finetune.after_relay_rate"
+
+    def schedule(self) -> tuple[float, float, int]:
+        return self.finetune.after_relay_budget, self.finetune.after_relay_rate, self.finetune.relay_users
+
+
+class TrainFromScratch(Finetune):
+    """Long and fast enough for random starting weights."""
+
+    rate_setting = "finetune.scratch_rate"
+
+    def schedule(self) -> tuple[float, float, int]:
+        return self.finetune.scratch_budget, self.finetune.scratch_rate, USERS_A_STEP

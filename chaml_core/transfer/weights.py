@@ -1,0 +1,31 @@
+"""Small operations on weights that every training loop needs."""
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+from chaml_core.models.base import Weights
+from chaml_core.runtime.errors import ChamlError
+
+
+def trainable(weights: Weights) -> Weights:
+    return {name: value.detach().clone().requires_grad_() for name, value in weights.items()}
+
+
+def frozen(weights: Weights) -> Weights:
+    return {name: value.detach().clone() for name, value in weights.items()}
+
+
+def require_finite(loss: Tensor, setting: str) -> Tensor:
+    if not loss.isfinite():
+        raise ChamlError(f"Training diverged: the loss is {loss.item()}. Lower {setting}.")
+    return loss
+
+
+def optimiser_state(optimiser: Optimizer) -> dict[str, Weights]:
+    """As groups of a checkpoint."""
+    return {f"optimiser.{index}": state for index, state in optimiser.state_dict()["state"].items()}
+
+
+def restore_optimiser(optimiser: Optimizer, groups: dict[str, Weights]) -> None:
+    state = {int(name.split(".")[1]): part for name, part in groups.items() if name.startswith("optimiser.")}
+    optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
