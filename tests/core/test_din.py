@@ -9,8 +9,7 @@ from chaml_core.models.base import Batch, dropout
 from chaml_core.models.din import MANY_CANDIDATES, Din, DinConfig, DinInputs, Records
 from chaml_core.models.pairwise import draw_negatives
 from chaml_core.runtime.randomness import make_rng
-from chaml_core.transfer.config import AdaptConfig
-from chaml_core.transfer.maml import query_loss
+from chaml_core.transfer.maml import AdaptConfig, query_loss
 from chaml_core.transfer.weights import trainable
 from helpers import city_of, visits_of
 

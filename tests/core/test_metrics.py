@@ -14,7 +14,7 @@ from chaml_core.models.base import Batch
 from chaml_core.ranking.metrics import mean_metrics, rank_of_answer
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.randomness import make_rng, priority_sample
-from chaml_core.transfer.single_city import auc
+from chaml_core.transfer.teacher import auc
 
 
 def rank(scores, answer):

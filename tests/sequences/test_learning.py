@@ -17,7 +17,7 @@ from chaml_core.sequences.predicting import predict
 from chaml_core.sequences.predictors import FORMS, NAMES, CountingRule
 from chaml_core.sequences.report import render_report
 from chaml_core.sequences.results import Results
-from chaml_core.sequences.saved import MANIFEST, WEIGHTS, SequenceModel
+from chaml_core.sequences.saved import WEIGHTS, SequenceManifest, SequenceModel
 from sequences.support import FLAGS, config_of, run_stages, trips
 
 TRIPS = trips().replace({"lodging": {"inn": "<b>inn</b>"}})
@@ -102,7 +102,7 @@ def test_a_damaged_or_newer_model_is_refused_and_an_export_deletes_nothing_else(
     (folder / WEIGHTS).write_bytes((folder / WEIGHTS).read_bytes()[:-1])
     with pytest.raises(ChamlError, match="weights.safetensors is missing, damaged"):
         SequenceModel.read(folder)
-    (folder / MANIFEST).write_text(json.dumps({"format_version": 99}))
+    (folder / SequenceManifest.FILE).write_text(json.dumps({"format_version": 99}))
     with pytest.raises(ChamlError, match="format version 99.*Upgrade"):
         SequenceModel.read(folder)
     model.export(folder)
