@@ -13,6 +13,7 @@ from chaml_core.runtime.settings import suggestion
 _LOCAL = "local"
 _ZONE_SCHEMA = pa.schema({"text": pa.string(), "name": pa.string(), "seconds": pa.int32()})
 _SPELLED_SCHEMA = pa.schema({"time_text": pa.string(), "clock_us": pa.int64(), "zoned": pa.bool_()})
+# pandas' guess_datetime_format knows neither a two-digit year nor 6:00:09 PM, so it cannot write this advice.
 _FORMAT_CODES = (
     (r"(\d\d?[./-] ?\d\d?[./-] ?)\d{4}", r"\1%Y"),
     (r"(\d\d?[./] ?\d\d?[./] ?)\d\d", r"\1%y"),

@@ -49,6 +49,8 @@ def test_forms_of_one_moment(visits):
         "Tue, 03 Apr 2012 18:00:09 GMT",
         "Tue Apr 03 2012 14:00:09 GMT-0400 (Eastern Daylight Time)",
         "April 3, 2012 at 6:00:09\u202fPM",
+        "Tues. 3 April 2012 11:30:09 pm GMT+5:30",
+        "2012/04/04 03:00:09 UTC+9",
         "03-Apr-12 18:00:09",
         "03.04.2012 18:00:09",
     ]
@@ -62,8 +64,17 @@ def test_fractions_noon_and_midnight(visits):
         "1333476009,5": MOMENT + 500000,
         "2012-04-03 12:05 AM": us("2012-04-03T00:05Z"),
         "2012-04-03 12:05 PM": us("2012-04-03T12:05Z"),
+        "2012-04-03 0:05 a.m.": us("2012-04-03T00:05Z"),
+        "2012-04-03 24:00": us("2012-04-04T00:00Z"),
+        "2012/04/03 18:00:09,1234567": MOMENT + 123457,
     }
     assert read(visits(*expected)).by_place("time_us") == expected
+
+
+def test_what_only_resembles_a_time_is_dropped(visits):
+    near_misses = ["12-04-03 18:00", "2012/04/03 18:00:0", "2012/04/03 18:00-20:00", "2012/04/03 13:00 PM", "2012043"]
+    result = read(visits("2012/04/03 18:00:09", *near_misses), max_bad_share=1)
+    assert result.report.dropped == {"unreadable_time": len(near_misses)}
 
 
 @pytest.mark.parametrize(
@@ -134,7 +145,7 @@ def test_visits_a_second_apart_keep_their_order_and_ties_are_fixed(save, order):
     times = {"A": 1700000000, "B": 1700000001, "C": 1700000030, "D": 1700000030}
     places = ["D", *order] if order[0] == "C" else [*order, "D"]
     with read_events([save([HEADER[:6], *(["u", p, times[p], *TOKYO] for p in places)])], ReadConfig()) as log:
-        history = log.connection.sql(statement("histories")).select("poi_id, time_us, earlier").fetchall()
+        history = log.connection.sql(statement("samples/histories")).select("poi_id, time_us, earlier").fetchall()
     assert history == [(p, times[p] * 10**6, earlier) for p, earlier in zip("ABCD", (0, 1, 2, 2), strict=True)]
     assert log.report.dropped == {"duplicate": 1}
 
