@@ -1,14 +1,17 @@
-"""Opens CSV and its relatives: finds the delimiter and the header, which may lie under a title or be absent."""
+"""Opens CSV and its relatives: finds the delimiter and the header, which may lie under a title or be absent.
 
-from collections import Counter
-from collections.abc import Iterator
+DuckDB's and Arrow's readers lose every row after a quote left open, and give no line number for a row that they keep.
+"""
+
+import csv
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from chaml_core.ingest.cells import split_rows
 from chaml_core.ingest.layouts import headerless_layout
-from chaml_core.ingest.limits import MAX_COLUMNS, MAX_LINES_ABOVE_HEADER
+from chaml_core.ingest.limits import MAX_COLUMNS, MAX_LINES_ABOVE_HEADER, MAX_LINES_IN_A_ROW
 from chaml_core.ingest.roles import RoleFinder
 from chaml_core.ingest.table import Record, Table, check_width, text_batches
 from chaml_core.ingest.text import numbered_lines
@@ -25,6 +28,47 @@ class _Dialect:
     columns: list[str]
     header_line: int = 0
     layout: str | None = None
+
+
+def _with_stray_quotes(line: str, delimiter: str) -> list[str]:
+    """Read one line whose quotes break the standard: Spark's backslashes, or an inch mark."""
+    escape = "\\" if '\\"' in line else None
+    try:
+        return next(csv.reader([line.rstrip("\n")], delimiter=delimiter, skipinitialspace=True, escapechar=escape))
+    except csv.Error:
+        return [line]
+
+
+def _split_rows(lines: Iterable[tuple[int, str]], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row's first line number and its cells. A quote left open spoils its own line and no other."""
+    source = iter(lines)
+    ahead: deque[tuple[int, str]] = deque()
+
+    def continued(first: str) -> Iterator[str]:
+        yield first
+        yield from [line for _, line in ahead]
+        for numbered in islice(source, MAX_LINES_IN_A_ROW - len(ahead)):
+            ahead.append(numbered)
+            yield numbered[1]
+
+    while numbered := ahead.popleft() if ahead else next(source, None):
+        number, line = numbered
+        if '"' not in line:
+            yield number, line.rstrip("\n").split(delimiter)
+            continue
+        reader = csv.reader(continued(line), delimiter=delimiter, skipinitialspace=True, strict=True)
+        try:
+            cells = next(reader)
+        except csv.Error:
+            cells = []
+        # If each line is a whole row already, two stray quotes have paired up.
+        spanned = [line, *(text for _, text in islice(ahead, reader.line_num - 1))]
+        if not cells or (len(spanned) > 1 and all(text.count(delimiter) == len(cells) - 1 for text in spanned)):
+            yield number, _with_stray_quotes(line, delimiter)
+            continue
+        for _ in spanned[1:]:
+            ahead.popleft()
+        yield number, cells
 
 
 def _is_blank(cells: list[str]) -> bool:
@@ -52,8 +96,9 @@ def _usual_width(rows: Rows) -> tuple[int, int]:
 
 
 def _find_dialect(path: Path, head: list[tuple[int, str]], finder: RoleFinder) -> _Dialect:
+    # DuckDB's sniffer takes a padded title for the header, and finds one column once a row is ragged.
     splits = {
-        delimiter: [row for row in split_rows(head, delimiter) if not _is_blank(row[1])] for delimiter in _DELIMITERS
+        delimiter: [row for row in _split_rows(head, delimiter) if not _is_blank(row[1])] for delimiter in _DELIMITERS
     }
     if not all(splits.values()):
         return _Dialect(",", [])
@@ -78,7 +123,7 @@ def _find_dialect(path: Path, head: list[tuple[int, str]], finder: RoleFinder) -
 
 def _records(path: Path, encoding: str, dialect: _Dialect) -> Iterator[Record]:
     width = len(dialect.columns)
-    for line, cells in split_rows(numbered_lines(path, encoding), dialect.delimiter):
+    for line, cells in _split_rows(numbered_lines(path, encoding), dialect.delimiter):
         if line <= dialect.header_line or _is_blank(cells):
             continue
         # Files that were joined end to end repeat their header.
@@ -92,8 +137,6 @@ def _records(path: Path, encoding: str, dialect: _Dialect) -> Iterator[Record]:
 
 def open_delimited(path: Path, encoding: str, finder: RoleFinder) -> Table:
     head = list(islice(numbered_lines(path, encoding), MAX_LINES_ABOVE_HEADER + 1))
-    if head and head[0][1].count("\x00") > len(head[0][1]) / 3:
-        raise ChamlError(f"{path} is binary, or UTF-16 with no byte-order mark. For that, give --encoding utf-16-le.")
     dialect = _find_dialect(path, head, finder)
     header = f"header on line {dialect.header_line}" if dialect.header_line else "no header"
     return Table(

@@ -1,6 +1,5 @@
 """Tells a file's format from its content, whatever its name, and opens it."""
 
-import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,10 +16,11 @@ from chaml_core.ingest.delimited import open_delimited
 from chaml_core.ingest.json_lines import open_json_lines
 from chaml_core.ingest.roles import RoleFinder
 from chaml_core.ingest.table import Batch, Table
-from chaml_core.ingest.text import encoding_of, open_bytes
+from chaml_core.ingest.text import detect_encoding, open_bytes, open_text
 from chaml_core.ingest.typed import open_duckdb, open_parquet
 from chaml_core.runtime.errors import ChamlError
 
+# Magic numbers of what users try and what to do instead. A file-type library would need the same table of advice.
 _UNREAD_FORMATS = {
     b"PK\x03\x04": "an Excel workbook or a zip archive. Save the sheet as CSV, or unpack the archive",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
@@ -44,6 +44,7 @@ def naming_failures(name: object) -> Iterator[None]:
 
 def _with_partitions(table: Table, path: Path) -> Table:
     """Add the columns that Spark and pandas move into folder names, as in city=Osaka/part-0.parquet."""
+    # Arrow's HivePartitioning must be told the keys, and also takes them from folders above the data set.
     folders = takewhile(lambda folder: "=" in folder, reversed(path.absolute().parent.parts))
     pairs = (folder.split("=", 1) for folder in folders)
     constants = {key: unquote(value) for key, value in pairs if key not in table.columns}
@@ -75,13 +76,13 @@ def _open(path: Path, config: ReadConfig, finder: RoleFinder) -> Table:
             raise ChamlError(f"{path} is {advice}.")
     if start[257:262] == b"ustar" and b"\x00" in start:
         raise ChamlError(f"{path} is a tar archive. Unpack it.")
-    encoding = config.encoding or encoding_of(path)
-    # JSON's punctuation is ASCII in every encoding, once byte-order marks, padding, spaces and comments are set aside.
-    bare = start.translate(None, b"\xef\xbb\xbf\xff\xfe\x00 \t\r")
-    opening = re.sub(rb"(?m)^(#|//|```).*|\n", b"", bare)
-    if opening.startswith((b"[{", b"[[")):
+    encoding = config.encoding or detect_encoding(path)
+    with open_text(path, encoding) as text:
+        lines = ["".join(line.split()) for line in text.read(4096).lstrip("\ufeff").split("\n")]
+    opening = "".join(line for line in lines if not line.startswith(("#", "//", "```")))
+    if opening.startswith(("[{", "[[")):
         raise ChamlError(f"{path} is one JSON array. Save it as JSON Lines, with one object a line.")
-    if opening.startswith(b'{"'):
+    if opening.startswith('{"'):
         return open_json_lines(path, encoding)
     return open_delimited(path, encoding, finder)
 

@@ -1,4 +1,4 @@
-"""Opens JSON Lines. Numbers are kept as written, so that a long id is never rounded."""
+"""Opens JSON Lines. Numbers are kept as written, whereas DuckDB's reader turns the id 1.10 into 1.1."""
 
 import json
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambd
 
 
 def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    # pandas.json_normalize moves nested keys to the end, which would change what --column user_id=1 means.
     flat = {}
     for key, value in record.items():
         if isinstance(value, dict):

@@ -56,6 +56,19 @@ def test_first_accent_deep_in_a_file(save):
     assert result.events[0] == EXPECTED[0]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_only_accent_ends_a_large_file(save, encoding):
+    filler = [["u", number, *ROWS[3][2:6], "x" * 10_000] for number in range(120)]
+    text = as_text([HEADER, *filler, ROWS[0]]).removesuffix("\n")
+    assert read(save(text, encoding=encoding)).events[0] == EXPECTED[0]
+
+
+def test_utf16_without_a_mark_takes_the_option(save):
+    path = save(CLEAN, encoding="utf-16-le")
+    assert "--encoding utf-16-le" in refusal(path)
+    assert read(path, encoding="utf-16-le").events == EXPECTED
+
+
 def test_other_encodings_take_the_option(save):
     rows = [[*ROWS[0][:5], "東京", "ラーメン"]]
     path = save([HEADER, *rows], encoding="shift_jis")
