@@ -74,7 +74,7 @@ def train(folder: Path, options: list[str]) -> dict[str, dict[str, float]]:
     command = [sys.executable, "-m", "chaml.flows.cli", "train", *files, *roles, *options]
     start, ends, samples = time.monotonic(), {}, []
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        threading.Thread(target=watch_memory, args=(process, samples), daemon=True).initial_weights()
+        threading.Thread(target=watch_memory, args=(process, samples), daemon=True).start()
         for line in process.stderr:
             print(f"{time.monotonic() - start:7.1f} {line}", end="", file=sys.stderr, flush=True)
             outcome, _, task = line.strip().partition("  ")

@@ -54,7 +54,7 @@ def thinned(events: pd.DataFrame, users: int | None, seed: int) -> pd.DataFrame:
 
 
 def gains(model: SavedModel, events: pd.DataFrame, histories: dict, cut_us: int) -> pd.DataFrame:
-    """NDCG@10 of each request, under the model adapted to `events` and under the revisit rule."""
+    """NDCG@10 of each request, under the model adapted to `events`."""
     with tempfile.TemporaryDirectory() as scratch:
         notes = adapt_model(model, [events], Path(scratch, "model"), ReadConfig())
         if refused := [note for note in notes if note.startswith("Not added")]:
@@ -64,8 +64,7 @@ def gains(model: SavedModel, events: pd.DataFrame, histories: dict, cut_us: int)
             rank_answers(adapted.city(name), rows, requests_after(rows, cut_us - 1)).requests
             for name, rows in histories.items()
         )
-    figures = {method: ndcg(ranks[f"{method}/full"].to_numpy(), 10) for method in ("model", "revisit")}
-    return pd.DataFrame({"user_id": ranks["user_id"].to_numpy(), **figures})
+    return pd.DataFrame({"user_id": ranks["user_id"].to_numpy(), "model": ndcg(ranks["model/full"].to_numpy(), 10)})
 
 
 def main() -> None:
@@ -82,12 +81,12 @@ def main() -> None:
         histories = dict(city_histories(log.connection))
     models = {(m, seed): trained(m, seed, split, arguments.work, arguments.options) for m in METHODS for seed in SEEDS}
 
-    print(f"| Users | revisit | {' | '.join(METHODS)} | chaml - none | chaml - pooled |\n{'|---' * 7}|")
+    print(f"| Users | {' | '.join(METHODS)} | chaml - none | chaml - pooled |\n{'|---' * 6}|")
     for users in USERS:
         cold = {seed: thinned(targets[targets["timestamp"] < cut], users, seed) for seed in SEEDS}
         found = {key: gains(model, cold[key[1]], histories, cut.value // 1000) for key, model in models.items()}
         by_seed = {method: np.array([found[method, seed]["model"] for seed in SEEDS]) for method in METHODS}
-        cells = [str(users or "all"), f"{np.mean([found['chaml', seed]['revisit'] for seed in SEEDS]):.3f}"]
+        cells = [str(users or "all")]
         cells += [f"{by_seed[m].mean():.3f} ± {by_seed[m].mean(1).std(ddof=1):.3f}" for m in METHODS]
         for other in ("none", "pooled"):
             user = pd.factorize(found["chaml", SEEDS[0]]["user_id"])[0]

@@ -4,7 +4,7 @@ Settings and saved models hold only these names, so neither can make chaml impor
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -36,6 +36,9 @@ class Registry(Generic[Value]):
     group: str  # of the entry points
     base: type  # what a plug-in must subclass, or be an instance of
     built_in: Mapping[str, Value]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names())
 
     def names(self) -> list[str]:
         """No plug-in is imported for this."""

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.resources import files
 
@@ -24,5 +24,7 @@ def connect() -> Iterator[duckdb.DuckDBPyConnection]:
         options = {"autoinstall_known_extensions": False, "temp_directory": spill, "memory_limit": "2GB"}
         options["threads"] = core_count()
         with duckdb.connect(config=options) as connection:  # type: ignore[arg-type]
-            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            connection.execute("SET TimeZone = 'UTC'")
+            with suppress(duckdb.InvalidInputException):  # a notebook without ipywidgets has no bar to turn off
+                connection.execute("SET enable_progress_bar = false")
             yield connection

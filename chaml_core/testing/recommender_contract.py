@@ -110,6 +110,7 @@ class RecommenderContract:
         assert parts.model.fit(trained, city, catalogue).weights.keys() == initial.keys()
 
     @pytest.mark.parametrize("adapt", LOCAL_STEPS.values(), ids=list(LOCAL_STEPS))
+    @one_thread()
     def test_the_meta_gradient_equals_finite_differences_only_at_second_order(self, adapt: AdaptConfig) -> None:
         (recommender, weights), rng = self.untrained(), make_rng("directions")
         weights = small.in_float64(with_learned_rates(recommender, weights, adapt))

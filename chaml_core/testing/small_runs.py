@@ -52,15 +52,17 @@ def small_config(*assignments: str) -> TrainConfig:
 
 def open_pipeline(
     folder: Path,
-    events: pd.DataFrame,
+    events: pd.DataFrame | Path,
     config: TrainConfig,
     on_validation: Callable[[TrainingHistory], object] = lambda history: None,
 ) -> Pipeline:
     """Its cache is in `folder`."""
     folder.mkdir(exist_ok=True)
-    events.to_parquet(folder / "events.parquet")
+    if not isinstance(events, Path):
+        events.to_parquet(folder / "events.parquet")
+        events = folder / "events.parquet"
     runner = Runner(Cache(folder / "cache"))
-    return Pipeline(runner, read_dataset(runner, [folder / "events.parquet"], config), config, on_validation)
+    return Pipeline(runner, read_dataset(runner, [events], config), config, on_validation)
 
 
 def visits_of(*rows: tuple[str, str, float]) -> pd.DataFrame:

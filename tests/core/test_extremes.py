@@ -58,7 +58,7 @@ def test_a_huge_city_and_a_huge_history_take_bounded_memory(metropolis, name, hi
         return 0.0, 0.0
 
     start, _ = pretrain(recommender, [city], config, validate)
-    assert held[-1] - held[0] < 10_000  # from step 50 to step 200
+    assert held[-1] - held[1] < 10_000  # from step 100, when there are best weights, to step 200
     model = config.parts.model.fit(start, city, catalogue)
     assert sum(table.nbytes for table in model.statistics.values()) < 1000 * PLACES
 

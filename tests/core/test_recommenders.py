@@ -59,7 +59,7 @@ def test_the_seed_alone_decides_the_weights(recommender, events, tmp_path):
     def weights(folder, seed, rows):
         return run_stages(
             tmp_path / folder, rows, quick_config(f"recommender={recommender}", f"seed={seed}")
-        ).start.digest
+        ).initial_weights.cache_key
 
     assert weights("a", 1, events) == weights("b", 1, events.sample(frac=1, random_state=0)) != weights("a", 2, events)
 

@@ -53,15 +53,15 @@ def test_a_citys_share_of_the_relay_is_its_share_of_the_samples():
 
 
 def test_each_leg_of_the_relay_goes_on_from_what_the_one_before_learnt():
-    config, recommender = (
-        quick_config("transfer=finetune", "steps=60", "finetune.relay_rate=0.03"),
-        untrained("relational")[0],
-    )
-    _, history = pretrain(recommender, OnDemand(recommender), config)
-    legs = [[step.loss for step in steps] for _, steps in groupby(history.steps, lambda step: step.cities)]
-    assert len(legs) == len(BASE)
-    # Weights that started afresh would begin every leg near the first leg's first loss.
-    assert max(leg[0] for leg in legs[1:]) < (legs[0][0] + legs[0][-1]) / 2 < legs[0][0]
+    def first_losses(learning_rate):
+        config = quick_config("transfer=finetune", "steps=60", f"finetune.relay_rate={learning_rate}")
+        _, history = pretrain(recommender, OnDemand(recommender), config)
+        return [next(steps).loss for _, steps in groupby(history.steps, lambda step: step.cities)]
+
+    recommender = untrained("relational")[0]
+    learning, standing_still = first_losses(0.03), first_losses(1e-12)  # on the same batches
+    assert len(learning) == len(BASE) and learning[0] == standing_still[0]
+    assert all(loss < fresh - 0.2 for loss, fresh in zip(learning[1:], standing_still[1:], strict=True))
 
 
 @pytest.mark.parametrize("transfer", METHODS)

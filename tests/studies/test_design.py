@@ -17,7 +17,7 @@ def design_of(tmp_path):
 
 def test_table2_has_every_recommender_and_the_papers_settings_on_the_given_budget():
     rows = make_design("table2", {"steps": 7}).rows
-    assert {row.recommender for row in rows.values()} == set(RECOMMENDERS)
+    assert {row.recommender for row in rows.values()} == set(RECOMMENDERS.built_in)
     assert rows["din chaml"] == make_config({"recipe": "paper", "steps": 7})
     assert rows["default recipe"] == make_config({"steps": 7})
     assert (rows["din maml"].din.distance, rows["din maml, no distance"].din.distance) == (True, False)
@@ -36,7 +36,9 @@ def test_the_other_studies_take_the_recommender_and_share_the_default_run():
 def test_rows_cross_the_grid_and_win_over_the_command_line(design_of):
     text = "rows:\n  007:\n  paper: {recipe: paper, meta: {city_batch: 2}}\ngrid: {adapt.steps: [0, 2]}"
     design = design_of(text, meta={"city_batch": "3", "rate": "0.5"})
-    found = {name: (c.recommender, c.adapt.steps, c.meta.city_batch, c.meta.rate) for name, c in design.rows.items()}
+    found = {
+        name: (c.recommender, c.adapt.steps, c.meta.city_batch, c.meta.learning_rate) for name, c in design.rows.items()
+    }
     assert found == {
         "007, adapt.steps=0": ("relational", 0, 3, 0.5),
         "007, adapt.steps=2": ("relational", 2, 3, 0.5),
