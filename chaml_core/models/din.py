@@ -50,16 +50,32 @@ class DinInputs:
     candidates: Records
 
 
-class Parts(NamedTuple):
-    """A record (Eq. 7), or the columns of a layer that read one, split by what each part costs."""
+class Fields(NamedTuple):
+    """An embedded record (Eq. 7), or the columns of a weight matrix that read one. Each field has its own fast path."""
 
-    fixed: Tensor  # the place's vector and the distance, which need no gradient
+    frozen: Tensor  # the place's vector and the distance, which need no gradient
     category: Tensor  # of width 0 in a log with no categories
     hour: Tensor  # few enough values for a table of results
 
+    def without_hour(self) -> Tensor:
+        """The fields that differ among one request's candidates."""
+        return torch.cat([self.frozen, self.category], -1)
+
+
+class AttentionLayer(NamedTuple):
+    """Eq. 3's first layer, with A units, as W_key K + W_product (K * V) + `shared`."""
+
+    key_weight: Fields
+    product_weight: Fields
+    shared: Tensor  # [R, H, A] the bias and the terms in V and in the hours, which are the same for every candidate
+
 
 class DinNetwork(nn.Module):
-    """Eq. 3's first layer is linear, so [K; V; K - V; K * V] is never built. K is a candidate, and V a visit."""
+    """R requests, each with C candidates (the keys, K) and H past visits (the values, V).
+
+    It computes what benchmarks/textbook_din.py does, in a cheaper order. Training has few candidates a request and
+    ranking has many, so the attention and the first layer of Eq. 4 each have a form for both.
+    """
 
     def __init__(self, config: DinConfig, categories: int) -> None:
         super().__init__()
@@ -73,86 +89,115 @@ class DinNetwork(nn.Module):
         self.second = nn.Linear(config.hidden, config.hidden)
         self.head = nn.Linear(config.hidden, 2)
 
-    def embed(self, records: Records) -> Parts:
-        """An unknown category is zeros."""
-        fixed = in_working_precision(records.vectors)
+    def forward(self, inputs: DinInputs, rng: torch.Generator | None) -> Tensor:
+        """Eq. 4: [R, C] log-odds that the user goes to each candidate."""
+        values, keys = self.embed(inputs.history), self.embed(inputs.candidates)
+        requests, candidates = keys.frozen.shape[:2]
+        drops_out = rng is not None and self.config.dropout > 0
+        many = candidates >= MANY_CANDIDATES and not drops_out
+        attention = self.drop(self.attend(inputs, keys, values, many=many), rng)
+        if many:
+            hidden = self.first_layer_of_many(attention, keys, values)
+        else:
+            hidden = self.first_layer_of_few(attention, keys, values, rng)
+        hidden = self.second(self.drop(hidden.relu_(), rng)).relu_()
+        logits = in_full_precision(self.head, self.drop(hidden, rng)).unflatten(0, (requests, candidates))
+        return logits[..., 1] - logits[..., 0]
+
+    def drop(self, values: Tensor, rng: torch.Generator | None) -> Tensor:
+        return dropout(values, self.config.dropout, rng)
+
+    def embed(self, records: Records) -> Fields:
+        """Eq. 7: [R, n, width] for each field. An unknown category is zeros."""
+        frozen = in_working_precision(records.vectors)
         if self.config.distance:
-            fixed = torch.cat([fixed, in_working_precision(records.distance)[..., None]], -1)
-        category = fixed[..., :0]
+            frozen = torch.cat([frozen, in_working_precision(records.distance)[..., None]], -1)
+        category = frozen[..., :0]
         if self.categories is not None:
             category = category_vectors(in_working_precision(self.categories), records.category)
-        return Parts(fixed, category, embedding(records.hour, in_working_precision(self.hours)))
+        return Fields(frozen, category, embedding(records.hour, in_working_precision(self.hours)))
 
-    def columns(self, weight: Tensor) -> Parts:
-        """The weights are stored for the paper's order: place, category, hour, distance."""
+    def split_by_field(self, weight: Tensor) -> Fields:
+        """`weight` [units, record] is stored in the paper's order: place, category, hour, distance."""
         width = self.config.width
         sizes = [width, 0 if self.categories is None else width, width, int(self.config.distance)]
         place, category, hour, distance = in_working_precision(weight).split(sizes, 1)
-        return Parts(torch.cat([place, distance], 1), category, hour)
+        return Fields(torch.cat([place, distance], 1), category, hour)
 
-    def attention_terms(self, inputs: DinInputs, values: Parts) -> tuple[Parts, Parts, Tensor]:
-        """The weights on K and on K * V, and [R, H, A] all of the first layer that is the same for every candidate."""
-        of_key, of_value, of_difference, of_product = self.attention.weight.chunk(4, dim=1)
-        key, value, product = map(self.columns, (of_key + of_difference, of_value - of_difference, of_product))
-        by_hours = linear(self.hours[:, None] * self.hours, product.hour, self.attention.bias)
-        by_hours = by_hours + linear(self.hours, key.hour)[:, None] + linear(self.hours, value.hour)
-        shared = embedding(inputs.candidates.hour * HOUR_ROWS + inputs.history.hour, by_hours.flatten(0, 1))
-        return key, product, _plus(_plus(shared, values.fixed, value.fixed), values.category, value.category)
-
-    def logits_of_few(self, inputs: DinInputs, keys: Parts, values: Parts) -> Tensor:
-        key, product, shared = self.attention_terms(inputs, values)
-        hidden = shared[:, None] + _plus(linear(keys.fixed, key.fixed), keys.category, key.category)[:, :, None]
-        shape, hidden = hidden.shape[:3], hidden.flatten(0, 2)
-        for part in range(2):
-            hidden = _plus(hidden, (keys[part][:, :, None] * values[part][:, None]).flatten(0, 2), product[part])
-        return (hidden.relu_() @ self.attention_out.weight[0]).view(shape)
-
-    def logits_of_many(self, inputs: DinInputs, keys: Parts, values: Parts) -> Tensor:
-        """W (K * V) is (W * V) K: one matrix for each request, and one product with all its candidates.
-
-        The matrix's last column holds what the candidates share, and meets a column of ones.
-        """
-        key, product, shared = self.attention_terms(inputs, values)
-        on_key, on_product, visits = (pad(_varying(part), (0, 1)) for part in (key, product, values))
-        folded = torch.addcmul(on_key, visits[:, :, None], on_product)
-        folded[..., -1] += shared
-        hidden = (pad(_varying(keys), (0, 1), value=1.0) @ folded.flatten(1, 2).mT).relu_()
-        return hidden.unflatten(2, shared.shape[1:]) @ self.attention_out.weight[0]
-
-    def attend(self, inputs: DinInputs, keys: Parts, values: Parts, *, many: bool) -> Tensor:
+    def attend(self, inputs: DinInputs, keys: Fields, values: Fields, *, many: bool) -> Tensor:
         """Eq. 3's softmax, [R, C, H]."""
-        logits = (self.logits_of_many if many else self.logits_of_few)(inputs, keys, values) + self.attention_out.bias
+        layer = self.attention_layer(inputs, values)
+        attention_logits = self.attention_logits_of_many if many else self.attention_logits_of_few
+        logits = attention_logits(layer, keys, values) + self.attention_out.bias
         return in_working_precision(logits.masked_fill(~inputs.is_real[:, None], MASKED).softmax(-1))
 
-    def forward(self, inputs: DinInputs, rng: torch.Generator | None) -> Tensor:
-        """Eq. 4: [R, C] log-odds that the user goes to each candidate."""
-        rate = self.config.dropout if rng is not None else 0.0
-        values, keys = self.embed(inputs.history), self.embed(inputs.candidates)
-        shape = keys.fixed.shape[:2]
-        many = shape[1] >= MANY_CANDIDATES and not rate
-        attention = dropout(self.attend(inputs, keys, values, many=many), rate, rng)
-        of_interest, of_key = map(self.columns, self.first.weight.chunk(2, dim=1))
-        if many:
-            # The layer is applied to the few visits, and the attention mixes the results. Its weights add up to 1.
-            of_visits = linear(torch.cat(values, -1), torch.cat(of_interest, 1))
-            of_visits = of_visits + linear(keys.hour, of_key.hour, self.first.bias)
-            hidden = _plus(attention @ of_visits, _varying(keys), _varying(of_key)).flatten(0, 1)
-        else:
-            learned = [attention @ part for part in values] + [keys.category, keys.hour.expand(*shape, -1)]
-            layer = torch.cat([*of_interest, of_key.category, of_key.hour], 1)
-            hidden = linear(dropout(torch.cat(learned, -1).flatten(0, 1), rate, rng), layer, self.first.bias)
-            hidden = torch.addmm(hidden, dropout(keys.fixed.flatten(0, 1), rate, rng), of_key.fixed.T)
-        hidden = self.second(dropout(hidden.relu_(), rate, rng)).relu_()
-        logits = in_full_precision(self.head, dropout(hidden, rate, rng)).unflatten(0, shape)
-        return logits[..., 1] - logits[..., 0]
+    def attention_layer(self, inputs: DinInputs, values: Fields) -> AttentionLayer:
+        """The layer is linear, so its input [K; V; K - V; K * V] is never built."""
+        on_key, on_value, on_difference, on_product = self.attention.weight.chunk(4, dim=1)
+        on_key, on_value = on_key + on_difference, on_value - on_difference
+        key_weight, value_weight, product_weight = map(self.split_by_field, (on_key, on_value, on_product))
+        # [the request's hour, the visit's hour, A]
+        hour_table = linear(self.hours[:, None] * self.hours, product_weight.hour, self.attention.bias)
+        hour_table = hour_table + linear(self.hours, key_weight.hour)[:, None]
+        hour_table = hour_table + linear(self.hours, value_weight.hour)
+        shared = embedding(inputs.candidates.hour * HOUR_ROWS + inputs.history.hour, hour_table.flatten(0, 1))
+        shared = _add_linear(shared, values.frozen, value_weight.frozen)
+        shared = _add_linear(shared, values.category, value_weight.category)
+        return AttentionLayer(key_weight, product_weight, shared)
+
+    def attention_logits_of_few(self, layer: AttentionLayer, keys: Fields, values: Fields) -> Tensor:
+        """[R, C, H], from K * V for every pair of a candidate and a visit."""
+        shared = layer.shared[:, None]
+        of_keys = _add_linear(linear(keys.frozen, layer.key_weight.frozen), keys.category, layer.key_weight.category)
+        hidden = shared + of_keys[:, :, None]
+        shape = hidden.shape[:3]
+        hidden = hidden.flatten(0, 2)
+        hidden = _add_linear(hidden, _pair_products(keys.frozen, values.frozen), layer.product_weight.frozen)
+        hidden = _add_linear(hidden, _pair_products(keys.category, values.category), layer.product_weight.category)
+        return (hidden.relu_() @ self.attention_out.weight[0]).view(shape)
+
+    def attention_logits_of_many(self, layer: AttentionLayer, keys: Fields, values: Fields) -> Tensor:
+        """[R, C, H]. W (K * V) is (W * V) K: one matrix for each request, and one product with all its candidates.
+
+        The matrix has one more column, for `layer.shared`, which meets a column of ones in the keys.
+        """
+        key_weight = pad(layer.key_weight.without_hour(), (0, 1))
+        product_weight = pad(layer.product_weight.without_hour(), (0, 1))
+        visits = pad(values.without_hour(), (0, 1))
+        matrix = torch.addcmul(key_weight, visits[:, :, None], product_weight)  # [R, H, A, width + 1]
+        matrix[..., -1] += layer.shared
+        keys_and_one = pad(keys.without_hour(), (0, 1), value=1.0)
+        hidden = (keys_and_one @ matrix.flatten(1, 2).mT).relu_()
+        return hidden.unflatten(2, layer.shared.shape[1:]) @ self.attention_out.weight[0]
+
+    def first_layer_of_few(
+        self, attention: Tensor, keys: Fields, values: Fields, rng: torch.Generator | None
+    ) -> Tensor:
+        """Eq. 4's first layer on [interest; K], [R * C, hidden]. The interest is the attention's mean of V."""
+        interest_weight, key_weight = map(self.split_by_field, self.first.weight.chunk(2, dim=1))
+        interest = [attention @ field for field in values]
+        key_hour = keys.hour.expand(*attention.shape[:2], -1)
+        # The keys' frozen field has a product of its own, so that no gradient is computed for it.
+        weight = torch.cat([*interest_weight, key_weight.category, key_weight.hour], 1)
+        learned = torch.cat([*interest, keys.category, key_hour], -1).flatten(0, 1)
+        hidden = linear(self.drop(learned, rng), weight, self.first.bias)
+        return _add_linear(hidden, self.drop(keys.frozen.flatten(0, 1), rng), key_weight.frozen)
+
+    def first_layer_of_many(self, attention: Tensor, keys: Fields, values: Fields) -> Tensor:
+        """The same with no dropout: the layer is applied to the few visits, and the attention mixes the results."""
+        interest_weight, key_weight = map(self.split_by_field, self.first.weight.chunk(2, dim=1))
+        of_visits = linear(torch.cat(values, -1), torch.cat(interest_weight, 1))
+        # The attention's weights add up to 1, so what the candidates share can be added to every visit.
+        of_visits = of_visits + linear(keys.hour, key_weight.hour, self.first.bias)
+        return _add_linear(attention @ of_visits, keys.without_hour(), key_weight.without_hour()).flatten(0, 1)
 
 
-def _varying(parts: Parts) -> Tensor:
-    """What differs among one request's candidates."""
-    return torch.cat([parts.fixed, parts.category], -1)
+def _pair_products(keys: Tensor, values: Tensor) -> Tensor:
+    """[R * C * H, width] from `keys` [R, C, width] and `values` [R, H, width]."""
+    return (keys[:, :, None] * values[:, None]).flatten(0, 2)
 
 
-def _plus(total: Tensor, values: Tensor, weight: Tensor) -> Tensor:
+def _add_linear(total: Tensor, values: Tensor, weight: Tensor) -> Tensor:
     """`total + linear(values, weight)` in one pass."""
     if not weight.shape[1]:
         return total

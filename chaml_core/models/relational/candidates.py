@@ -1,5 +1,7 @@
 """Training lists: the answer among hard candidates, each weighted by the places that it stands for."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from numpy import float32 as f32
@@ -7,11 +9,33 @@ from torch import Tensor
 
 from chaml_core.data.city import Visits
 from chaml_core.models.base import Statistics
+from chaml_core.models.relational.top_k import insert_ranked
 from chaml_core.models.rules import NEAR_KM, REACH_FLOOR, smoothed_popularity
 from chaml_core.runtime.compiled import array, compiled
 from chaml_core.runtime.randomness import priority_sample, uniform
 
 POOL = 512  # places drawn for a whole batch, so that its cost does not grow with the catalogue
+OWN_RANK_OFFSET = 3  # an own place weighs its visits / (its rank by recency + this)
+
+
+class _Pool(NamedTuple):
+    """The N places that were drawn for the whole batch."""
+
+    place: np.ndarray  # [N]
+    probability: np.ndarray  # [N] that it had of being in the pool
+    popularity: np.ndarray  # [N] divided by that probability
+    xy: np.ndarray  # [2, N] km
+
+
+class _Requests(NamedTuple):
+    """R requests. A history is the `length` events before `end`."""
+
+    answer: np.ndarray  # [R]
+    end: np.ndarray  # [R]
+    length: np.ndarray  # [R]
+    origin: np.ndarray  # [R, 2] km
+    event_place: np.ndarray  # [events]
+    event_visit_number: np.ndarray  # [events]
 
 
 def draw_candidates(
@@ -23,77 +47,110 @@ def draw_candidates(
     the latter, by recency and visits; half to the rest, by popularity and nearness.
     """
     popularity = smoothed_popularity(statistics["visits"][:-1])
-    pool, in_pool = priority_sample(popularity * statistics["known"], POOL, rng)
-    pool, in_pool = pool[in_pool > 0], in_pool[in_pool > 0]
-    moments = visits.requests
-    length = (moments.end[rows] - moments.start[rows]).clamp(max=history_limit)
-    of_requests = visits.place[rows], moments.end[rows], length, visits.origins[rows]
-    of_pool = pool, in_pool, popularity[pool] / in_pool, visits.places.xy[pool].T
-    luck = uniform((len(rows), len(pool) + int(length.max())), rng)
-    arrays = map(array, (*of_requests, *of_pool, visits.place, visits.visit_number, luck))
-    candidates, importance_weight = _draw(count, len(visits.places), *arrays)
+    place, probability = priority_sample(popularity * statistics["known"], POOL, rng)
+    place, probability = place[probability > 0], probability[probability > 0]
+    pool = _Pool(
+        place=array(place),
+        probability=array(probability),
+        popularity=array(popularity[place] / probability),
+        xy=array(visits.places.xy[place].T),
+    )
+    end = visits.requests.end[rows]
+    length = (end - visits.requests.start[rows]).clamp(max=history_limit)
+    requests = _Requests(
+        answer=array(visits.place[rows]),
+        end=array(end),
+        length=array(length),
+        origin=array(visits.origins[rows]),
+        event_place=array(visits.place),
+        event_visit_number=array(visits.visit_number),
+    )
+    uniforms = array(uniform((len(rows), len(place) + int(length.max())), rng))
+    candidates, importance_weight = _draw(requests, pool, uniforms, count, len(visits.places))
     return torch.from_numpy(candidates), torch.from_numpy(importance_weight)
 
 
 @compiled
 def _draw(
-    count: int,
-    places: int,
-    answer: np.ndarray,
-    end: np.ndarray,
-    length: np.ndarray,
-    origin: np.ndarray,
-    pool: np.ndarray,
-    in_pool: np.ndarray,
-    popularity: np.ndarray,
-    pool_xy: np.ndarray,
-    place: np.ndarray,
-    visit_number: np.ndarray,
-    luck: np.ndarray,
+    requests: _Requests, pool: _Pool, uniforms: np.ndarray, count: int, places: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Priority sampling, as in `priority_sample`, from the pool followed by each request's own places."""
-    candidates, importance_weight = np.empty((len(answer), count), np.int64), np.zeros((len(answer), count), f32)
-    size, most = len(pool), luck.shape[1]
-    options, weight, priority = np.empty(most, np.int64), np.empty(most, f32), np.empty(most, f32)
-    column_of, met_by = np.full(places, -1, np.int32), np.full(places, -1, np.int32)
-    best, drawn = np.empty(count, f32), np.empty(count, np.int64)
-    for j in range(size):
-        options[j], column_of[pool[j]] = pool[j], j
-    for r in range(len(answer)):
-        x, y, total = origin[r, 0], origin[r, 1], size
-        for j in range(size):
-            km = np.sqrt((pool_xy[0, j] - x) ** 2 + (pool_xy[1, j] - y) ** 2)
-            weight[j] = popularity[j] * (f32(1) / (km + f32(NEAR_KM)) + f32(REACH_FLOOR))
-        for row in range(end[r] - 1, end[r] - 1 - length[r], -1):
-            own = place[row]
-            if met_by[own] != r:
-                met_by[own], options[total] = r, own
-                weight[total] = (visit_number[row] + 1) / (total - size + 3) * (own != answer[r])
-                total += 1
-                if column_of[own] >= 0:
-                    weight[column_of[own]] = 0
-        if column_of[answer[r]] >= 0:
-            weight[column_of[answer[r]]] = 0
-        for low, high in ((0, size), (size, total)):
-            mass = max(weight[low:high].sum(), f32(1e-12))
-            for j in range(low, high):
-                weight[j] /= mass
-                priority[j] = weight[j] / (f32(1) - luck[r, j])
+    """Priority sampling, as in `priority_sample`. A request's options are the pool, then its own places.
 
-        best[:] = 0
+    `uniforms` [R, most options] are random numbers in [0, 1).
+    """
+    candidates, importance_weight = np.empty((len(uniforms), count), np.int64), np.zeros((len(uniforms), count), f32)
+    pool_size, most = len(pool.place), uniforms.shape[1]
+    options, weight, priority = np.empty(most, np.int64), np.empty(most, f32), np.empty(most, f32)
+    top_priority, top_option = np.empty(count, f32), np.empty(count, np.int64)
+    pool_index, last_seen_by = np.full(places, -1, np.int32), np.full(places, -1, np.int32)
+    for j in range(pool_size):
+        options[j] = pool.place[j]
+        pool_index[pool.place[j]] = j
+
+    for r in range(len(candidates)):
+        answer = requests.answer[r]
+        _weigh_pool(weight, pool, requests.origin[r, 0], requests.origin[r, 1])
+        total = pool_size + _weigh_own_places(options[pool_size:], weight[pool_size:], last_seen_by, requests, r)
+        # The pool stands only for the places that are neither the user's own nor the answer.
+        for j in range(pool_size, total):
+            if pool_index[options[j]] >= 0:
+                weight[pool_index[options[j]]] = 0
+        if pool_index[answer] >= 0:
+            weight[pool_index[answer]] = 0
+        _prioritise(priority[:pool_size], weight[:pool_size], uniforms[r, :pool_size])
+        _prioritise(priority[pool_size:total], weight[pool_size:total], uniforms[r, pool_size:total])
+
+        top_priority[:] = 0
         for j in range(total - 1, -1, -1):  # own places first: they raise the bar early
-            at = count - 1
-            if priority[j] > best[at]:
-                while at and priority[j] > best[at - 1]:
-                    best[at], drawn[at], at = best[at - 1], drawn[at - 1], at - 1
-                best[at], drawn[at] = priority[j], j
+            if priority[j] > top_priority[count - 1]:
+                insert_ranked(top_priority, top_option, count - 1, priority[j], j)
+        threshold = top_priority[count - 1]  # of the best option that is not drawn
+
         # Padding repeats the answer: look-ups find a place's first column, so it takes nothing from a real candidate.
-        candidates[r], importance_weight[r, 0] = answer[r], 1
+        candidates[r] = answer
+        importance_weight[r, 0] = 1
         for c in range(count - 1):
-            if best[c] > 0:
-                j = drawn[c]
+            if top_priority[c] > 0:
+                j = top_option[c]
+                in_pool = pool.probability[j] if j < pool_size else f32(1)
                 candidates[r, c + 1] = options[j]
-                importance_weight[r, c + 1] = max(best[count - 1] / weight[j], f32(1)) / (
-                    in_pool[j] if j < size else f32(1)
-                )
+                importance_weight[r, c + 1] = max(threshold / weight[j], f32(1)) / in_pool
     return candidates, importance_weight
+
+
+@compiled
+def _weigh_pool(weight: np.ndarray, pool: _Pool, x: f32, y: f32) -> None:
+    """As `rules.near_and_popular`, for a user at (x, y)."""
+    for j in range(len(pool.place)):
+        km = np.sqrt((pool.xy[0, j] - x) ** 2 + (pool.xy[1, j] - y) ** 2)
+        weight[j] = pool.popularity[j] * (f32(1) / (km + f32(NEAR_KM)) + f32(REACH_FLOOR))
+
+
+@compiled
+def _weigh_own_places(
+    own: np.ndarray, weight: np.ndarray, last_seen_by: np.ndarray, requests: _Requests, r: int
+) -> int:
+    """Fill in request r's distinct places, latest first, and return their number. The answer weighs 0.
+
+    `last_seen_by` [P] is the latest request whose history had each place.
+    """
+    count = 0
+    for age in range(requests.length[r]):
+        row = requests.end[r] - 1 - age
+        place = requests.event_place[row]
+        if last_seen_by[place] != r:
+            last_seen_by[place] = r
+            own[count] = place
+            times_visited = requests.event_visit_number[row] + 1
+            weight[count] = times_visited / (count + OWN_RANK_OFFSET) * (place != requests.answer[r])
+            count += 1
+    return count
+
+
+@compiled
+def _prioritise(priority: np.ndarray, weight: np.ndarray, uniforms: np.ndarray) -> None:
+    """Scale `weight` to a sum of 1, and draw each option's `priority`."""
+    total = max(weight.sum(), f32(1e-12))
+    for j in range(len(weight)):
+        weight[j] /= total
+        priority[j] = weight[j] / (f32(1) - uniforms[j])

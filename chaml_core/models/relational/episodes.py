@@ -1,13 +1,13 @@
 """Episodes: a city's statistics from before a cut, and its requests from after it."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from cachetools import LRUCache, cached
+from cachetools import LRUCache
 from torch import Tensor
 
 from chaml_core.data.city import City
@@ -27,12 +27,37 @@ SUPPORT_CUT = 0.5
 POSITION_DROPOUT = 0.15  # a log that has positions must still serve requests without one
 
 
-class CutEpisode:
-    """The events `included` [N], cut at the time `cut`."""
+class StatisticsCache:
+    """The statistics of the episodes used last, for any number of cities and threads. All would fill the memory."""
 
-    def __init__(self, city: City, included: Tensor, cut: int, config: RelationalConfig) -> None:
+    def __init__(self, max_bytes: int = STATISTICS_BYTES) -> None:
+        self._kept: LRUCache[object, Statistics] = LRUCache(max_bytes, _bytes_held)
+        self._lock = threading.Lock()
+
+    def get(self, key: object, compute: Callable[[], Statistics]) -> Statistics:
+        with self._lock:
+            if key in self._kept:
+                return self._kept[key]
+        statistics = compute()  # outside the lock, so that other threads go on
+        if _bytes_held(statistics) <= self._kept.maxsize:
+            with self._lock:
+                self._kept[key] = statistics
+        return statistics
+
+
+def _bytes_held(statistics: Statistics) -> int:
+    return sum(table.nbytes for table in statistics.values())
+
+
+class CutEpisode:
+    """The events `included` [N], cut at the time `cut`. With no `cache`, it has one of its own."""
+
+    def __init__(
+        self, city: City, included: Tensor, cut: int, config: RelationalConfig, cache: StatisticsCache | None = None
+    ) -> None:
         self.city, self.cut, self._config = city, cut, config
-        self.key = object()  # names it in the cache without keeping its city alive
+        self._cache = cache or StatisticsCache()
+        self._key = object()  # names it in the cache without keeping its city alive
         visits = city.visits
         self.before = included & (visits.time < cut)
         known, place = city.listed.numpy().copy(), visits.place.numpy()
@@ -43,23 +68,25 @@ class CutEpisode:
         self.rows, self.users = self._asked.rows, self._asked.counts.nonzero()[:, 0]
 
     @classmethod
-    def at_share(cls, city: City, included: Tensor, share: float, config: RelationalConfig) -> "CutEpisode | None":
+    def at_share(
+        cls, city: City, included: Tensor, share: float, config: RelationalConfig, cache: StatisticsCache | None = None
+    ) -> "CutEpisode | None":
         """Cut after `share` of the events, and never inside the slice that the place vectors saw."""
         times = city.visits.time.numpy()[included.numpy()]
         if not len(times):
             return None
         cut = max(int(np.partition(times, at := int(share * (len(times) - 1)))[at]), int(times.min()) + 1)
-        episode = cls(city, included, max(cut, city.slice_end), config)
+        episode = cls(city, included, max(cut, city.slice_end), config, cache)
         return episode if len(episode.rows) else None
 
     @property
     def statistics(self) -> Statistics:
-        return _statistics_of(self)
+        return self._cache.get(self._key, lambda: city_statistics(self.city, self.before))
 
     @cached_property
     def _past(self) -> "CutEpisode | None":
         """The episode on which a city with only the events before the cut would be adapted."""
-        return CutEpisode.at_share(self.city, self.before, SUPPORT_CUT, self._config)
+        return CutEpisode.at_share(self.city, self.before, SUPPORT_CUT, self._config, self._cache)
 
     def support(self, users: Tensor, rng: torch.Generator) -> Batch | None:
         return self._past.sample(self._config.support_requests, rng) if self._past else None
@@ -93,21 +120,12 @@ class CutEpisode:
         return Batch(inputs, visits.user[rows], weight, importance_weight)
 
 
-def _bytes_held(statistics: Statistics) -> int:
-    return sum(table.nbytes for table in statistics.values())
-
-
-@cached(LRUCache(STATISTICS_BYTES, _bytes_held), key=lambda episode: episode.key, lock=threading.Lock())
-def _statistics_of(episode: CutEpisode) -> Statistics:
-    """Kept for all episodes of all cities, they would fill the memory. One that was dropped is computed again."""
-    return city_statistics(episode.city, episode.before)
-
-
 class CutEpisodes(Sequence[CutEpisode]):
     """Cuts spread over the city's time, each made when it is first asked for."""
 
-    def __init__(self, city: City, config: RelationalConfig, seed: int) -> None:
+    def __init__(self, city: City, config: RelationalConfig, seed: int, cache: StatisticsCache | None = None) -> None:
         self._city, self._config, self._seed = city, config, seed
+        self._cache = cache or StatisticsCache()
         self._made: LRUCache[int, CutEpisode | None] = LRUCache(max(EVENTS_KEPT // len(city.visits), 2))
         self._count = config.episodes if any(map(self._episode, range(config.episodes))) else 0
 
@@ -125,8 +143,8 @@ class CutEpisodes(Sequence[CutEpisode]):
             city, user = self._city, self._city.visits.user
             users = int(user[-1]) + 1
             kept = max((1, 1 / 2, 1 / 6)[index % 3], MIN_THINNED_USERS / users)
-            luck = torch.rand(users, generator=make_rng(self._seed, "episode", city.name, index))
+            draw = torch.rand(users, generator=make_rng(self._seed, "episode", city.name, index))
             share = CUT_RANGE[0] + (CUT_RANGE[1] - CUT_RANGE[0]) * (index + 0.5) / self._config.episodes
-            included = city.seen & (luck < kept).index_select(0, user)
-            self._made[index] = CutEpisode.at_share(city, included, share, self._config)
+            included = city.seen & (draw < kept).index_select(0, user)
+            self._made[index] = CutEpisode.at_share(city, included, share, self._config, self._cache)
         return self._made[index]

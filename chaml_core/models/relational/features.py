@@ -1,20 +1,30 @@
-"""Relations between a request, its history and its candidates. Each is scaled by hand to about ±2."""
+"""The network's inputs, put together from the groups of features. Each feature is scaled by hand to about ±2."""
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from chaml_core.data.city import Requests, Visits
 from chaml_core.models.base import Statistics
 from chaml_core.models.relational import pair_features
-from chaml_core.models.relational.history_features import HABITS, walk_histories
-from chaml_core.models.relational.pair_features import COSINES, OWN_LATEST, PAIR_FEATURES, RECENT_PLACES
+from chaml_core.models.relational.columns import Names, in_column_order, positions, prefixed
+from chaml_core.models.relational.history_features import REQUEST_FEATURES, walk_histories
+from chaml_core.models.relational.pair_features import PAIR, CityTables, Lists
 from chaml_core.models.relational.place_traits import PLACE_TRAITS
+from chaml_core.models.relational.relations import RECENT_PLACES, relations_to_recent
+from chaml_core.models.relational.statistics import CITY_FEATURES, MOVE_COUNTS
 from chaml_core.runtime.compiled import array
 from chaml_core.runtime.tensor_trees import tensor_dataclass
 
-CONTEXT_FEATURES = HABITS + 3 + PLACE_TRAITS
+_CONTEXT_BY_GROUP = *REQUEST_FEATURES, *prefixed("city_", CITY_FEATURES), *prefixed("last_place_", PLACE_TRAITS)
+CONTEXT_FEATURES = in_column_order(*_CONTEXT_BY_GROUP)
+_CONTEXT_ORDER = positions(CONTEXT_FEATURES, _CONTEXT_BY_GROUP)
+_NAMED_TABLES: dict[str, Names] = {
+    "city": CITY_FEATURES,
+    "traits": PLACE_TRAITS,
+    "moves": MOVE_COUNTS,
+    "moves_out": MOVE_COUNTS,
+}
 
 
 @tensor_dataclass
@@ -36,52 +46,61 @@ class RelationalInputs:
 def relational_inputs(
     statistics: Statistics, visits: Visits, requests: Requests, candidates: Tensor, history_limit: int
 ) -> RelationalInputs:
-    def tables(*names: str) -> list[np.ndarray]:
-        return [array(statistics[name]) for name in names]
+    """For `candidates` [R, C]. Every request has a history."""
+    statistics, places = _with_all_columns(statistics), visits.places
+    city = CityTables(*(array(statistics[name]) for name in CityTables._fields))
+    lists = _lists(visits, requests, array(candidates), unseen_row=len(city.visits) - 1)
+    histories = walk_histories(visits, requests, lists.origin, int(statistics["last_time"]), history_limit)
+    relations = relations_to_recent(statistics, places, lists.place, histories)
 
-    def in_tables(places: np.ndarray) -> np.ndarray:
-        """No place, and one that the statistics never saw, read the tables' last row."""
-        return np.where(places < 0, unseen, np.minimum(places, unseen))
+    pair = np.zeros((*lists.place.shape, len(PAIR)), np.float32)
+    visit_candidate = pair_features.add_own_visits(pair, lists, city, histories, len(places))
+    pair_features.add_place_and_time(pair, lists, city)
+    pair_features.add_moves(pair, lists, city)
+    pair_features.add_geography(pair, lists, relations, array(places.xy))
+    pair_features.add_vector_cosines(pair, lists, relations, places.vectors)
 
-    unseen, places, offered = len(statistics["visits"]) - 1, visits.places, array(candidates)
-    origin, last_row, categories = array(visits.origin(requests)), array(requests.end) - 1, array(places.category)
-    last, before_last = array(visits.place)[last_row], array(visits.previous_place)[last_row]
-    listed, category = in_tables(offered), categories[offered]
-
-    histories = walk_histories(visits, requests, origin, int(statistics["last_time"]), history_limit)
-    recent, recency = pair_features.recent_places(histories)
-    pair = np.zeros((*offered.shape, PAIR_FEATURES), np.float32)
-    visit_candidate = pair_features.user_and_place(pair, offered, histories, len(places), *tables("visits"))
-    usage = tables("visits", "traits", "hours", "weekdays", "city_hours", "city_weekdays")
-    usage += tables("category_keys", "category_hours")
-    pair_features.place_and_moment(pair, listed, category, array(requests.local_time), *usage)
-    moves = tables("move_keys", "moves", "moves_out", "category_move_keys", "category_move_lift")
-    last_places = in_tables(last), in_tables(before_last), categories[last]
-    pair_features.moves_to_place(pair, listed, category, *last_places, *moves)
-    where = origin, ~np.isnan(array(requests.position)[:, 0]), array(places.xy), categories
-    relations = pair_features.relations_to_recent(
-        pair, offered, recent, recency, *where, *tables("related", "relatedness")
-    )
-    if places.vectors.shape[1]:
-        pair[..., COSINES:] = _cosines(places.vectors, candidates, torch.from_numpy(recent), torch.from_numpy(recency))
-
-    city, traits = tables("city", "traits")
+    of_city = array(statistics["city"])[None].repeat(len(pair), 0)
+    context = np.concatenate([histories.request, of_city, city.traits[lists.last_row]], 1)
     parts = {
         "pair": pair,
-        "context": np.hstack([histories.habits, city[None].repeat(len(last), 0), traits[in_tables(last)]]),
-        "is_own": pair[..., OWN_LATEST] > 0,
-        "category": category,
-        "last_category": categories[last],
+        "context": context.take(_CONTEXT_ORDER, 1),
+        "is_own": pair[..., PAIR.is_own] > 0,
+        "category": lists.category,
+        "last_category": lists.last_category,
         "visit": histories.visit,
-        "visit_request": np.arange(1, len(last) + 1).repeat(np.diff(histories.first)),
+        "visit_request": np.arange(1, len(pair) + 1).repeat(np.diff(histories.first)),
         "visit_candidate": visit_candidate,
         "visit_recent": (histories.visit_own + 1) * (histories.visit_own < RECENT_PLACES),
-        "relations": relations,
+        "relations": relations.to_each,
     }
     return RelationalInputs(**{name: torch.from_numpy(values) for name, values in parts.items()})
 
 
-def _cosines(vectors: Tensor, candidates: Tensor, recent: Tensor, recency: Tensor) -> np.ndarray:
-    """With the last place and the recent ones. Cosines keep their meaning when each city has its own axes."""
-    cosine = normalize(vectors[candidates], dim=-1) @ normalize(vectors[recent], dim=-1).mT
-    return torch.stack([cosine[..., 0], (cosine * recency[:, None]).sum(-1)], -1).numpy()
+def _with_all_columns(statistics: Statistics) -> Statistics:
+    """Statistics that were saved before a feature was added get zeros for it. Their model's weights never read it."""
+    widened = dict(statistics)
+    for key, names in _NAMED_TABLES.items():
+        if missing := len(names) - statistics[key].shape[-1]:
+            widened[key] = torch.nn.functional.pad(statistics[key], (0, missing))
+    return widened
+
+
+def _lists(visits: Visits, requests: Requests, candidates: np.ndarray, unseen_row: int) -> Lists:
+    def row_of(place: np.ndarray) -> np.ndarray:
+        """No place (-1), and one that the statistics never saw, read the tables' last row."""
+        return np.where(place < 0, unseen_row, np.minimum(place, unseen_row))
+
+    last_visit, category = array(requests.end) - 1, array(visits.places.category)
+    last = array(visits.place)[last_visit]
+    return Lists(
+        place=candidates,
+        row=row_of(candidates),
+        category=category[candidates],
+        last_row=row_of(last),
+        before_last_row=row_of(array(visits.previous_place)[last_visit]),
+        last_category=category[last],
+        local_time=array(requests.local_time),
+        origin=array(visits.origin(requests)),
+        has_position=~np.isnan(array(requests.position)[:, 0]),
+    )

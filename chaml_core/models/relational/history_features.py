@@ -1,4 +1,8 @@
-"""One pass over each request's history: how each visit relates to the request, and the user's habits."""
+"""What each request's history says: features of each past visit, weightings of visits, and features of the request.
+
+A visit's *source* is the place that the user came from, its *gap* the time since then, and its *origin* the user's
+position before it. A user's *own* places are the distinct places of the history.
+"""
 
 from typing import NamedTuple
 
@@ -7,128 +11,299 @@ from numpy import float32 as f32
 
 from chaml_core.data.city import Requests, Visits
 from chaml_core.data.clock import DAY_US, HOUR_US
+from chaml_core.models.relational.columns import columns_of, in_column_order, positions, prefixed
+from chaml_core.models.relational.scales import SATURDAY, clock_angle, log_hours, log_km, weekday
 from chaml_core.runtime.compiled import array, compiled
 
-VISIT_FEATURES = 18
-HABITS = 20
-WEIGHTINGS = 14  # fixed ways to weigh a past visit
-COUNT, BY_ORDER, SAME_SOURCE, TODAY, IN_STATISTICS = 0, 2, 9, 11, 13  # those that are also read on their own
+# How a past visit relates to the request, for the attention. Formulas: `_describe_visits`.
+VISIT_FEATURES = in_column_order(
+    "log_visits_ago",
+    "log_hours_ago",
+    "log1p_hours_ago",
+    "hour_cosine",
+    "same_hour",
+    "near_hour",
+    "log_gap",
+    "gap_difference",
+    "log_km_between_origins",
+    "request_log_gap",
+    "log_history_length",
+    "same_weekday",
+    "same_day_type",  # both on a weekend, or neither
+    "today",
+    "same_source",
+    "same_two_sources",
+    "led_to_last",
+    "first_visit",
+)
+# Fixed ways to weigh a past visit. Each gives pair features: see `pair_features.py`. Formulas: `_weigh_visits`.
+WEIGHTINGS = in_column_order(
+    "all",
+    "half_life_2_visits",
+    "half_life_10_visits",
+    "half_life_50_visits",
+    "half_life_7_days",
+    "half_life_45_days",
+    "same_hour",
+    "near_hour_same_day_type",
+    "near_hour_same_weekday",
+    "same_source",
+    "led_to_last",
+    "today",
+    "similar_gap",
+    "in_statistics",  # the city's statistics count this visit too
+)
+# Measures of a visit whose means, over the history and lately, describe the user. Formulas: `_average_habits`.
+HABITS = in_column_order("first_visit", "same_place_again", "log_km_travelled", "log_gap")
+# The request and its user. Formulas: `_describe_request`.
+REQUEST_FEATURES = in_column_order(
+    "log_gap",
+    "log_history_length",
+    "weekend",
+    "hour_sin",
+    "hour_cos",
+    "half_day_sin",
+    "half_day_cos",
+    "last_visit_log_gap",
+    "log_visits_to_last_place",
+    "log_own_places",
+    *prefixed("mean_", HABITS),
+    *prefixed("recent_mean_", HABITS),
+    "log_moves_from_last_place",
+    "log_visits_today",
+)
+VISIT, WEIGHTING, HABIT, REQUEST = map(columns_of, (VISIT_FEATURES, WEIGHTINGS, HABITS, REQUEST_FEATURES))
+MEAN_COLUMNS = positions(prefixed("mean_", HABITS), REQUEST_FEATURES)
+RECENT_MEAN_COLUMNS = positions(prefixed("recent_mean_", HABITS), REQUEST_FEATURES)
+
 DAY_STARTS_US = DAY_US // 6  # a night out belongs to the day before
+UNKNOWN_LOG_GAP, UNKNOWN_LOG_KM = f32(2), f32(1)  # for a user's first event: long ago and far away
 
 
 class Histories(NamedTuple):
-    """R requests with E visits. Request r's visits, and its distinct ("own") places, start at `first[r]`."""
+    """R requests with E visits. Request r's visits, and its own places, start at `first[r]`, latest first."""
 
     first: np.ndarray  # [R + 1]
-    visit: np.ndarray  # [E, VISIT_FEATURES], latest first
-    visit_own: np.ndarray  # [E] which of its request's own places
+    visit: np.ndarray  # [E, VISIT_FEATURES]
+    visit_own: np.ndarray  # [E] which of its request's own places the visit was to
     own_count: np.ndarray  # [R]
-    own: np.ndarray  # [E] places, latest first
-    own_latest: np.ndarray  # [E, 2] the latest visit to each: its age in visits, and in hours
-    own_sums: np.ndarray  # [E, WEIGHTINGS]
-    sums: np.ndarray  # [R, WEIGHTINGS]
-    habits: np.ndarray  # [R, HABITS]
+    own: np.ndarray  # [E] places
+    own_visits_ago: np.ndarray  # [E] the age of the latest visit to each
+    own_hours_ago: np.ndarray  # [E]
+    own_sums: np.ndarray  # [E, WEIGHTINGS] over the visits to each
+    sums: np.ndarray  # [R, WEIGHTINGS] over the whole history
+    request: np.ndarray  # [R, REQUEST_FEATURES]
+
+
+class _Events(NamedTuple):
+    """[N] columns of `Visits`."""
+
+    place: np.ndarray
+    previous: np.ndarray
+    previous_place: np.ndarray
+    visit_number: np.ndarray
+    time: np.ndarray
+    local_time: np.ndarray
+    gap: np.ndarray
+    travelled: np.ndarray
+    origin: np.ndarray
+
+
+class _Requests(NamedTuple):
+    """[R] when and where each request is made."""
+
+    last_row: np.ndarray  # of `_Events`: the visit of age `a` is row `last_row - a`
+    time: np.ndarray
+    local_time: np.ndarray
+    origin: np.ndarray
 
 
 def walk_histories(visits: Visits, requests: Requests, origin: np.ndarray, last_time: int, limit: int) -> Histories:
-    """`origin` [R, 2] is each user's position, and `last_time` that of the last event in the city's statistics."""
+    """Read up to `limit` visits of each request.
+
+    `origin` [R, 2] is each user's position in km, and `last_time` that of the last event in the city's statistics.
+    """
     first = np.concatenate([[0], array(requests.length).clip(max=limit).cumsum()])
-    log = visits.place, visits.previous, visits.visit_number, visits.time, visits.requests.local_time
-    measures = visits.gap, visits.travelled, visits.origins
-    moments = requests.end, requests.time, requests.local_time
-    arrays = map(array, (*log, *measures, *moments))
-    return Histories(first, *_walk(first, len(visits.places), last_time, origin, *arrays))
+    count, total = len(first) - 1, first[-1]
+    histories = Histories(
+        first=first,
+        visit=np.empty((total, len(VISIT)), f32),
+        visit_own=np.empty(total, np.int64),
+        own_count=np.empty(count, np.int64),
+        own=np.empty(total, np.int64),
+        own_visits_ago=np.empty(total, f32),
+        own_hours_ago=np.empty(total, f32),
+        own_sums=np.empty((total, len(WEIGHTING)), f32),
+        sums=np.zeros((count, len(WEIGHTING)), f32),
+        request=np.zeros((count, len(REQUEST)), f32),
+    )
+    events = _Events(
+        place=array(visits.place),
+        previous=array(visits.previous),
+        previous_place=array(visits.previous_place),
+        visit_number=array(visits.visit_number),
+        time=array(visits.time),
+        local_time=array(visits.requests.local_time),
+        gap=array(visits.gap),
+        travelled=array(visits.travelled),
+        origin=array(visits.origins),
+    )
+    asked = _Requests(array(requests.end) - 1, array(requests.time), array(requests.local_time), origin)
+    _walk(histories, events, asked, last_time, len(visits.places))
+    return histories
 
 
 @compiled
-def _log_hours(span: f32, missing: float) -> f32:
-    return f32(missing) if np.isnan(span) else np.log(span + f32(0.02)) / f32(3) - f32(0.7)
+def _walk(histories: Histories, events: _Events, requests: _Requests, last_time: int, places: int) -> None:
+    own_of = np.full(places, -1, np.int32)
+    for r in range(len(requests.time)):
+        visit = histories.visit[histories.first[r] : histories.first[r + 1]]
+        _describe_visits(visit, events, requests, r)
+        weights = _weigh_visits(visit, events, requests, r, last_time)
+        _sum_by_place(histories, weights, own_of, events, requests, r)
+        _describe_request(histories, events, requests, r)
+        _average_habits(histories, weights, events, requests, r)
 
 
 @compiled
-def _log_km(distance: f32, missing: float) -> f32:
-    return f32(missing) if np.isnan(distance) else np.log(distance + f32(0.05)) / f32(2)
+def _hours_between(earlier: int, later: int) -> f32:
+    return f32((later - earlier) / HOUR_US)
 
 
 @compiled
-def _walk(
-    first: np.ndarray,
-    places: int,
-    last_time: int,
-    origin: np.ndarray,
-    place: np.ndarray,
-    previous: np.ndarray,
-    visit_number: np.ndarray,
-    time: np.ndarray,
-    local_time: np.ndarray,
-    gap: np.ndarray,
-    travelled: np.ndarray,
-    origins: np.ndarray,
-    end: np.ndarray,
-    now: np.ndarray,
-    local_now: np.ndarray,
-) -> tuple[np.ndarray, ...]:
-    requests, events = len(end), first[-1]
-    visit, visit_own = np.empty((events, VISIT_FEATURES), f32), np.empty(events, np.int64)
-    own_count, own, own_latest = np.zeros(requests, np.int64), np.empty(events, np.int64), np.empty((events, 2), f32)
-    own_sums, sums = np.empty((events, WEIGHTINGS), f32), np.zeros((requests, WEIGHTINGS), f32)
-    habits, own_of = np.zeros((requests, HABITS), f32), np.full(places, -1, np.int32)
-    for r in range(requests):
-        start, length, last_row = first[r], first[r + 1] - first[r], end[r] - 1
-        last, before_last = place[last_row], place[previous[last_row]] if previous[last_row] >= 0 else -1
-        since_last = _log_hours(f32((now[r] - time[last_row]) / HOUR_US), 0.0)
-        log_length, day = np.log(f32(length)) / f32(2) - f32(1.5), (local_now[r] // DAY_US + 3) % 7
-        by_2, by_10, by_50 = 1.0, 1.0, 1.0  # half-lives in visits
-        for age in range(length):
-            row, at = last_row - age, start + age
-            ago = f32((now[r] - time[row]) / HOUR_US)
-            clock = np.cos(f32((local_now[r] - local_time[row]) % DAY_US * (2 * np.pi / DAY_US)))
-            near_hour, same_hour = np.exp(f32(4) * (clock - f32(1))), np.exp(f32(25) * (clock - f32(1)))
-            its_day = (local_time[row] // DAY_US + 3) % 7
-            same_weekday, same_kind = f32(its_day == day), f32((its_day > 4) == (day > 4))
-            today = f32((local_time[row] - DAY_STARTS_US) // DAY_US == (local_now[r] - DAY_STARTS_US) // DAY_US)
-            source = place[previous[row]] if previous[row] >= 0 else -1
-            same_source, same_two = f32(source == last), f32(0)
-            if source == last:
-                earlier = previous[previous[row]]
-                same_two = f32((place[earlier] if earlier >= 0 else -1) == before_last)
-            led_to_last, is_first = f32(age > 0 and place[row + 1] == last), f32(visit_number[row] == 0)
-            its_gap = _log_hours(gap[row], 2.0)
-            gap_difference = abs(its_gap - since_last)
-            east, north = origins[row, 0] - origin[r, 0], origins[row, 1] - origin[r, 1]
-            when = np.log(f32(age + 1)) / f32(2) - f32(1), _log_hours(ago, 0.0), np.log(ago + f32(1)) / f32(2) - f32(3)
-            how = its_gap, gap_difference, _log_km(np.sqrt(east * east + north * north), 1.0), since_last, log_length
-            flags = same_weekday, same_kind, today, same_source, same_two, led_to_last, is_first
-            for k, value in enumerate((*when, clock, same_hour, near_hour, *how, *flags)):
-                visit[at, k] = value
+def _if_unknown(value: f32, default: f32) -> f32:
+    return default if np.isnan(value) else value
 
-            if own_of[place[row]] < 0:
-                own_of[place[row]], new = own_count[r], start + own_count[r]
-                own[new], own_latest[new, 0], own_latest[new, 1], own_sums[new] = place[row], age, ago, 0
-                own_count[r] += 1
-            visit_own[at] = own_of[place[row]]
-            by_age = f32(1), f32(by_2), f32(by_10), f32(by_50), np.exp2(ago / f32(-168)), np.exp2(ago / f32(-1080))
-            by_clock = same_hour, near_hour * same_kind, near_hour * same_weekday
-            by_route = same_source, led_to_last, today, np.exp(f32(-3) * gap_difference)
-            for k, weight in enumerate((*by_age, *by_clock, *by_route, f32(time[row] <= last_time))):
-                own_sums[start + visit_own[at], k] += weight
-                sums[r, k] += weight
-            known_gap = f32(0) if np.isnan(gap[row]) else its_gap
-            for k, habit in enumerate((is_first, f32(place[row] == source), _log_km(travelled[row], 0.0), known_gap)):
-                habits[r, 10 + k] += habit
-                habits[r, 14 + k] += habit * f32(by_10)
-            by_2, by_10, by_50 = by_2 * 0.5 ** (1 / 2), by_10 * 0.5 ** (1 / 10), by_50 * 0.5 ** (1 / 50)
 
-        for at in range(start, start + own_count[r]):
-            own_of[own[at]] = -1
-        angle = f32(local_now[r] % DAY_US * (2 * np.pi / DAY_US))
-        hour = np.sin(angle), np.cos(angle), np.sin(angle + angle), np.cos(angle + angle)
-        at_last = _log_hours(gap[last_row], 0.0), np.log(f32(visit_number[last_row] + 1)) / f32(2)
-        variety = np.log(f32(own_count[r])) / f32(2)
-        for k, value in enumerate((since_last, log_length, f32(day > 4), *hour, *at_last, variety)):
-            habits[r, k] = value
-        for k in range(4):
-            habits[r, 10 + k] *= 2 / sums[r, COUNT]
-            habits[r, 14 + k] *= 2 / sums[r, BY_ORDER]
-        habits[r, 18], habits[r, 19] = np.log1p(sums[r, SAME_SOURCE]), np.log1p(sums[r, TODAY])
-    return visit, visit_own, own_count, own, own_latest, own_sums, sums, habits
+@compiled
+def _describe_visits(visit: np.ndarray, events: _Events, requests: _Requests, r: int) -> None:
+    """Fill request r's rows `visit` [length, VISIT_FEATURES]."""
+    last_row, now, local_now = requests.last_row[r], requests.time[r], requests.local_time[r]
+    last_place, before_last = events.place[last_row], events.previous_place[last_row]
+    request_log_gap = log_hours(_hours_between(events.time[last_row], now))
+    log_history_length = np.log(f32(len(visit))) / f32(2) - f32(1.5)
+    request_day = weekday(local_now)
+    for age in range(len(visit)):
+        row, features = last_row - age, visit[age]
+        features[VISIT.request_log_gap] = request_log_gap
+        features[VISIT.log_history_length] = log_history_length
+
+        hours_ago = _hours_between(events.time[row], now)
+        features[VISIT.log_visits_ago] = np.log(f32(age + 1)) / f32(2) - f32(1)
+        features[VISIT.log_hours_ago] = log_hours(hours_ago)
+        features[VISIT.log1p_hours_ago] = np.log(hours_ago + f32(1)) / f32(2) - f32(3)
+
+        local_time = events.local_time[row]
+        hour_cosine, day = np.cos(clock_angle(local_now - local_time)), weekday(local_time)
+        features[VISIT.hour_cosine] = hour_cosine
+        features[VISIT.same_hour] = np.exp(f32(25) * (hour_cosine - f32(1)))
+        features[VISIT.near_hour] = np.exp(f32(4) * (hour_cosine - f32(1)))
+        features[VISIT.same_weekday] = day == request_day
+        features[VISIT.same_day_type] = (day >= SATURDAY) == (request_day >= SATURDAY)
+        features[VISIT.today] = (local_time - DAY_STARTS_US) // DAY_US == (local_now - DAY_STARTS_US) // DAY_US
+
+        log_gap = _if_unknown(log_hours(events.gap[row]), UNKNOWN_LOG_GAP)
+        features[VISIT.log_gap] = log_gap
+        features[VISIT.gap_difference] = abs(log_gap - request_log_gap)
+
+        east = events.origin[row, 0] - requests.origin[r, 0]
+        north = events.origin[row, 1] - requests.origin[r, 1]
+        km = np.sqrt(east * east + north * north)
+        features[VISIT.log_km_between_origins] = _if_unknown(log_km(km), UNKNOWN_LOG_KM)
+
+        same_source = events.previous_place[row] == last_place
+        features[VISIT.same_source] = same_source
+        features[VISIT.same_two_sources] = same_source & (events.previous_place[events.previous[row]] == before_last)
+        features[VISIT.led_to_last] = (age > 0) & (events.place[min(row + 1, last_row)] == last_place)
+        features[VISIT.first_visit] = events.visit_number[row] == 0
+
+
+@compiled
+def _weigh_visits(visit: np.ndarray, events: _Events, requests: _Requests, r: int, last_time: int) -> np.ndarray:
+    """[length, WEIGHTINGS] from 0 to 1, for request r's rows `visit`."""
+    weights = np.empty((len(visit), len(WEIGHTING)), f32)
+    decay_2 = decay_10 = decay_50 = 1.0
+    for age in range(len(visit)):
+        features, weight = visit[age], weights[age]
+        time = events.time[requests.last_row[r] - age]
+        hours_ago = _hours_between(time, requests.time[r])
+        weight[WEIGHTING.all] = 1
+        weight[WEIGHTING.half_life_2_visits] = decay_2
+        weight[WEIGHTING.half_life_10_visits] = decay_10
+        weight[WEIGHTING.half_life_50_visits] = decay_50
+        weight[WEIGHTING.half_life_7_days] = np.exp2(hours_ago / f32(-7 * 24))
+        weight[WEIGHTING.half_life_45_days] = np.exp2(hours_ago / f32(-45 * 24))
+        weight[WEIGHTING.same_hour] = features[VISIT.same_hour]
+        weight[WEIGHTING.near_hour_same_day_type] = features[VISIT.near_hour] * features[VISIT.same_day_type]
+        weight[WEIGHTING.near_hour_same_weekday] = features[VISIT.near_hour] * features[VISIT.same_weekday]
+        weight[WEIGHTING.same_source] = features[VISIT.same_source]
+        weight[WEIGHTING.led_to_last] = features[VISIT.led_to_last]
+        weight[WEIGHTING.today] = features[VISIT.today]
+        weight[WEIGHTING.similar_gap] = np.exp(f32(-3) * features[VISIT.gap_difference])
+        weight[WEIGHTING.in_statistics] = time <= last_time
+        decay_2 *= 0.5 ** (1 / 2)
+        decay_10 *= 0.5 ** (1 / 10)
+        decay_50 *= 0.5 ** (1 / 50)
+    return weights
+
+
+@compiled
+def _sum_by_place(
+    histories: Histories, weights: np.ndarray, own_of: np.ndarray, events: _Events, requests: _Requests, r: int
+) -> None:
+    """List request r's own places, and sum the `weights` of the visits to each. `own_of` [P] is scratch, all -1."""
+    start, count = histories.first[r], 0
+    for age in range(len(weights)):
+        row = requests.last_row[r] - age
+        place = events.place[row]
+        if own_of[place] < 0:
+            own_of[place] = count
+            histories.own[start + count] = place
+            histories.own_visits_ago[start + count] = age
+            histories.own_hours_ago[start + count] = _hours_between(events.time[row], requests.time[r])
+            histories.own_sums[start + count] = 0
+            count += 1
+        own = own_of[place]
+        histories.visit_own[start + age] = own
+        for k in range(len(WEIGHTING)):
+            histories.own_sums[start + own, k] += weights[age, k]
+            histories.sums[r, k] += weights[age, k]
+    histories.own_count[r] = count
+    for own in range(count):
+        own_of[histories.own[start + own]] = -1
+
+
+@compiled
+def _describe_request(histories: Histories, events: _Events, requests: _Requests, r: int) -> None:
+    features, sums, last_visit = histories.request[r], histories.sums[r], histories.visit[histories.first[r]]
+    last_row, angle = requests.last_row[r], clock_angle(requests.local_time[r])
+    features[REQUEST.log_gap] = last_visit[VISIT.request_log_gap]
+    features[REQUEST.log_history_length] = last_visit[VISIT.log_history_length]
+    features[REQUEST.weekend] = weekday(requests.local_time[r]) >= SATURDAY
+    features[REQUEST.hour_sin] = np.sin(angle)
+    features[REQUEST.hour_cos] = np.cos(angle)
+    features[REQUEST.half_day_sin] = np.sin(angle + angle)
+    features[REQUEST.half_day_cos] = np.cos(angle + angle)
+    features[REQUEST.last_visit_log_gap] = _if_unknown(log_hours(events.gap[last_row]), f32(0))
+    features[REQUEST.log_visits_to_last_place] = np.log(f32(events.visit_number[last_row] + 1)) / f32(2)
+    features[REQUEST.log_own_places] = np.log(f32(histories.own_count[r])) / f32(2)
+    features[REQUEST.log_moves_from_last_place] = np.log1p(sums[WEIGHTING.same_source])
+    features[REQUEST.log_visits_today] = np.log1p(sums[WEIGHTING.today])
+
+
+@compiled
+def _average_habits(histories: Histories, weights: np.ndarray, events: _Events, requests: _Requests, r: int) -> None:
+    """Twice each habit's mean over request r's visits: plain, and with a half-life of 10 visits."""
+    features, sums, habit = histories.request[r], histories.sums[r], np.empty(len(HABIT), f32)
+    for age in range(len(weights)):
+        row, visit = requests.last_row[r] - age, histories.visit[histories.first[r] + age]
+        habit[HABIT.first_visit] = visit[VISIT.first_visit]
+        habit[HABIT.same_place_again] = events.place[row] == events.previous_place[row]
+        habit[HABIT.log_km_travelled] = _if_unknown(log_km(events.travelled[row]), f32(0))
+        habit[HABIT.log_gap] = visit[VISIT.log_gap] * f32(not np.isnan(events.gap[row]))
+        for k in range(len(HABIT)):
+            features[MEAN_COLUMNS[k]] += habit[k]
+            features[RECENT_MEAN_COLUMNS[k]] += habit[k] * weights[age, WEIGHTING.half_life_10_visits]
+    for k in range(len(HABIT)):
+        features[MEAN_COLUMNS[k]] *= 2 / sums[WEIGHTING.all]
+        features[RECENT_MEAN_COLUMNS[k]] *= 2 / sums[WEIGHTING.half_life_10_visits]

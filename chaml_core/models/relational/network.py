@@ -8,7 +8,9 @@ from chaml_core.models.base import category_vectors, dropout
 from chaml_core.models.relational.config import RelationalConfig
 from chaml_core.models.relational.features import CONTEXT_FEATURES, RelationalInputs
 from chaml_core.models.relational.history_features import VISIT_FEATURES
-from chaml_core.models.relational.pair_features import OPTIONAL, PAIR_FEATURES, RELATIONS
+from chaml_core.models.relational.pair_features import FIRST_OPTIONAL, PAIR_FEATURES
+from chaml_core.models.relational.relations import RELATIONS
+from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.hardware import in_full_precision
 
 ATTENTION_UNITS = 32
@@ -22,16 +24,16 @@ class RelationalNetwork(nn.Module):
         self.config = config
         hidden, heads = config.hidden, config.heads
         self.uses_categories = bool(categories and config.category_width)
-        self.pair = nn.Linear(OPTIONAL, hidden, bias=False)
-        self.optional = nn.Linear(PAIR_FEATURES - OPTIONAL, hidden, bias=False)
-        self.context = nn.Linear(CONTEXT_FEATURES, hidden)
+        self.pair = nn.Linear(FIRST_OPTIONAL, hidden, bias=False)
+        self.optional = nn.Linear(len(PAIR_FEATURES) - FIRST_OPTIONAL, hidden, bias=False)
+        self.context = nn.Linear(len(CONTEXT_FEATURES), hidden)
         self.modulation = nn.Linear(hidden, 2 * hidden + 1)
         self.second = nn.Linear(hidden, hidden // 2)
         self.head = nn.Linear(hidden // 2, 2)
         if heads:
-            self.attention = nn.Linear(VISIT_FEATURES, ATTENTION_UNITS)
+            self.attention = nn.Linear(len(VISIT_FEATURES), ATTENTION_UNITS)
             self.attention_out = nn.Linear(ATTENTION_UNITS, heads + RELATION_HEADS)
-            self.attended = nn.Linear(2 * heads + RELATIONS * RELATION_HEADS, hidden, bias=False)
+            self.attended = nn.Linear(2 * heads + len(RELATIONS) * RELATION_HEADS, hidden, bias=False)
         if self.uses_categories:
             self.categories = nn.Parameter(torch.empty(categories, config.category_width))
             self.category = nn.Linear(config.category_width, hidden, bias=False)
@@ -40,7 +42,10 @@ class RelationalNetwork(nn.Module):
     def attend(self, inputs: RelationalInputs) -> list[Tensor]:
         """Weigh each past visit by its relation to the request; pass the weight to its place and to related ones."""
         requests, recent, _, candidates = inputs.relations.shape
-        weight = softplus(2 * self.attention_out(silu(self.attention(inputs.visit))).to(inputs.visit.dtype) - 1)
+        visit = _as_trained(inputs.visit, self.attention.weight.shape[1])
+        trained_relations = (self.attended.weight.shape[1] - 2 * self.config.heads) // RELATION_HEADS
+        relations = _as_trained(inputs.relations, trained_relations, dim=2)
+        weight = softplus(2 * self.attention_out(silu(self.attention(visit))).to(visit.dtype) - 1)
         to_same, to_related = (part.contiguous() for part in weight.split([self.config.heads, RELATION_HEADS], 1))
 
         def by_place(values: Tensor, column: Tensor, columns: int) -> tuple[Tensor, Tensor]:
@@ -52,13 +57,15 @@ class RelationalNetwork(nn.Module):
 
         same_place, share = by_place(to_same, inputs.visit_candidate, candidates)
         of_recent = 10 * by_place(to_related, inputs.visit_recent, recent)[1]
-        related = (of_recent.mT @ inputs.relations.flatten(2)).unflatten(2, (-1, candidates)).add(1).log()
+        related = (of_recent.mT @ relations.flatten(2)).unflatten(2, (-1, candidates)).add(1).log()
         return [same_place.add(1).log(), 2 * share, related.permute(0, 3, 2, 1).flatten(2)]
 
     def forward(self, inputs: RelationalInputs, rng: torch.Generator | None) -> Tensor:
         """[R, C] logits of a softmax over the catalogue."""
-        hidden = linear(inputs.pair.flatten(0, 1), torch.cat([self.pair.weight, self.optional.weight], 1))
-        context, learned, layers = self.context(inputs.context), [], []
+        pair_weight = torch.cat([self.pair.weight, self.optional.weight], 1)
+        hidden = linear(_as_trained(inputs.pair, pair_weight.shape[1]).flatten(0, 1), pair_weight)
+        context = self.context(_as_trained(inputs.context, self.context.weight.shape[1]))
+        learned, layers = [], []
         if self.config.heads:
             learned, layers = self.attend(inputs), [self.attended.weight]
         if self.uses_categories:
@@ -74,3 +81,12 @@ class RelationalNetwork(nn.Module):
         hidden = self.second(dropout(hidden, self.config.dropout, rng).flatten(0, 1)).relu_()
         explore, revisit = in_full_precision(self.head, hidden).unflatten(0, inputs.is_own.shape).unbind(-1)
         return explore + inputs.is_own * (revisit + gate[..., 0])
+
+
+def _as_trained(features: Tensor, count: int, dim: int = -1) -> Tensor:
+    """The first `count` features: weights that were saved before a feature was added do not read it."""
+    if count == features.shape[dim]:
+        return features
+    if count > features.shape[dim]:
+        raise ChamlError("The model was trained with features that this chaml does not have. Upgrade chaml.")
+    return features.narrow(dim, 0, count).contiguous()

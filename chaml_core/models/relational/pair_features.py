@@ -1,216 +1,257 @@
-"""Features of a request and a candidate. Each loop fills its own columns of `pair` [R, C, PAIR_FEATURES]."""
+"""Features of a request and a candidate: the columns of `pair` [R, C, PAIR_FEATURES]. What no loop sets is 0."""
+
+from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy import float32 as f32
+from torch import Tensor
+from torch.nn.functional import normalize
 
 from chaml_core.data.clock import DAY_US, HOUR_US
-from chaml_core.models.relational.history_features import BY_ORDER, IN_STATISTICS, WEIGHTINGS, Histories
+from chaml_core.models.relational.columns import columns_of, in_column_order, positions, prefixed
+from chaml_core.models.relational.history_features import WEIGHTING, WEIGHTINGS, Histories
 from chaml_core.models.relational.place_traits import PLACE_TRAITS
+from chaml_core.models.relational.relations import RELATION, Relations
+from chaml_core.models.relational.scales import log_count, log_hours, log_km, weekday
+from chaml_core.models.relational.statistics import MOVE, MOVE_COUNTS
 from chaml_core.runtime.compiled import compiled
 
-RECENT_PLACES = 16
-RELATIONS = 4
-# Where each group of columns starts. Saved weights depend on this order.
-OWN_SHARES = WEIGHTINGS
-OWN_LATEST = OWN_SHARES + WEIGHTINGS - 1
-BY_OTHERS = OWN_LATEST + 6
-TRAITS = BY_OTHERS + 1
-MOVES = TRAITS + PLACE_TRAITS
-LIFTS = MOVES + 6
-GEOGRAPHY = LIFTS + 4
-OPTIONAL = GEOGRAPHY + 7  # from here on, zeros where the log has no category, position or place vector
-COSINES = OPTIONAL + 6
-PAIR_FEATURES = COSINES + 2
-NO_PLACE_KM2 = 1e8
+SHARE_WEIGHTINGS = tuple(name for name in WEIGHTINGS if name != "in_statistics")
+PAIR_FEATURES = in_column_order(
+    # `add_own_visits`
+    *prefixed("own_log_visits_", WEIGHTINGS),
+    *prefixed("own_share_", SHARE_WEIGHTINGS),
+    "is_own",
+    "own_log_hours_ago",
+    "own_log_places_ago",
+    "own_log_visits_ago",
+    "own_hour_cosine",
+    "is_last_place",
+    "log_visits_by_others",
+    # `add_place_and_time`
+    *prefixed("place_", PLACE_TRAITS),
+    # `add_moves`
+    *prefixed("from_last_log_", MOVE_COUNTS),
+    *prefixed("from_last_share_", MOVE_COUNTS),
+    # `add_place_and_time`
+    "hour_lift",
+    "weekday_lift",
+    # `add_moves`
+    "to_last_log_users",
+    "from_before_last_log_users",
+    # `add_geography`
+    "log_km_from_origin",
+    "log_km_from_nearest_recent",
+    "recent_next_door",
+    "recent_same_district",
+    "recent_shared_visitors",
+    "last_shared_visitors",
+    "most_shared_visitors",
+    # The rest are optional: 0 where the log has no category, position or place vector.
+    "category_hour_lift",  # `add_place_and_time`
+    "category_move_lift",  # `add_moves`
+    "recent_same_category",  # `add_geography`
+    "last_same_category",
+    "log_km_last_minus_position",
+    "log_km_from_position",
+    "last_vector_cosine",  # `add_vector_cosines`
+    "recent_vector_cosine",
+)
+PAIR = columns_of(PAIR_FEATURES)
+FIRST_OPTIONAL = PAIR.category_hour_lift
+
+OWN_VISITS_COLUMNS = positions(prefixed("own_log_visits_", WEIGHTINGS), PAIR_FEATURES)
+OWN_SHARE_COLUMNS = positions(prefixed("own_share_", SHARE_WEIGHTINGS), PAIR_FEATURES)
+OWN_SHARE_SOURCES = positions(SHARE_WEIGHTINGS, WEIGHTINGS)
+TRAIT_COLUMNS = positions(prefixed("place_", PLACE_TRAITS), PAIR_FEATURES)
+MOVE_COUNT_COLUMNS = positions(prefixed("from_last_log_", MOVE_COUNTS), PAIR_FEATURES)
+MOVE_SHARE_COLUMNS = positions(prefixed("from_last_share_", MOVE_COUNTS), PAIR_FEATURES)
+
+# Pseudo-counts: as many visits or moves as the prior is worth.
+CATEGORY_HOUR_PRIOR, HOUR_PRIOR, WEEKDAY_PRIOR, MOVE_PRIOR, OWN_SHARE_PRIOR = f32(10), f32(5), f32(7), f32(2), f32(0.1)
+
+
+class Lists(NamedTuple):
+    """R requests with C candidates. A `row` is a place's in `CityTables`."""
+
+    place: np.ndarray  # [R, C]
+    row: np.ndarray  # [R, C]
+    category: np.ndarray  # [R, C] 0 is unknown
+    last_row: np.ndarray  # [R] of the place that the user visited last
+    before_last_row: np.ndarray  # [R]
+    last_category: np.ndarray  # [R]
+    local_time: np.ndarray  # [R] microseconds
+    origin: np.ndarray  # [R, 2] km: the user's position, else the last place's
+    has_position: np.ndarray  # [R]
+
+
+class CityTables(NamedTuple):
+    """The tables of `city_statistics` with these names."""
+
+    visits: np.ndarray
+    traits: np.ndarray
+    hours: np.ndarray
+    weekdays: np.ndarray
+    city_hours: np.ndarray
+    city_weekdays: np.ndarray
+    category_keys: np.ndarray
+    category_hours: np.ndarray
+    move_keys: np.ndarray
+    moves: np.ndarray
+    moves_out: np.ndarray
+    category_move_keys: np.ndarray
+    category_move_lift: np.ndarray
 
 
 @compiled
-def _find(keys: np.ndarray, key: int) -> int:
-    """The position of `key` among the sorted `keys`, or -1."""
-    low, count = 0, len(keys)
-    while count > 1:
-        half = count >> 1
-        low, count = low + half * (keys[low + half] <= key), count - half
-    return low if count and keys[low] == key else -1
-
-
-@compiled
-def _log_km(squared: f32) -> f32:
-    return np.log(np.sqrt(squared) + f32(0.05)) / f32(2)
-
-
-@compiled
-def user_and_place(
-    pair: np.ndarray, candidates: np.ndarray, histories: Histories, places: int, visits: np.ndarray
-) -> np.ndarray:
-    """The user's visits to each candidate under each weighting. Returns each visit's candidate [E], counted from 1."""
-    first, own, own_sums, sums = histories.first, histories.own, histories.own_sums, histories.sums
-    own_of, visit_candidate = np.full(places, -1, np.int32), np.empty(first[-1], np.int64)
-    for r in range(len(candidates)):
-        start, count = first[r], histories.own_count[r]
-        column_of = np.zeros(count, np.int64)
-        for order in range(count):
-            own_of[own[start + order]] = order
-        for c in range(candidates.shape[1]):
-            order, by_all = own_of[candidates[r, c]], visits[min(candidates[r, c], len(visits) - 1)]
-            if order >= 0 and not column_of[order]:  # padding repeats a candidate, and takes nothing from it
-                column_of[order], at = c + 1, start + order
-                for k in range(WEIGHTINGS):
-                    pair[r, c, k] = np.log(own_sums[at, k] + f32(1))
-                for k in range(WEIGHTINGS - 1):
-                    pair[r, c, OWN_SHARES + k] = f32(2) * own_sums[at, k] / (sums[r, k] + f32(0.1))
-                age, hours = histories.own_latest[at, 0], histories.own_latest[at, 1]
-                in_turn = np.log(f32(order + 1)) / f32(2), np.log(age + f32(1)) / f32(2)
-                since, clock = np.log(hours + f32(0.02)) / f32(3) - f32(0.7), np.cos(hours * f32(np.pi / 12))
-                for k, value in enumerate((f32(1), since, *in_turn, clock, f32(order == 0))):
-                    pair[r, c, OWN_LATEST + k] = value
-                by_all = max(by_all - own_sums[at, IN_STATISTICS], f32(0))
-            pair[r, c, BY_OTHERS] = np.log(by_all + f32(1)) / f32(3)
-        for order in range(count):
-            own_of[own[start + order]] = -1
-        for at in range(start, first[r + 1]):
-            visit_candidate[at] = column_of[histories.visit_own[at]]
+def add_own_visits(pair: np.ndarray, lists: Lists, city: CityTables, histories: Histories, places: int) -> np.ndarray:
+    """The user's own visits to each candidate. Returns each past visit's candidate [E], counted from 1; 0 for none."""
+    own_of, visit_candidate = np.full(places, -1, np.int32), np.empty(len(histories.visit), np.int64)
+    for r in range(len(pair)):
+        start, own_count = histories.first[r], histories.own_count[r]
+        candidate_of = np.zeros(own_count, np.int64)
+        for own in range(own_count):
+            own_of[histories.own[start + own]] = own
+        for c in range(pair.shape[1]):
+            own, by_others = own_of[lists.place[r, c]], city.visits[lists.row[r, c]]
+            if own >= 0 and not candidate_of[own]:  # padding repeats a candidate, and takes nothing from it
+                candidate_of[own] = c + 1
+                at = start + own
+                for k in range(len(OWN_VISITS_COLUMNS)):
+                    pair[r, c, OWN_VISITS_COLUMNS[k]] = log_count(histories.own_sums[at, k])
+                for k in range(len(OWN_SHARE_COLUMNS)):
+                    here, anywhere = (
+                        histories.own_sums[at, OWN_SHARE_SOURCES[k]],
+                        histories.sums[r, OWN_SHARE_SOURCES[k]],
+                    )
+                    pair[r, c, OWN_SHARE_COLUMNS[k]] = f32(2) * here / (anywhere + OWN_SHARE_PRIOR)
+                hours_ago = histories.own_hours_ago[at]
+                pair[r, c, PAIR.is_own] = 1
+                pair[r, c, PAIR.own_log_hours_ago] = log_hours(hours_ago)
+                pair[r, c, PAIR.own_log_places_ago] = log_count(f32(own)) / f32(2)
+                pair[r, c, PAIR.own_log_visits_ago] = log_count(histories.own_visits_ago[at]) / f32(2)
+                pair[r, c, PAIR.own_hour_cosine] = np.cos(hours_ago * f32(np.pi / 12))
+                pair[r, c, PAIR.is_last_place] = own == 0
+                by_others = max(by_others - histories.own_sums[at, WEIGHTING.in_statistics], f32(0))
+            pair[r, c, PAIR.log_visits_by_others] = log_count(by_others) / f32(3)
+        for own in range(own_count):
+            own_of[histories.own[start + own]] = -1
+        for at in range(start, histories.first[r + 1]):
+            visit_candidate[at] = candidate_of[histories.visit_own[at]]
     return visit_candidate
 
 
 @compiled
-def place_and_moment(
-    pair: np.ndarray,
-    listed: np.ndarray,
-    category: np.ndarray,
-    local_time: np.ndarray,
-    visits: np.ndarray,
-    traits: np.ndarray,
-    hours: np.ndarray,
-    weekdays: np.ndarray,
-    city_hours: np.ndarray,
-    city_weekdays: np.ndarray,
-    category_keys: np.ndarray,
-    category_hours: np.ndarray,
-) -> None:
-    """How a place is used, and its lift at this hour and weekday, smoothed toward its category's and the city's."""
-    category_visits = np.zeros(len(category_keys), f32)
-    for at in range(len(category_keys)):
+def add_place_and_time(pair: np.ndarray, lists: Lists, city: CityTables) -> None:
+    """A place's traits, and its lifts: the log of its share of visits at this hour, or weekday, over the city's."""
+    category_visits = np.zeros(len(city.category_keys), f32)
+    for at in range(len(category_visits)):
         for hour in range(24):
-            category_visits[at] += category_hours[at, hour]
-    for r in range(len(listed)):
-        hour, day = local_time[r] % DAY_US // HOUR_US, (local_time[r] // DAY_US + 3) % 7
-        usual_hour, usual_day = city_hours[hour], city_weekdays[day]
-        for c in range(listed.shape[1]):
-            place, category_hour = listed[r, c], usual_hour
-            for k in range(PLACE_TRAITS):
-                pair[r, c, TRAITS + k] = traits[place, k]
-            at = _find(category_keys, category[r, c]) if category[r, c] else -1
+            category_visits[at] += city.category_hours[at, hour]
+    for r in range(len(pair)):
+        hour, day = lists.local_time[r] % DAY_US // HOUR_US, weekday(lists.local_time[r])
+        city_at_hour, city_on_day = city.city_hours[hour], city.city_weekdays[day]
+        for c in range(pair.shape[1]):
+            row, category = lists.row[r, c], lists.category[r, c]
+            for k in range(len(TRAIT_COLUMNS)):
+                pair[r, c, TRAIT_COLUMNS[k]] = city.traits[row, k]
+            category_at_hour = city_at_hour
+            at = _find(city.category_keys, category) if category else -1
             if at >= 0:
-                category_hour = (category_hours[at, hour] + f32(10) * usual_hour) / (category_visits[at] + f32(10))
-                pair[r, c, OPTIONAL] = np.log(category_hour / usual_hour)
-            at_hour = (hours[place, hour] + f32(5) * category_hour) / (visits[place] + f32(5))
-            on_day = (weekdays[place, day] + f32(7) * usual_day) / (visits[place] + f32(7))
-            pair[r, c, LIFTS], pair[r, c, LIFTS + 1] = np.log(at_hour / usual_hour), np.log(on_day / usual_day)
+                in_hour = city.category_hours[at, hour]
+                category_at_hour = _smoothed_share(in_hour, category_visits[at], city_at_hour, CATEGORY_HOUR_PRIOR)
+                pair[r, c, PAIR.category_hour_lift] = np.log(category_at_hour / city_at_hour)
+            at_hour = _smoothed_share(city.hours[row, hour], city.visits[row], category_at_hour, HOUR_PRIOR)
+            on_day = _smoothed_share(city.weekdays[row, day], city.visits[row], city_on_day, WEEKDAY_PRIOR)
+            pair[r, c, PAIR.hour_lift] = np.log(at_hour / city_at_hour)
+            pair[r, c, PAIR.weekday_lift] = np.log(on_day / city_on_day)
 
 
 @compiled
-def moves_to_place(
-    pair: np.ndarray,
-    listed: np.ndarray,
-    category: np.ndarray,
-    last: np.ndarray,
-    before_last: np.ndarray,
-    last_category: np.ndarray,
-    move_keys: np.ndarray,
-    moves: np.ndarray,
-    moves_out: np.ndarray,
-    category_move_keys: np.ndarray,
-    category_move_lift: np.ndarray,
-) -> None:
+def add_moves(pair: np.ndarray, lists: Lists, city: CityTables) -> None:
     """Everybody's moves from the last place, back to it, from the one before it, and between the categories."""
-    size = len(moves_out)
-    for r in range(len(listed)):
-        onward = np.searchsorted(move_keys, np.array([last[r], last[r] + 1, before_last[r], before_last[r] + 1]) * size)
-        from_last, from_before = move_keys[onward[0] : onward[1]], move_keys[onward[2] : onward[3]]
-        for c in range(listed.shape[1]):
-            place = listed[r, c]
-            at = _find(from_last, last[r] * size + place)
-            for k in range(3 if at >= 0 else 0):
-                count = moves[onward[0] + at, k]
-                pair[r, c, MOVES + k] = np.log(count + f32(1))
-                pair[r, c, MOVES + 3 + k] = f32(2) * np.sqrt(count / (moves_out[last[r], k] + f32(2)))
-            at = _find(move_keys, place * size + last[r]) if moves_out[place, 0] else -1
+    size = len(city.moves_out)  # a move's key is source * size + target
+    for r in range(len(pair)):
+        last, before_last = lists.last_row[r], lists.before_last_row[r]
+        keys_from_last, moves_from_last = _moves_from(city, last)
+        keys_from_before, moves_from_before = _moves_from(city, before_last)
+        for c in range(pair.shape[1]):
+            row, category = lists.row[r, c], lists.category[r, c]
+            at = _find(keys_from_last, last * size + row)
             if at >= 0:
-                pair[r, c, LIFTS + 2] = np.log(moves[at, 1] + f32(1))
-            at = _find(from_before, before_last[r] * size + place)
+                for k in range(len(MOVE)):
+                    count, total = moves_from_last[at, k], city.moves_out[last, k]
+                    pair[r, c, MOVE_COUNT_COLUMNS[k]] = log_count(count)
+                    pair[r, c, MOVE_SHARE_COLUMNS[k]] = f32(2) * np.sqrt(count / (total + MOVE_PRIOR))
+            at = _find(city.move_keys, row * size + last) if city.moves_out[row, MOVE.moves] else -1
             if at >= 0:
-                pair[r, c, LIFTS + 3] = np.log(moves[onward[2] + at, 1] + f32(1))
-            at = _find(category_move_keys, last_category[r] << 32 | category[r, c]) if category[r, c] else -1
+                pair[r, c, PAIR.to_last_log_users] = log_count(city.moves[at, MOVE.users])
+            at = _find(keys_from_before, before_last * size + row)
             if at >= 0:
-                pair[r, c, OPTIONAL + 1] = category_move_lift[at, 0]
+                pair[r, c, PAIR.from_before_last_log_users] = log_count(moves_from_before[at, MOVE.users])
+            at = _find(city.category_move_keys, lists.last_category[r] << 32 | category) if category else -1
+            if at >= 0:
+                pair[r, c, PAIR.category_move_lift] = city.category_move_lift[at, 0]
 
 
 @compiled
-def recent_places(histories: Histories) -> tuple[np.ndarray, np.ndarray]:
-    """Each user's latest distinct places [R, RECENT_PLACES], -1 for none; and their shares of the recent visits."""
-    shape = len(histories.own_count), RECENT_PLACES
-    recent, recency = np.full(shape, -1, np.int64), np.zeros(shape, f32)
-    for r in range(len(recent)):
-        start, count, total = histories.first[r], min(histories.own_count[r], RECENT_PLACES), f32(0)
-        for u in range(count):
-            total += histories.own_sums[start + u, BY_ORDER]
-        for u in range(count):
-            recent[r, u], recency[r, u] = histories.own[start + u], histories.own_sums[start + u, BY_ORDER] / total
-    return recent, recency
+def add_geography(pair: np.ndarray, lists: Lists, relations: Relations, xy: np.ndarray) -> None:
+    """Distances, and the relations to the last place and to the recent ones as a whole. `xy` [P, 2] is in km."""
+    for r in range(len(pair)):
+        last, to_last, to_recent = relations.recent[r, 0], relations.to_each[r, 0], relations.mean[r]
+        for c in range(pair.shape[1]):
+            x, y = xy[lists.place[r, c], 0], xy[lists.place[r, c], 1]
+            from_origin = _log_distance(x - lists.origin[r, 0], y - lists.origin[r, 1])
+            pair[r, c, PAIR.log_km_from_origin] = from_origin
+            pair[r, c, PAIR.log_km_from_nearest_recent] = log_km(np.sqrt(relations.nearest_km2[r, c]))
+            pair[r, c, PAIR.recent_next_door] = np.sqrt(to_recent[RELATION.next_door, c])
+            pair[r, c, PAIR.recent_same_district] = np.sqrt(to_recent[RELATION.same_district, c])
+            pair[r, c, PAIR.recent_shared_visitors] = np.sqrt(to_recent[RELATION.shared_visitors, c])
+            pair[r, c, PAIR.recent_same_category] = np.sqrt(to_recent[RELATION.same_category, c])
+            pair[r, c, PAIR.last_shared_visitors] = to_last[RELATION.shared_visitors, c]
+            pair[r, c, PAIR.last_same_category] = to_last[RELATION.same_category, c]
+            pair[r, c, PAIR.most_shared_visitors] = relations.most_shared_visitors[r, c]
+            if lists.has_position[r]:
+                from_last = _log_distance(x - xy[last, 0], y - xy[last, 1])
+                pair[r, c, PAIR.log_km_last_minus_position] = from_last - from_origin
+                pair[r, c, PAIR.log_km_from_position] = from_origin
+
+
+def add_vector_cosines(pair: np.ndarray, lists: Lists, relations: Relations, vectors: Tensor) -> None:
+    """Cosines of the place `vectors` [P, d] keep their meaning when each city has its own axes."""
+    if not vectors.shape[1]:
+        return
+    candidates, recent, recency = map(torch.from_numpy, (lists.place, relations.recent, relations.recency))
+    cosine = normalize(vectors[candidates], dim=-1) @ normalize(vectors[recent], dim=-1).mT
+    pair[..., PAIR.last_vector_cosine] = cosine[..., 0].numpy()
+    pair[..., PAIR.recent_vector_cosine] = (cosine * recency[:, None]).sum(-1).numpy()
 
 
 @compiled
-def relations_to_recent(
-    pair: np.ndarray,
-    candidates: np.ndarray,
-    recent: np.ndarray,
-    recency: np.ndarray,
-    origin: np.ndarray,
-    has_position: np.ndarray,
-    xy: np.ndarray,
-    category: np.ndarray,
-    related: np.ndarray,
-    relatedness: np.ndarray,
-) -> np.ndarray:
-    """Returns [R, RECENT_PLACES, RELATIONS, C]: next door, same district, shared visitors and same category."""
-    count = candidates.shape[1]
-    relations, column_of = np.zeros((len(candidates), RECENT_PLACES, RELATIONS, count), f32), np.full(len(xy), -1)
-    x, y, kind = np.empty(count, f32), np.empty(count, f32), np.empty(count, np.int64)
-    for r in range(len(candidates)):
-        around, most_shared = np.zeros((RELATIONS, count), f32), np.zeros(count, f32)
-        nearest, places, last = np.full(count, 50**2, f32), candidates[r], recent[r, 0]
-        for c in range(count - 1, -1, -1):
-            x[c], y[c], kind[c], column_of[places[c]] = xy[places[c], 0], xy[places[c], 1], category[places[c]], c
-        for u in range(RECENT_PLACES):
-            place, relation = recent[r, u], relations[r, u]
-            if place < 0:
-                break
-            its_x, its_y, its_kind = xy[place, 0], xy[place, 1], category[place] if category[place] else -1
-            for c in range(count):
-                is_other = places[c] != place
-                squared = (x[c] - its_x) ** 2 + (y[c] - its_y) ** 2 if is_other else f32(NO_PLACE_KM2)
-                relation[0, c], relation[1, c] = f32(0.09) / (f32(0.09) + squared), f32(9) / (f32(9) + squared)
-                relation[3, c], nearest[c] = f32(is_other & (kind[c] == its_kind)), min(nearest[c], squared)
-            row = min(place, len(related) - 1)
-            for k in range(related.shape[1]):
-                c = column_of[related[row, k]] if related[row, k] >= 0 else -1
-                if c >= 0:
-                    relation[2, c] = f32(3) * relatedness[row, k]
-                    most_shared[c] = max(most_shared[c], relation[2, c])
-            share = recency[r, u]
-            for k in range(RELATIONS):
-                for c in range(count):
-                    around[k, c] += share * relation[k, c]
-        for c in range(count):
-            column_of[places[c]] = -1
-            from_origin = _log_km((x[c] - origin[r, 0]) ** 2 + (y[c] - origin[r, 1]) ** 2)
-            pair[r, c, GEOGRAPHY], pair[r, c, GEOGRAPHY + 1] = from_origin, _log_km(nearest[c])
-            for k in range(3):
-                pair[r, c, GEOGRAPHY + 2 + k] = np.sqrt(around[k, c])
-            pair[r, c, GEOGRAPHY + 5], pair[r, c, GEOGRAPHY + 6] = relations[r, 0, 2, c], most_shared[c]
-            pair[r, c, OPTIONAL + 2], pair[r, c, OPTIONAL + 3] = np.sqrt(around[3, c]), relations[r, 0, 3, c]
-            if has_position[r]:
-                from_last = _log_km((x[c] - xy[last, 0]) ** 2 + (y[c] - xy[last, 1]) ** 2)
-                pair[r, c, OPTIONAL + 4], pair[r, c, OPTIONAL + 5] = from_last - from_origin, from_origin
-    return relations
+def _find(keys: np.ndarray, key: int) -> int:
+    """The position of `key` among the sorted `keys`, or -1. The search has no branch to mispredict."""
+    low, count = 0, len(keys)
+    while count > 1:
+        half = count >> 1
+        low += half * (keys[low + half] <= key)
+        count -= half
+    return low if count and keys[low] == key else -1
+
+
+@compiled
+def _moves_from(city: CityTables, source: int) -> tuple[np.ndarray, np.ndarray]:
+    """The part of `move_keys` and of `moves` that starts at one place."""
+    size = len(city.moves_out)
+    start, end = np.searchsorted(city.move_keys, source * size), np.searchsorted(city.move_keys, (source + 1) * size)
+    return city.move_keys[start:end], city.moves[start:end]
+
+
+@compiled
+def _smoothed_share(count: f32, total: f32, prior_share: f32, prior_count: f32) -> f32:
+    return (count + prior_count * prior_share) / (total + prior_count)
+
+
+@compiled
+def _log_distance(east_km: f32, north_km: f32) -> f32:
+    return log_km(np.sqrt(east_km**2 + north_km**2))

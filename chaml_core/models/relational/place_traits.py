@@ -1,72 +1,143 @@
 """How each place is used. These traits tell an office from an airport where no category does."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from chaml_core.data.city import Visits
 from chaml_core.data.clock import DAY_US, HOUR_US
+from chaml_core.models.relational.columns import columns_of, in_column_order, prefixed
 from chaml_core.runtime.compiled import array, compiled
 
-PLACE_TRAITS = 20
-HABITS = 8  # means at a place, which are set against the city's
-VISITS, VISITORS, WEEK, SEASON, NEW_VISITORS, RETURNED, LATEST, EARLIEST = range(8)
+# Sums over a place's events, which are set against the mean place's. Formulas: `_count_usage`.
+AMOUNTS = in_column_order("visits", "visitors", "visits_7_days", "visits_45_days", "new_visitors_30_days")
+# Means over the arrivals at a place or the departures from it, less the city's. Formulas: `_sum_means`.
+MEANS = in_column_order(
+    "log_hours_to_return",
+    "arrival_log_gap",
+    "arrival_log_km",
+    "visitor_log_history_length",
+    "departure_log_gap",
+    "departure_log_km",
+    "departure_to_same_place",
+    "departure_to_new_place",
+)
+# Formulas: `place_traits`.
+PLACE_TRAITS = in_column_order(
+    "visited",
+    "log_visits",
+    "log_visitors",
+    *prefixed("relative_", AMOUNTS),
+    "log_days_since_latest",
+    "log_days_since_earliest",
+    "log_visits_a_visitor",
+    "return_rate",
+    *prefixed("mean_", MEANS),
+)
+USAGE = columns_of((*AMOUNTS, "returning_visitors", "days_since_latest", "days_since_earliest"))
+MEAN = columns_of(MEANS)
+MEAN_PRIOR = 3  # events at the city's mean that every place is given
+
+
+class _Events(NamedTuple):
+    """[N] which events count, and columns of `Visits`."""
+
+    included: np.ndarray
+    place: np.ndarray
+    previous_place: np.ndarray
+    time: np.ndarray
+    visit_number: np.ndarray
+    next_visit: np.ndarray
+    gap: np.ndarray
+    travelled: np.ndarray
+    history_length: np.ndarray
 
 
 def place_traits(visits: Visits, included: Tensor, size: int) -> Tensor:
     """[size, PLACE_TRAITS] from the events `included` [N]."""
-    log = included, visits.place, visits.time, visits.visit_number, visits.next_visit, visits.previous_place
-    measures = visits.gap, visits.travelled, visits.requests.length
-    usage, sums, counts = (torch.from_numpy(table) for table in _tally(size, *map(array, (*log, *measures))))
-    visited = (usage[:, VISITS] > 0).float()[:, None]
-    amounts = usage[:, : NEW_VISITORS + 1]
-    relative = (amounts / (amounts.sum(0) / visited.sum()).clamp(min=1e-9) + 0.05).log() / 2
-    count, visitors = usage[:, VISITS, None], usage[:, VISITORS, None]
-    loyalty = ((count + 1) / (visitors + 1)).log(), 2 * (usage[:, RETURNED, None] + 0.3) / (visitors + 1.5)
-    # Shrunk towards the city's mean where there are few events.
-    habits = 2 * (sums - counts * (sums.sum(0) / counts.sum(0).clamp(min=1))) / (counts + 3)
-    plain = usage[:, : VISITORS + 1].add(1).log() / 3
-    return torch.cat([visited, plain, relative, usage[:, LATEST:].add(1).log() / 3, *loyalty, habits], 1)
+    events = _Events(
+        included=array(included),
+        place=array(visits.place),
+        previous_place=array(visits.previous_place),
+        time=array(visits.time),
+        visit_number=array(visits.visit_number),
+        next_visit=array(visits.next_visit),
+        gap=array(visits.gap),
+        travelled=array(visits.travelled),
+        history_length=array(visits.requests.length),
+    )
+    rows = np.flatnonzero(events.included)
+    usage = torch.from_numpy(_count_usage(events, rows, size))
+    count, visitors = usage[:, USAGE.visits], usage[:, USAGE.visitors]
+    visited = (count > 0).float()
+
+    amounts = usage[:, : len(AMOUNTS)]
+    mean_place = (amounts.sum(0) / visited.sum()).clamp(min=1e-9)
+    relative = (amounts / mean_place + 0.05).log() / 2
+
+    sums, counts = map(torch.from_numpy, _sum_means(events, rows, size))
+    city_mean = sums.sum(0) / counts.sum(0).clamp(min=1)
+    means = 2 * (sums - counts * city_mean) / (counts + MEAN_PRIOR)
+
+    traits = {
+        "visited": visited,
+        "log_visits": (count + 1).log() / 3,
+        "log_visitors": (visitors + 1).log() / 3,
+        "log_days_since_latest": (usage[:, USAGE.days_since_latest] + 1).log() / 3,
+        "log_days_since_earliest": (usage[:, USAGE.days_since_earliest] + 1).log() / 3,
+        "log_visits_a_visitor": ((count + 1) / (visitors + 1)).log(),
+        "return_rate": 2 * (usage[:, USAGE.returning_visitors] + 0.3) / (visitors + 1.5),
+        **dict(zip(prefixed("relative_", AMOUNTS), relative.unbind(1), strict=True)),
+        **dict(zip(prefixed("mean_", MEANS), means.unbind(1), strict=True)),
+    }
+    return torch.stack([traits[name] for name in PLACE_TRAITS], 1)
 
 
 @compiled
-def _tally(
-    size: int,
-    included: np.ndarray,
-    place: np.ndarray,
-    time: np.ndarray,
-    visit_number: np.ndarray,
-    next_visit: np.ndarray,
-    previous_place: np.ndarray,
-    gap: np.ndarray,
-    travelled: np.ndarray,
-    history: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each place's usage [size, 8], with times in days before the last event; and its habits' sums and counts."""
-    usage = np.zeros((size, EARLIEST + 1), np.float32)
-    sums, counts = np.zeros((size, HABITS), np.float32), np.zeros((size, HABITS), np.float32)
-    rows = np.flatnonzero(included)
-    last_time = time[rows].max()
+def _count_usage(events: _Events, rows: np.ndarray, size: int) -> np.ndarray:
+    """[size, USAGE]. Days count back from the last of the events `rows`; those in an amount's name are a half-life."""
+    usage = np.zeros((size, len(USAGE)), np.float32)
+    last_time = events.time[rows].max()
     for row in rows:
-        at, source, following = place[row], previous_place[row], next_visit[row]
-        days, is_first = (last_time - time[row]) / DAY_US, 1.0 * (visit_number[row] == 0)
-        usage[at, LATEST] = min(usage[at, LATEST], days) if usage[at, VISITS] else days
-        usage[at, EARLIEST] = max(usage[at, EARLIEST], days)
-        lately = np.exp2(-days / 7), np.exp2(-days / 45), is_first * np.exp2(-days / 30)
-        for k, amount in enumerate((1.0, is_first, *lately, 1.0 * (visit_number[row] == 1))):
-            usage[at, k] += amount
+        of_place = usage[events.place[row]]
+        days, first_visit = (last_time - events.time[row]) / DAY_US, 1.0 * (events.visit_number[row] == 0)
+        latest = min(of_place[USAGE.days_since_latest], days)
+        of_place[USAGE.days_since_latest] = latest if of_place[USAGE.visits] else days
+        of_place[USAGE.days_since_earliest] = max(of_place[USAGE.days_since_earliest], days)
+        of_place[USAGE.visits] += 1
+        of_place[USAGE.visitors] += first_visit
+        of_place[USAGE.visits_7_days] += np.exp2(-days / 7)
+        of_place[USAGE.visits_45_days] += np.exp2(-days / 45)
+        of_place[USAGE.new_visitors_30_days] += first_visit * np.exp2(-days / 30)
+        of_place[USAGE.returning_visitors] += events.visit_number[row] == 1
+    return usage
 
+
+@compiled
+def _sum_means(events: _Events, rows: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sums and the counts [size, MEANS] over the events `rows`."""
+    sums, counts = np.zeros((size, len(MEAN)), np.float32), np.zeros((size, len(MEAN)), np.float32)
+
+    def observe(place: int, column: int, value: float) -> None:
+        if place >= 0 and not np.isnan(value):
+            sums[place, column] += value
+            counts[place, column] += 1
+
+    for row in rows:
+        place, source, next_visit = events.place[row], events.previous_place[row], events.next_visit[row]
         # Under a cut, the next visit counts only if it too is included.
-        returns = following < len(included) and included[following]
-        interval = np.log((time[following] - time[row]) / HOUR_US + 0.02) / 3 - 0.7 if returns else np.nan
-        wait, way = np.log(gap[row] + 0.02) / 3 - 0.7, np.log(travelled[row] + 0.05) / 2
-        arriving, leaving = (
-            (interval, wait, way, np.log(history[row] + 1) / 2),
-            (wait, way, 1.0 * (at == source), is_first),
-        )
-        for k, value in enumerate((*arriving, *leaving)):
-            of_place = at if k < len(arriving) else source
-            if of_place >= 0 and not np.isnan(value):
-                sums[of_place, k] += value
-                counts[of_place, k] += 1
-    return usage, sums, counts
+        returns = next_visit < len(events.included) and events.included[next_visit]
+        hours_to_return = (events.time[next_visit] - events.time[row]) / HOUR_US if returns else np.nan
+        # The scales of `log_hours` and `log_km`, in double precision.
+        log_gap, log_km = np.log(events.gap[row] + 0.02) / 3 - 0.7, np.log(events.travelled[row] + 0.05) / 2
+        observe(place, MEAN.log_hours_to_return, np.log(hours_to_return + 0.02) / 3 - 0.7)
+        observe(place, MEAN.arrival_log_gap, log_gap)
+        observe(place, MEAN.arrival_log_km, log_km)
+        observe(place, MEAN.visitor_log_history_length, np.log(events.history_length[row] + 1) / 2)
+        observe(source, MEAN.departure_log_gap, log_gap)
+        observe(source, MEAN.departure_log_km, log_km)
+        observe(source, MEAN.departure_to_same_place, 1.0 * (place == source))
+        observe(source, MEAN.departure_to_new_place, 1.0 * (events.visit_number[row] == 0))
+    return sums, counts

@@ -8,7 +8,7 @@ from torch import Tensor
 from chaml_core.data.city import City, Requests, Visits
 from chaml_core.models.base import Batch, Episode, Recommender, Statistics, Weights, estimated_rank, xavier_weights
 from chaml_core.models.relational.config import RelationalConfig
-from chaml_core.models.relational.episodes import SUPPORT_CUT, CutEpisode, CutEpisodes
+from chaml_core.models.relational.episodes import SUPPORT_CUT, CutEpisode, CutEpisodes, StatisticsCache
 from chaml_core.models.relational.features import RelationalInputs, relational_inputs
 from chaml_core.models.relational.network import RelationalNetwork
 from chaml_core.models.relational.statistics import city_statistics
@@ -23,6 +23,7 @@ class Relational(Recommender):
     def __init__(self, config: RelationalConfig, categories: int) -> None:
         super().__init__(RelationalNetwork(config, categories), config.vector_width)
         self.config = config
+        self._episode_statistics = StatisticsCache()
 
     def initial_weights(self, rng: torch.Generator) -> Weights:
         weights = xavier_weights(self.network, rng)
@@ -40,7 +41,7 @@ class Relational(Recommender):
         return relational_inputs(statistics, visits, requests, candidates, self.config.history)
 
     def episodes(self, city: City, seed: int) -> Sequence[Episode]:
-        return CutEpisodes(city, self.config, seed)
+        return CutEpisodes(city, self.config, seed, self._episode_statistics)
 
     def adaptation_batch(self, city: City, rng: torch.Generator) -> Batch | None:
         episode = CutEpisode.at_share(city, city.seen, SUPPORT_CUT, self.config)

@@ -6,9 +6,15 @@ from torch import Tensor
 
 from chaml_core.data.city import City, Visits, hour_of_day, weekday
 from chaml_core.models.base import Statistics
+from chaml_core.models.relational.columns import columns_of, in_column_order
 from chaml_core.models.relational.place_traits import place_traits
 from chaml_core.models.relational.related_places import related_places
 
+# The city as a whole. Formulas: `_city_features`.
+CITY_FEATURES = in_column_order("log_places", "log_events", "first_visit_share")
+# What is counted for each pair of places. Formulas: `_moves`.
+MOVE_COUNTS = in_column_order("moves", "users", "same_outing_moves")
+MOVE = columns_of(MOVE_COUNTS)
 SAME_OUTING_HOURS = 6
 
 
@@ -32,15 +38,12 @@ def city_statistics(city: City, included: Tensor) -> Statistics:
     # Categories are numbered afresh, so that their tables are as small as the city.
     categories, category = _distinct(visits.places.category[place])
     moved = rows[visits.previous[rows] >= 0]
-    first_visit = (visits.visit_number[rows] == 0).float()
     known = (count[:-1] > 0) | city.listed
     return {
         "visits": count,
         "known": known,
         "last_time": visits.time[rows].max(),
-        "city": torch.tensor(
-            [np.log(int(known.sum())) / 3 - 1.7, np.log(len(rows)) / 3 - 2.4, float(first_visit.mean()) * 2 - 1]
-        ).float(),
+        "city": _city_features(visits, rows, known),
         "traits": place_traits(visits, included, size),
         "hours": _around_the_clock(_total(place * 24 + hour, size * 24).view(size, 24)),
         "weekdays": _total(place * 7 + day, size * 7).view(size, 7),
@@ -54,6 +57,15 @@ def city_statistics(city: City, included: Tensor) -> Statistics:
     }
 
 
+def _city_features(visits: Visits, rows: Tensor, known: Tensor) -> Tensor:
+    features = {
+        "log_places": np.log(int(known.sum())) / 3 - 1.7,
+        "log_events": np.log(len(rows)) / 3 - 2.4,
+        "first_visit_share": float((visits.visit_number[rows] == 0).float().mean()) * 2 - 1,
+    }
+    return torch.tensor([features[name] for name in CITY_FEATURES]).float()
+
+
 def _around_the_clock(counts: Tensor) -> Tensor:
     """Spreads counts [n, 24] over the neighbouring hours."""
     spread = [(0, 0.4), (1, 0.22), (-1, 0.22), (2, 0.08), (-2, 0.08)]
@@ -61,16 +73,22 @@ def _around_the_clock(counts: Tensor) -> Tensor:
 
 
 def _moves(visits: Visits, moved: Tensor, size: int) -> Statistics:
-    """For each pair of places: moves from one to the other, the users who made them, and those within one outing."""
+    """`moves` [M, MOVE_COUNTS] for the sorted `move_keys` (source * size + target), and their sums by source."""
     keys, pair = _distinct(visits.previous_place[moved] * size + visits.place[moved])
-    movers = pair << 32 | visits.user[moved]
-    movers = torch.from_numpy(np.sort(movers.numpy())).unique_consecutive() >> 32
-    quick = visits.gap[moved] < SAME_OUTING_HOURS
-    counts = torch.stack([_total(pair, len(keys)), _total(movers, len(keys)), _total(pair, len(keys), quick)], 1)
-    return {"move_keys": keys, "moves": counts, "moves_out": torch.zeros(size, 3).index_add(0, keys // size, counts)}
+    pair_and_user = np.sort((pair << 32 | visits.user[moved]).numpy())
+    pair_once_a_user = torch.from_numpy(pair_and_user).unique_consecutive() >> 32
+    counts = {
+        "moves": _total(pair, len(keys)),
+        "users": _total(pair_once_a_user, len(keys)),
+        "same_outing_moves": _total(pair, len(keys), visits.gap[moved] < SAME_OUTING_HOURS),
+    }
+    moves = torch.stack([counts[name] for name in MOVE_COUNTS], 1)
+    moves_out = torch.zeros(size, len(MOVE_COUNTS)).index_add(0, keys // size, moves)
+    return {"move_keys": keys, "moves": moves, "moves_out": moves_out}
 
 
 def _category_moves(visits: Visits, moved: Tensor) -> Statistics:
+    """The log of observed over expected moves, for the sorted keys (source category << 32 | target category)."""
     source, target = (visits.places.category[place[moved]] for place in (visits.previous_place, visits.place))
     keys, counts = map(torch.from_numpy, np.unique((source << 32 | target).numpy(), return_counts=True))
     expected = torch.bincount(source)[keys >> 32] * torch.bincount(target)[keys & 0xFFFFFFFF] / max(len(moved), 1)
