@@ -1,3 +1,10 @@
+import gc
+import os
+import subprocess
+import sys
+import weakref
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,11 +15,28 @@ from chaml_core.data.catalogue import PlaceVectors, build_city, categories_of
 from chaml_core.data.clock import DAY_US
 from chaml_core.data.history import History
 from chaml_core.models.relational.candidates import draw_candidates
-from chaml_core.models.relational.features import relational_inputs
+from chaml_core.models.relational.columns import added, columns_of, in_column_order, prefixed, version_of
+from chaml_core.models.relational.config import RelationalConfig
+from chaml_core.models.relational.episodes import StatisticsCache
+from chaml_core.models.relational.features import CONTEXT_FEATURES, relational_inputs
+from chaml_core.models.relational.history_features import VISIT_FEATURES
+from chaml_core.models.relational.pair_features import PAIR, PAIR_FEATURES
+from chaml_core.models.relational.place_traits import PLACE_TRAITS
+from chaml_core.models.relational.recommender import Relational
+from chaml_core.models.relational.relations import RELATIONS
 from chaml_core.models.relational.statistics import city_statistics
+from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.randomness import make_rng
-from helpers import BASE, samples_of
+from helpers import BASE, in_float64, samples_of, untrained
 from reference_features import reference_inputs
+
+# Each input's names, and the dimension that they run along.
+NAMED = {
+    "pair": (PAIR_FEATURES, 2),
+    "context": (CONTEXT_FEATURES, 1),
+    "visit": (VISIT_FEATURES, 1),
+    "relations": (RELATIONS, 2),
+}
 
 
 @pytest.fixture(scope="module", params=["full", "bare"])
@@ -35,8 +59,92 @@ def test_the_compiled_loops_give_the_formulas_values(town, limit):
     candidates = torch.rand(len(requests), len(visits.places), generator=make_rng(1)).argsort()[:, :40]
     assert candidates.max() >= len(city.visits.places)
     found = relational_inputs(statistics, visits, requests, candidates, limit)
-    for name, expected in reference_inputs(statistics, visits, requests, candidates, limit).items():
-        torch.testing.assert_close(getattr(found, name), expected, atol=1e-3, rtol=1e-4, msg=name)
+    reference = reference_inputs(statistics, visits, requests, candidates, limit)
+    for part, (names, dim) in NAMED.items():
+        columns, expected = dict(zip(names, getattr(found, part).unbind(dim), strict=True)), reference.pop(part)
+        assert len(columns) == len(names), "a name is repeated"
+        assert list(names[: len(expected)]) == list(expected), "saved models depend on this order"
+        assert all(name in expected or version_of(name) > 1 for name in names), "a new feature needs `added`"
+        for name, values in expected.items():
+            torch.testing.assert_close(columns[name], values.float(), atol=1e-3, rtol=1e-4, msg=f"{part}: {name}")
+    for part, expected in reference.items():
+        assert torch.equal(getattr(found, part), expected), part
+
+
+def test_an_added_feature_goes_last_in_every_table_that_includes_its_group():
+    traits = in_column_order("visits", added("night_share", version=3), "visitors")
+    pair = in_column_order("is_own", *prefixed("place_", traits), added("is_open", version=2), "distance")
+    assert traits == ("visits", "visitors", "night_share")
+    assert pair == ("is_own", "place_visits", "place_visitors", "distance", "is_open", "place_night_share")
+    assert columns_of(pair).is_open == 4
+    with pytest.raises(ValueError, match="duplicate"):
+        columns_of((*pair, "distance"))
+
+
+def some_inputs(statistics, visits):
+    requests = visits.requests[(visits.requests.length > 0).nonzero()[:50, 0]]
+    return relational_inputs(statistics, visits, requests, torch.arange(20).expand(50, -1), 256)
+
+
+@pytest.mark.parametrize("part", NAMED)
+def test_weights_read_only_the_features_that_they_were_trained_with(town, part):
+    recommender, weights = untrained("relational")
+    inputs, (names, dim) = in_float64(some_inputs(*town[:2])), NAMED[part]
+    features = getattr(inputs, part)
+    with_more = replace(inputs, **{part: torch.cat([features, features.narrow(dim, 0, 1) + 1], dim)})
+    assert torch.equal(recommender.scores(weights, with_more), recommender.scores(weights, inputs))
+    with pytest.raises(ChamlError, match="Upgrade"):
+        recommender.scores(weights, replace(inputs, **{part: features.narrow(dim, 0, len(names) - 1)}))
+
+
+def test_statistics_from_before_a_trait_was_added_give_zeros_for_it(town):
+    statistics, visits, _ = town
+    expected = some_inputs(statistics, visits)
+    found = some_inputs(statistics | {"traits": statistics["traits"][:, :-1].clone()}, visits)
+    in_pair = getattr(PAIR, f"place_{PLACE_TRAITS[-1]}")
+    in_context = CONTEXT_FEATURES.index(f"last_place_{PLACE_TRAITS[-1]}")
+    assert expected.pair[..., in_pair].any()
+    expected.pair[..., in_pair] = expected.context[:, in_context] = 0
+    torch.testing.assert_close(vars(found), vars(expected), atol=0, rtol=0)
+
+
+def test_a_loop_on_disk_is_compiled_again_when_what_it_imports_changes(tmp_path):
+    def result(names, factor):
+        (tmp_path / "shared.py").write_text(
+            f"from chaml_core.models.relational.columns import columns_of\nCOLUMN = columns_of({names})\n"
+        )
+        (tmp_path / "helper.py").write_text(f"{imports}@compiled\ndef scaled(x): return {factor} * x\n")
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
+        return subprocess.check_output([sys.executable, tmp_path / "loop.py"], env=environment, text=True).split()
+
+    imports = "from chaml_core.runtime.compiled import compiled\n"
+    (tmp_path / "loop.py").write_text(
+        f"{imports}from shared import COLUMN\nfrom helper import scaled\n"
+        "@compiled\ndef loop(): return scaled(COLUMN.b)\n"
+        "print(loop(), len(loop.stats.cache_hits))\n"
+    )
+    assert result(("a", "b"), 10) == ["10", "0"]
+    assert result(("a", "b"), 10) == ["10", "1"]
+    assert result(("a", "c", "b"), 10) == ["20", "0"]
+    assert result(("a", "c", "b"), 30) == ["60", "0"]
+
+
+def test_the_statistics_of_episodes_are_kept_by_the_recommender_and_freed_with_it(town):
+    recommender = Relational(RelationalConfig(episodes=2), 0)
+    table = weakref.ref(recommender.episodes(town[2], 1)[0].statistics["traits"])
+    gc.collect()
+    assert table() is not None
+    del recommender
+    gc.collect()
+    assert table() is None
+
+
+def test_the_cache_drops_the_statistics_used_longest_ago_and_keeps_none_above_its_bound():
+    cache, computed = StatisticsCache(max_bytes=80), []
+    for key, size in [("a", 10), ("b", 10), ("a", 10), ("c", 10), ("huge", 21), ("huge", 21), ("a", 10), ("b", 10)]:
+        found = cache.get(key, lambda key=key, size=size: computed.append(key) or {"table": torch.zeros(size)})
+        assert len(found["table"]) == size
+    assert computed == ["a", "b", "c", "huge", "huge", "b"]
 
 
 def test_each_place_that_could_be_served_is_stood_for_once_on_average(town, monkeypatch):
@@ -62,14 +170,15 @@ def test_traits_and_related_places_are_what_the_table_of_events_says(town):
     rows = rows.assign(days=(rows["time"].max() - rows["time"]) / DAY_US, wait=np.log(rows["gap"] + 0.02) / 3)
     places = rows.assign(wait=rows["wait"] - rows["wait"].mean()).groupby("place")
     expected = {
-        1: np.log1p(places.size()) / 3,
-        2: np.log1p(places["user"].nunique()) / 3,
-        3: np.log(places.size() / places.size().mean() + 0.05) / 2,
-        8: np.log1p(places["days"].min()) / 3,
-        9: np.log1p(places["days"].max()) / 3,
-        13: 2 * places["wait"].sum() / (places["wait"].count() + 3),
+        "log_visits": np.log1p(places.size()) / 3,
+        "log_visitors": np.log1p(places["user"].nunique()) / 3,
+        "relative_visits": np.log(places.size() / places.size().mean() + 0.05) / 2,
+        "log_days_since_latest": np.log1p(places["days"].min()) / 3,
+        "log_days_since_earliest": np.log1p(places["days"].max()) / 3,
+        "mean_arrival_log_gap": 2 * places["wait"].sum() / (places["wait"].count() + 3),
     }
-    for column, values in expected.items():
+    for name, values in expected.items():
+        column = PLACE_TRAITS.index(name)
         assert statistics["traits"][values.index.tolist(), column].tolist() == pytest.approx(values.tolist(), abs=1e-4)
 
     went = np.zeros((len(visits.places) + 1, rows["user"].max() + 1))

@@ -92,15 +92,16 @@ def _lists(visits: Visits, requests: Requests, candidates: np.ndarray, unseen_ro
         return np.where(place < 0, unseen_row, np.minimum(place, unseen_row))
 
     last_visit, category = array(requests.end) - 1, array(visits.places.category)
-    last = array(visits.place)[last_visit]
+    last, position = array(visits.place)[last_visit], array(requests.position)
+    no_position = np.isnan(position)
     return Lists(
         place=candidates,
-        row=row_of(candidates),
+        row=np.minimum(candidates, unseen_row),
         category=category[candidates],
         last_row=row_of(last),
         before_last_row=row_of(array(visits.previous_place)[last_visit]),
         last_category=category[last],
         local_time=array(requests.local_time),
-        origin=array(visits.origin(requests)),
-        has_position=~np.isnan(array(requests.position)[:, 0]),
+        origin=np.where(no_position, array(visits.places.xy)[last], position),  # `Visits.origin`, but faster
+        has_position=~no_position[:, 0],
     )

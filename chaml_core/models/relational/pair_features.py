@@ -68,8 +68,10 @@ TRAIT_COLUMNS = positions(prefixed("place_", PLACE_TRAITS), PAIR_FEATURES)
 MOVE_COUNT_COLUMNS = positions(prefixed("from_last_log_", MOVE_COUNTS), PAIR_FEATURES)
 MOVE_SHARE_COLUMNS = positions(prefixed("from_last_share_", MOVE_COUNTS), PAIR_FEATURES)
 
+CATEGORIES = 1 << 32  # as the keys of category moves count them
 # Pseudo-counts: as many visits or moves as the prior is worth.
-CATEGORY_HOUR_PRIOR, HOUR_PRIOR, WEEKDAY_PRIOR, MOVE_PRIOR, OWN_SHARE_PRIOR = f32(10), f32(5), f32(7), f32(2), f32(0.1)
+CATEGORY_HOUR_PRIOR, HOUR_PRIOR, WEEKDAY_PRIOR = f32(10), f32(5), f32(7)
+MOVE_PRIOR, OWN_SHARE_PRIOR = f32(2), f32(0.1)
 
 
 class Lists(NamedTuple):
@@ -171,11 +173,13 @@ def add_place_and_time(pair: np.ndarray, lists: Lists, city: CityTables) -> None
 @compiled
 def add_moves(pair: np.ndarray, lists: Lists, city: CityTables) -> None:
     """Everybody's moves from the last place, back to it, from the one before it, and between the categories."""
-    size = len(city.moves_out)  # a move's key is source * size + target
+    size = len(city.moves_out)
     for r in range(len(pair)):
         last, before_last = lists.last_row[r], lists.before_last_row[r]
-        keys_from_last, moves_from_last = _moves_from(city, last)
-        keys_from_before, moves_from_before = _moves_from(city, before_last)
+        last_category = lists.last_category[r]
+        keys_from_last, moves_from_last = _from_source(city.move_keys, city.moves, last, size)
+        keys_from_before, moves_from_before = _from_source(city.move_keys, city.moves, before_last, size)
+        category_keys, lifts = _from_source(city.category_move_keys, city.category_move_lift, last_category, CATEGORIES)
         for c in range(pair.shape[1]):
             row, category = lists.row[r, c], lists.category[r, c]
             at = _find(keys_from_last, last * size + row)
@@ -190,9 +194,9 @@ def add_moves(pair: np.ndarray, lists: Lists, city: CityTables) -> None:
             at = _find(keys_from_before, before_last * size + row)
             if at >= 0:
                 pair[r, c, PAIR.from_before_last_log_users] = log_count(moves_from_before[at, MOVE.users])
-            at = _find(city.category_move_keys, lists.last_category[r] << 32 | category) if category else -1
+            at = _find(category_keys, last_category * CATEGORIES + category) if category else -1
             if at >= 0:
-                pair[r, c, PAIR.category_move_lift] = city.category_move_lift[at, 0]
+                pair[r, c, PAIR.category_move_lift] = lifts[at, 0]
 
 
 @compiled
@@ -240,11 +244,10 @@ def _find(keys: np.ndarray, key: int) -> int:
 
 
 @compiled
-def _moves_from(city: CityTables, source: int) -> tuple[np.ndarray, np.ndarray]:
-    """The part of `move_keys` and of `moves` that starts at one place."""
-    size = len(city.moves_out)
-    start, end = np.searchsorted(city.move_keys, source * size), np.searchsorted(city.move_keys, (source + 1) * size)
-    return city.move_keys[start:end], city.moves[start:end]
+def _from_source(keys: np.ndarray, table: np.ndarray, source: int, targets: int) -> tuple[np.ndarray, np.ndarray]:
+    """Of the sorted `keys` (source * targets + target) and their `table`, the rows of one source."""
+    start, end = np.searchsorted(keys, source * targets), np.searchsorted(keys, (source + 1) * targets)
+    return keys[start:end], table[start:end]
 
 
 @compiled
