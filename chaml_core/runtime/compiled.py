@@ -40,7 +40,7 @@ def _digest_of_globals(function: Callable[..., Any]) -> str:
         elif isinstance(value, type) and issubclass(value, tuple):
             facts.append(getattr(value, "_fields", None))
         elif is_jitted(value) and value.__module__ != function.__module__:
-            facts.append((value.__qualname__, _source_of(value.__module__)))
+            facts.append((value.py_func.__qualname__, _source_of(value.__module__)))
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:8]
 
 

@@ -16,6 +16,8 @@ CITY_FEATURES = in_column_order("log_places", "log_events", "first_visit_share")
 MOVE_COUNTS = in_column_order("moves", "users", "same_outing_moves")
 MOVE = columns_of(MOVE_COUNTS)
 SAME_OUTING_HOURS = 6
+HOUR_KERNEL = {0: 0.4, 1: 0.22, -1: 0.22, 2: 0.08, -2: 0.08}  # the share of a visit that counts this many hours away
+_HOUR_SMOOTHING = torch.stack([share * torch.eye(24).roll(by, 1) for by, share in HOUR_KERNEL.items()]).sum(0)
 
 
 def _total(index: Tensor, size: int, values: Tensor | None = None) -> Tensor:
@@ -68,8 +70,7 @@ def _city_features(visits: Visits, rows: Tensor, known: Tensor) -> Tensor:
 
 def _around_the_clock(counts: Tensor) -> Tensor:
     """Spreads counts [n, 24] over the neighbouring hours."""
-    spread = [(0, 0.4), (1, 0.22), (-1, 0.22), (2, 0.08), (-2, 0.08)]
-    return counts @ torch.stack([share * torch.eye(24).roll(by, 1) for by, share in spread]).sum(0)
+    return counts @ _HOUR_SMOOTHING
 
 
 def _moves(visits: Visits, moved: Tensor, size: int) -> Statistics:
