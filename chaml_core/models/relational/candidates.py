@@ -48,7 +48,8 @@ def draw_candidates(
     """
     popularity = smoothed_popularity(statistics["visits"][:-1])
     place, probability = priority_sample(popularity * statistics["known"], POOL, rng)
-    place, probability = place[probability > 0], probability[probability > 0]
+    drawn = probability > 0
+    place, probability = place[drawn], probability[drawn]
     pool = _Pool(
         place=array(place),
         probability=array(probability),
@@ -101,10 +102,11 @@ def _draw(
         _prioritise(priority[pool_size:total], weight[pool_size:total], uniforms[r, pool_size:total])
 
         top_priority[:] = 0
+        threshold = f32(0)  # in the end, the priority of the best option that is not drawn
         for j in range(total - 1, -1, -1):  # own places first: they raise the bar early
-            if priority[j] > top_priority[count - 1]:
+            if priority[j] > threshold:
                 insert_ranked(top_priority, top_option, count - 1, priority[j], j)
-        threshold = top_priority[count - 1]  # of the best option that is not drawn
+                threshold = top_priority[count - 1]
 
         # Padding repeats the answer: look-ups find a place's first column, so it takes nothing from a real candidate.
         candidates[r] = answer
