@@ -13,6 +13,7 @@ from torch import Tensor
 
 from chaml_core.data.city import City, Places, Requests, Visits
 from chaml_core.data.geography import Projection
+from chaml_core.data.spare_rows import SpareRows
 
 PLACE_COLUMNS = ["poi_id", "lat", "lon", "category"]
 
@@ -45,15 +46,15 @@ class PlaceVectors:
         found = torch.from_numpy(index_in(ids, self.ids))
         vectors = torch.empty(len(ids), self.values.shape[1])
         vectors[found >= 0] = self.values[found[found >= 0]]
-        vectors[found < 0] = vectors_from_ids(ids.filter((found < 0).numpy()), self.values.shape[1])
+        vectors[found < 0] = vectors_from_ids(ids.filter((found < 0).numpy()).to_pylist(), self.values.shape[1])
         return vectors
 
 
-def vectors_from_ids(ids: pa.ChunkedArray, width: int) -> Tensor:
+def vectors_from_ids(ids: Sequence[str], width: int) -> Tensor:
     """A place that pretraining never saw gets ±1s hashed from its id: like itself, and unlike any other place."""
     if not width:
         return torch.empty(len(ids), 0)
-    hashed = b"".join(hashlib.shake_128(place.encode()).digest(width) for place in ids.to_pylist())
+    hashed = b"".join(hashlib.shake_128(place.encode()).digest(width) for place in ids)
     return torch.from_numpy((np.frombuffer(hashed, np.uint8).reshape(-1, width) & 1) * np.float32(2) - 1)
 
 
@@ -64,6 +65,16 @@ class Encoded:
     visits: Visits
     place_ids: pa.ChunkedArray
     user_ids: pa.Array
+
+
+@dataclass(frozen=True)
+class UnknownPlaces:
+    """What the visits to places outside the catalogue say of them, with one entry for each such visit."""
+
+    ids: Sequence[str]
+    lat: np.ndarray
+    lon: np.ndarray
+    categories: Sequence[str | None]
 
 
 @dataclass(frozen=True)
@@ -95,46 +106,86 @@ class Catalogue:
         return np.concatenate([np.arange(len(self)), between])
 
     @cached_property
-    def _all_categories(self) -> pa.Array:
+    def _category_codes(self) -> dict[str | None, int]:
         """The city's own come after the shared ones: they have no weights, but still tell which places are alike."""
         own = set(categories_of(self.table)) - set(self.categories)
-        return pa.array([*self.categories, *sorted(own)], pa.string())
+        return {name: code for code, name in enumerate([*self.categories, *sorted(own)], 1)}
+
+    def _encode_categories(self, names: Sequence[str | None]) -> np.ndarray:
+        return np.array([self._category_codes.get(name, 0) for name in names], np.int64)
 
     @cached_property
     def places(self) -> Places:
-        return self._as_places(self.table, self.vectors)
+        xy = self.projection(self.table["lat"].to_numpy(), self.table["lon"].to_numpy())
+        return Places(xy, torch.from_numpy(self._encode_categories(self.table["category"].to_pylist())), self.vectors)
 
-    def _as_places(self, table: pa.Table, vectors: Tensor) -> Places:
-        category = index_in(table["category"], self._all_categories) + 1
-        xy = self.projection(table["lat"].to_numpy(), table["lon"].to_numpy())
-        return Places(xy, torch.from_numpy(category), vectors)
+    @cached_property
+    def _spare_rows(self) -> list[SpareRows]:
+        return [SpareRows(values.numpy()) for values in (self.places.xy, self.places.category, self.places.vectors)]
 
-    def requests(self, table: pa.Table, start: Tensor, end: Tensor) -> Requests:
-        time = column(table, "time_us")
-        position = self.projection(table["user_lat"].to_numpy(), table["user_lon"].to_numpy())
-        return Requests(start, end, time, time + column(table, "utc_offset").long() * 1_000_000, position)
+    def requests(
+        self,
+        start: np.ndarray,
+        end: np.ndarray,
+        time_us: np.ndarray,
+        utc_offset: np.ndarray,
+        position: tuple[np.ndarray, np.ndarray],
+    ) -> Requests:
+        """`position` is the user's latitude and longitude, or NaN."""
+        local_us = time_us + utc_offset * 1_000_000
+        return Requests(*map(torch.from_numpy, (start, end, time_us, local_us)), self.projection(*position))
 
     def encode(self, events: pa.Table) -> Encoded:
-        """Encode the rows of `sql/samples/histories.sql`. With a `history` column, only that many earlier rows are seen."""
+        """Encode the rows of `sql/samples/histories.sql`. A `history` column limits the earlier rows that are seen."""
+
+        def values(name: str) -> np.ndarray:
+            return events[name].to_numpy().copy()
+
         users = events["user_id"].combine_chunks().dictionary_encode()
-        user = torch.from_numpy(users.indices.to_numpy().astype(np.int64))
-        end = torch.searchsorted(user, user) + column(events, "earlier")
-        start = end - column(events, "history" if "history" in events.column_names else "earlier")
+        user = users.indices.to_numpy().astype(np.int64)
+        end = user.searchsorted(user) + values("earlier")
+        start = end - values("history" if "history" in events.column_names else "earlier")
+        position = values("user_lat"), values("user_lon")
+        moments = self.requests(start, end, values("time_us"), values("utc_offset").astype(np.int64), position)
         place = self.find(events["poi_id"])
+        rows = events.select(PLACE_COLUMNS).take(np.flatnonzero(place < 0))
+        unknown = UnknownPlaces(
+            rows["poi_id"].to_pylist(), rows["lat"].to_numpy(), rows["lon"].to_numpy(), rows["category"].to_pylist()
+        )
+        return self.encode_visits(users.dictionary, user, place, moments, unknown)
+
+    def encode_visits(
+        self, user_ids: pa.Array, user: np.ndarray, place: np.ndarray, moments: Requests, unknown: UnknownPlaces
+    ) -> Encoded:
+        """`place` holds rows of the catalogue, and -1 for each of `unknown`, which is replaced by its new row."""
         places, place_ids = self.places, self.table["poi_id"]
-        unknown = np.flatnonzero(place < 0)
-        if len(unknown):
-            # One entry for each user and place, from that user's first visit: no request reads another user's rows.
-            codes = events["poi_id"].take(unknown).combine_chunks().dictionary_encode().indices.to_numpy()
-            _, first, pair = np.unique(user.numpy()[unknown] << 32 | codes, return_index=True, return_inverse=True)
-            extra = events.take(unknown[first])
-            place[unknown] = len(self) + pair
-            places = places.followed_by(
-                self._as_places(extra, vectors_from_ids(extra["poi_id"], self.vectors.shape[1]))
+        if unknown.ids:
+            rows = (place < 0).nonzero()[0]
+            first, own_place = _own_places(user[rows].tolist(), unknown.ids)
+            place[rows] = [len(self) + number for number in own_place]
+            ids = [unknown.ids[visit] for visit in first]
+            added = (
+                self.projection(unknown.lat[first], unknown.lon[first]).numpy(),
+                self._encode_categories([unknown.categories[visit] for visit in first]),
+                vectors_from_ids(ids, self.vectors.shape[1]).numpy(),
             )
-            place_ids = pa.chunked_array([*place_ids.chunks, *extra["poi_id"].chunks])
-        visits = Visits(places, user, torch.from_numpy(place), self.requests(events, start, end))
-        return Encoded(visits, place_ids, users.dictionary)
+            places = Places(*map(torch.from_numpy, map(SpareRows.followed_by, self._spare_rows, added)))
+            place_ids = pa.chunked_array([*place_ids.chunks, pa.array(ids, place_ids.type)], place_ids.type)
+        return Encoded(Visits(places, torch.from_numpy(user), torch.from_numpy(place), moments), place_ids, user_ids)
+
+
+def _own_places(users: list[int], ids: Sequence[str]) -> tuple[list[int], list[int]]:
+    """Number each pair of a user and a place, so that no request reads another user's rows.
+
+    Returns each pair's first visit, and each visit's pair.
+    """
+    codes: dict[str, int] = {}
+    pairs = [(user, codes.setdefault(place, len(codes))) for user, place in zip(users, ids, strict=True)]
+    first: dict[tuple[int, int], int] = {}
+    for visit, pair in enumerate(pairs):
+        first.setdefault(pair, visit)
+    numbers = {pair: number for number, pair in enumerate(sorted(first))}
+    return [first[pair] for pair in numbers], [numbers[pair] for pair in pairs]
 
 
 def training_rows(samples: pa.Table) -> pa.Table:

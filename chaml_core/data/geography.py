@@ -28,7 +28,9 @@ class Projection:
     def __call__(self, lat: np.ndarray, lon: np.ndarray) -> Tensor:
         """Return [N, 2] kilometres east and north; NaN where a coordinate is missing."""
         xy = np.full((len(lat), 2), np.nan, dtype=np.float32)
-        given = ~np.isnan(lat + lon)
-        if given.any():
-            xy[given] = np.column_stack(self._project(lon[given].tolist(), lat[given].tolist()))
+        given = np.isfinite(lat + lon).nonzero()[0]
+        if len(given) == 1:  # pyproj takes numbers several times faster than lists
+            xy[given[0]] = self._project.transform(float(lon[given[0]]), float(lat[given[0]]))
+        elif len(given):
+            xy[given] = np.column_stack(self._project.transform(lon[given].tolist(), lat[given].tolist()))
         return torch.from_numpy(xy)

@@ -1,6 +1,5 @@
-"""Accounts for the rows in the table `rejected`: counts them, writes them out, and stops when they are too many."""
+"""Accounts for dropped rows: counts them, writes them out, and stops when they are too many."""
 
-from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,12 +42,20 @@ class Loss(NamedTuple):
     value: str | None
 
 
+class RowError(ChamlError):
+    """A mistake in a table, with the line and the reason apart, so that input that is no table can word it anew."""
+
+    def __init__(self, message: str, line: int = 0, reason: str = "") -> None:
+        super().__init__(message)
+        self.line, self.reason = line, reason
+
+
 def describe(reason: str, value: str | None) -> str:
     cause, remedy = EXPLANATIONS[reason]
     return f"{cause}{f' ({value[:120]!r})' if value else ''}. {remedy}".strip()
 
 
-def _write(staging: Staging, target: Path) -> None:
+def write_rejects(staging: Staging, target: Path) -> None:
     names = [file.report.name for file in staging.files]
     # No cell may start with a user's text, which a spreadsheet would run if it were a formula.
     paths = [name if name[:1].isalnum() else str(Path(name).absolute()) for name in names]
@@ -59,7 +66,7 @@ def _write(staging: Staging, target: Path) -> None:
         raise ChamlError(f"--rejects {target} cannot be written: {error.strerror}.") from error
 
 
-def _check_share(staging: Staging, losses: list[Loss]) -> None:
+def check_share(staging: Staging, losses: list[Loss]) -> None:
     share = staging.config.max_bad_share
     # The place table comes first: its faults are the cause of the events that then have no coordinates.
     for number, file in sorted(enumerate(staging.files), key=lambda numbered: numbered[1].kind is not PLACES):
@@ -67,26 +74,27 @@ def _check_share(staging: Staging, losses: list[Loss]) -> None:
         bad, rows = sum(loss.rows for loss in faults), file.report.rows
         if bad > share * max(rows, _SHORTEST_FILE) or (0 < bad == rows and share < 1):
             worst = max(faults, key=lambda loss: loss.rows)
-            raise ChamlError(
+            message = (
                 f"{file.report.name}: {bad:,} of {rows:,} rows cannot be used, more than {share * 100:g}%. "
                 f"{worst.rows:,} of them, from {file.row_word} {worst.line}, "
                 f"{'has' if worst.rows == 1 else 'have'} {describe(worst.reason, worst.value)} "
                 "--rejects FILE lists them, and a higher --max-bad-share goes on without them."
             )
+            raise RowError(message, worst.line, worst.reason)
 
 
 def account_for_rejects(staging: Staging) -> list[Loss]:
     """Write the rejects file, if one was asked for, and only then stop for too many bad rows."""
     if staging.config.rejects:
-        _write(staging, Path(staging.config.rejects))
+        write_rejects(staging, Path(staging.config.rejects))
     losses = [Loss(*row) for row in staging.run("losses")]
-    _check_share(staging, losses)
+    check_share(staging, losses)
     return losses
 
 
 def count_by_reason(staging: Staging, losses: list[Loss], kind: Kind) -> dict[str, int]:
-    counts: Counter[str] = Counter()
+    counts: dict[str, int] = {}
     for loss in losses:
         if staging.files[loss.file].kind is kind:
-            counts[loss.reason] += loss.rows
+            counts[loss.reason] = counts.get(loss.reason, 0) + loss.rows
     return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))

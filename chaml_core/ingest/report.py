@@ -10,6 +10,13 @@ def dropped_note(what: str, counts: dict[str, int]) -> list[str]:
     return [f"{what} dropped: {reasons}. --rejects FILE lists them."] if counts else []
 
 
+def list_notes(
+    assumptions: list[str], dropped: dict[str, int], dropped_places: dict[str, int], warnings: list[str]
+) -> list[str]:
+    losses = dropped_note("Rows", dropped) + dropped_note("Rows of the place table", dropped_places)
+    return [*assumptions, *losses, *warnings]
+
+
 class FileReport(BaseModel):
     """One input. `columns` maps each role to its column, and `rows` leaves out titles, the header and empty rows."""
 
@@ -39,5 +46,4 @@ class ReadReport(BaseModel):
 
     def notes(self) -> list[str]:
         """Return the few lines that a user should see whenever this input is read."""
-        losses = dropped_note("Rows", self.dropped) + dropped_note("Rows of the place table", self.dropped_places)
-        return [*self.assumptions, *losses, *self.warnings]
+        return list_notes(self.assumptions, self.dropped, self.dropped_places, self.warnings)

@@ -1,18 +1,30 @@
 """Reads requests. Each one expects an answer, so a bad one is an error and is never dropped."""
 
-import pyarrow as pa
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from chaml_core.ingest.columns import Labels, Points, Reason, Times
 from chaml_core.ingest.config import ReadConfig
-from chaml_core.ingest.rejects import describe
-from chaml_core.ingest.roles import REQUESTS
+from chaml_core.ingest.control_names import CONTROLS, find_controls
+from chaml_core.ingest.decoding import Cells, decode_positions, decode_times, names_of, texts_of
+from chaml_core.ingest.known_places import KnownPlaces
+from chaml_core.ingest.local_times import apply_zones
+from chaml_core.ingest.rejects import RowError, describe
+from chaml_core.ingest.roles import REQUESTS, RoleFinder
 from chaml_core.ingest.sources import Source
 from chaml_core.ingest.staging import Staging
 from chaml_core.ingest.swaps import check_for_swaps
-from chaml_core.ingest.times import check_timezone, settle_times
+from chaml_core.ingest.table_cells import TableCells, read_cells
+from chaml_core.ingest.times import check_timezone
+from chaml_core.ingest.zones import find_zone, zone_offsets
 from chaml_core.runtime.errors import ChamlError
-from chaml_core.storage.database import connect
 
-_POSITION_PROBLEMS = {
+POSITION_PROBLEMS = {
     "no_coordinates": "only one of user_lat and user_lon",
     "unreadable_coordinates": "a user_lat or user_lon that is not a number",
     "impossible_coordinates": "an impossible user_lat or user_lon",
@@ -20,33 +32,134 @@ _POSITION_PROBLEMS = {
 }
 
 
-def _refuse_first_fault(staging: Staging) -> None:
-    for file, line, request_id, reason, value in staging.run("first_bad_request"):
-        subject = f"{staging.files[file].at(line)}: " + (f"request {request_id!r}" if request_id else "the request")
-        if reason == "duplicate":
-            raise ChamlError(f"{subject} appears twice. Each request needs an id of its own.")
-        if reason in _POSITION_PROBLEMS:
-            raise ChamlError(f"{subject} has {_POSITION_PROBLEMS[reason]}. Give both in degrees, or leave both empty.")
-        raise ChamlError(f"{subject} has {describe(reason, value)}".replace("--column ", "--column requests."))
+class Request(NamedTuple):
+    """`city` is None where none is given, and `utc_offset` unless a zone column gives one other than UTC."""
+
+    request_id: str
+    city: str | None
+    user_id: str
+    time_us: int
+    utc_offset: int | None
+    user_lat: float | None
+    user_lon: float | None
 
 
-def read_requests(source: Source, config: ReadConfig, known_places: pa.Table | None = None) -> pa.Table:
-    """Return (request_id, city, user_id, time_us, utc_offset, user_lat, user_lon), in the file's order.
+@dataclass(frozen=True)
+class RequestTable:
+    requests: list[Request]
+    controls: dict[str, list[Any]]  # the cells of each control that has a column, as they are
 
-    `city` is null where none is given. `utc_offset` is null unless a zone column gives one other than UTC.
-    `known_places`, the model's catalogue, is needed only to find the zone of times that are local to their city.
-    """
+
+def read_requests(source: Source, config: ReadConfig, known: KnownPlaces) -> RequestTable:
+    """Requests are few beside the work of answering them, so they are decoded in memory whatever their medium."""
     check_timezone(config.timezone)
-    with connect() as connection:
-        staging = Staging(connection, config)
-        staging.add([source], REQUESTS)
+    with Staging(config) as staging:
+        finder, parts = RoleFinder(REQUESTS, config.columns), []
+        for table in staging.open([source], finder):
+            positions = staging.register(table, finder)
+            try:
+                controls = find_controls(table.columns, taken=positions.values())
+            except ChamlError as error:
+                raise ChamlError(f"{table.name} {error}") from None
+            if isinstance(source, str | Path):
+                parts.append(read_cells(staging, table, positions | controls))
+            else:  # the table of a DataFrame turns lists into text
+                parts.append(read_cells(staging, table, positions))
+                parts[0].cells.update(_frame_cells(source, table.columns, controls))
         if not any(file.report.columns for file in staging.files):
             raise ChamlError(f"{staging.files[0].report.name} is empty. It needs request_id, user_id and timestamp.")
-        check_for_swaps(staging)
-        if known_places is not None and any(file.clock == "local" for file in staging.files):
-            connection.register("known_places", known_places)
-            staging.run("locate_requests")
-        settle_times(staging)
-        staging.run("judge_requests")
-        _refuse_first_fault(staging)
-        return staging.select("requests").to_arrow_table()
+        cells = _joined(parts)
+        requests = check_requests(staging, parts, known)
+    return RequestTable(requests, {name: column for name, column in cells.items() if name in CONTROLS})
+
+
+def _frame_cells(frame: Any, columns: list[str], positions: dict[str, int]) -> Cells:
+    """`columns` are the frame's named index levels followed by its own columns."""
+    cells, levels = {}, len(columns) - frame.shape[1]
+    for name, position in positions.items():
+        values = frame.iloc[:, position - levels] if position >= levels else frame.index.to_frame()[columns[position]]
+        cells[name] = [None if missing else value for value, missing in zip(values, values.isna(), strict=True)]
+    return cells
+
+
+def _joined(parts: Sequence[TableCells]) -> Cells:
+    if len(parts) == 1:
+        return parts[0].cells
+    names = {name for part in parts for name in part.cells}
+    return {
+        name: [cell for part in parts for cell in part.cells.get(name) or [None] * len(part.line)] for name in names
+    }
+
+
+def check_requests(staging: Staging, parts: Sequence[TableCells], known: KnownPlaces) -> list[Request]:
+    """Decode the cells of each file in `staging`. The first faulty request raises `RowError`."""
+    cells = _joined(parts)
+    file = np.arange(len(parts)).repeat([len(part.line) for part in parts])
+    line = np.concatenate([part.line for part in parts])
+    empty = [None] * len(line)
+    positions = [decode_positions(part.cells, len(part.line)) for part in parts]
+    for staged, part, points in zip(staging.files, parts, positions, strict=True):
+        check_for_swaps(staging, staged, "user_", points, part.line)
+    lats = [None if math.isnan(lat) else lat for points in positions for lat in points.lat.tolist()]
+    lons = [None if math.isnan(lon) else lon for points in positions for lon in points.lon.tolist()]
+    ids, users = texts_of(cells.get("request_id", empty)), texts_of(cells.get("user_id", empty))
+    cities = names_of(cells.get("city", empty))
+
+    def locate(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A local time is that of the request's city, or of the model's only city, or else of its position."""
+        only = known.city.names[0] if len(known.city.names) == 1 else ""
+        points = [known.centres.get(cities[row] or only, (lats[row], lons[row])) for row in rows.tolist()]
+        lat, lon = np.array(points, np.float64).T
+        return lat, lon
+
+    times = decode_times(staging, cells, file, line, [zone for part in parts for zone in part.zones])
+    apply_zones(times, locate)
+    faults = [(number, at, None, "ragged_row", text) for number, part in enumerate(parts) for at, text in part.ragged]
+    if fault := _first_fault(ids, users, positions, times):
+        row, reason, value = fault
+        faults.append((int(file[row]), int(line[row]), ids[row], reason, value))  # type: ignore[arg-type]
+    if faults:
+        raise _refusal(staging, *min(faults, key=lambda fault: fault[:2]))
+    offsets = _stated_offsets(cells["timezone"], times.clock_us) if "timezone" in cells else empty
+    return list(map(Request._make, zip(ids, cities, users, times.clock_us.tolist(), offsets, lats, lons, strict=True)))
+
+
+def _first_fault(
+    ids: list[str | None], users: list[str | None], positions: list[Points], times: Times
+) -> tuple[int, str, str | None] | None:
+    position_problems = [problem for points in positions for problem in points.problem.tolist()]
+    seen = set()
+    for row, time_problem in enumerate(times.problem.tolist()):
+        if ids[row] is None:
+            return row, "no_request_id", None
+        if users[row] is None:
+            return row, "no_user_id", None
+        if ids[row] in seen:
+            return row, "duplicate", None
+        if position_problems[row]:
+            return row, Reason(position_problems[row]).name, None
+        if time_problem:
+            return row, Reason(time_problem).name, times.texts.get(row)
+        seen.add(ids[row])
+    return None
+
+
+def _refusal(
+    staging: Staging, file: int, line: int, request_id: str | None, reason: str, value: str | None
+) -> RowError:
+    subject = f"{staging.files[file].at(line)}: " + (f"request {request_id!r}" if request_id else "the request")
+    if reason == "duplicate":
+        message = f"{subject} appears twice. Each request needs an id of its own."
+    elif reason in POSITION_PROBLEMS:
+        message = f"{subject} has {POSITION_PROBLEMS[reason]}. Give both in degrees, or leave both empty."
+    else:
+        message = f"{subject} has {describe(reason, value)}".replace("--column ", "--column requests.")
+    return RowError(message, line, reason)
+
+
+def _stated_offsets(cells: list[Any], time_us: np.ndarray) -> list[Any]:
+    """A zone column that says UTC describes the times and not the city, so it gives no offset."""
+    offsets = np.zeros(len(cells), np.int64)
+    for text, rows in Labels.of(cells, texts_of).groups():
+        offsets[rows] = zone_offsets(find_zone(text) or 0, time_us[rows])
+    return [offset or None for offset in offsets.tolist()]

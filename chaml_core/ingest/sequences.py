@@ -16,7 +16,6 @@ from chaml_core.ingest.sources import Source
 from chaml_core.ingest.staging import Staging
 from chaml_core.ingest.times import check_timezone, settle_times
 from chaml_core.runtime.errors import ChamlError
-from chaml_core.storage.database import connect
 
 Column = tuple[str, str]  # the flag that asked for it, and its name
 
@@ -52,9 +51,9 @@ class _CellStaging(Staging):
     def _clock(self, columns: dict[str, str]) -> str:
         return self.config.timezone or "UTC"  # with no places, a column named local_time has no zone to look up
 
-    def _stage_batch(self, kind: Kind, clock: str | None) -> None:
-        super()._stage_batch(kind, clock)
-        self.run("stage_sequence_cells", file=len(self.files))
+    def _stage_batch(self, file: int) -> None:
+        super()._stage_batch(file)
+        self.run("stage_sequence_cells", file=file)
 
 
 @dataclass(frozen=True)
@@ -72,8 +71,7 @@ def read_sequences(
     if config.timezone == "local":
         raise ChamlError("--timezone local needs places, and sequences have none. Give a zone, or leave it out.")
     check_timezone(config.timezone)
-    with connect() as connection:
-        staging = _CellStaging(connection, config)
+    with _CellStaging(config) as staging:
         staging.run("create_sequence_cells")
         staging.add(sources, _ROWS, [Path(config.rejects)] if config.rejects else [], _NamedColumns(user, time, cells))
         settle_times(staging)

@@ -1,9 +1,11 @@
-"""Streams inputs of any format into the DuckDB table `staged`, with cells cleaned and numbers parsed."""
+"""Opens inputs of any format, and streams them into the DuckDB table `staged`, cleaned and with numbers parsed."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import duckdb
 import pyarrow as pa
@@ -18,9 +20,8 @@ from chaml_core.ingest.sources import Source, source_files
 from chaml_core.ingest.table import Batch, Table
 from chaml_core.ingest.typed import open_frame
 from chaml_core.runtime.errors import ChamlError
-from chaml_core.storage.database import statement
+from chaml_core.storage.database import connect, statement
 
-_SCHEMA = ("macro_text", "macro_name", "macro_blank", "macro_degrees", "macro_point", "macro_cell", "macro_km")
 _LABELS = ("request_id", "user_id", "poi_id", "city", "category")
 _BATCHES_PER_INSERT = 16
 
@@ -50,12 +51,26 @@ def _as_label(values: pa.Array) -> pa.Array:
     return pc.coalesce(pc.if_else(whole, values, None).cast(pa.int64()).cast(pa.string()), values.cast(pa.string()))
 
 
+def plain_column(role: str, values: pa.Array) -> pa.Array:
+    """Without dictionary encoding, and with ids and names that are floats or bytes as text."""
+    plain = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+    return _as_label(plain) if role in _LABELS or role not in ROLES else plain
+
+
 def _by_role(batch: Batch, roles: Sequence[str]) -> pa.RecordBatch:
     columns = dict.fromkeys(ROLES, pa.nulls(len(batch.lines), pa.string()))
-    for role, values in zip(roles, batch.columns, strict=True):
-        plain = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
-        columns[role] = _as_label(plain) if role in _LABELS or role not in ROLES else plain
+    columns |= {role: plain_column(role, values) for role, values in zip(roles, batch.columns, strict=True)}
     return pa.record_batch({"line": batch.lines, **columns})
+
+
+def clock_of(columns: dict[str, str]) -> str | None:
+    """The zone that the columns' names imply for times that state none, or None if a zone column gives it."""
+    name = fold(columns.get("timestamp", ""))
+    if "utc" in name or "gmt" in name:
+        return "UTC"
+    if "timezone" in columns:
+        return None
+    return "local" if "local" in name else "UTC"
 
 
 def _groups(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
@@ -69,21 +84,28 @@ def _groups(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
         yield group
 
 
-@dataclass
 class Staging:
-    """One reading in progress: its connection, its files by number, and what it has to tell the user."""
+    """One reading in progress: its files by number, what it has to tell the user, and DuckDB once that is needed."""
 
-    connection: duckdb.DuckDBPyConnection
-    config: ReadConfig
-    files: list[StagedFile] = field(default_factory=list)
-    assumptions: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        if self.config.city is not None and not self.config.city.strip():
+    def __init__(self, config: ReadConfig) -> None:
+        if config.city is not None and not config.city.strip():
             raise ChamlError("--city is empty. Give the city's name.")
-        for name in (*_SCHEMA, "create_staged", "create_rejected"):
-            self.run(name)
+        self.config = config
+        self.files: list[StagedFile] = []
+        self.assumptions: list[str] = []
+        self.warnings: list[str] = []
+        self._resources = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    @cached_property
+    def connection(self) -> duckdb.DuckDBPyConnection:
+        connection = self._resources.enter_context(connect())
+        return connection.execute(statement("ingest/macros")).execute(statement("ingest/create_tables"))
 
     def run(self, name: str, **parameters: Any) -> list[Any]:
         """Execute `sql/ingest/<name>.sql` and return its rows."""
@@ -92,11 +114,8 @@ class Staging:
     def select(self, name: str, **parameters: Any) -> duckdb.DuckDBPyRelation:
         return self.connection.sql(statement(f"ingest/{name}"), params=parameters or None)
 
-    def add(
-        self, sources: Sequence[Source], kind: Kind, leave_out: Sequence[Path] = (), finder: RoleFinder | None = None
-    ) -> None:
-        """Stage `sources`. Files in `leave_out` are skipped when a folder or a glob brings them in."""
-        finder = finder or RoleFinder(kind, self.config.columns)
+    def open(self, sources: Sequence[Source], finder: RoleFinder, leave_out: Sequence[Path] = ()) -> Iterator[Table]:
+        """Files in `leave_out` are skipped when a folder or a glob brings them in."""
         named = {Path(source).resolve() for source in sources if isinstance(source, str | Path)}
         unwanted = {path.resolve() for path in leave_out} - named
         for path in source_files(sources):
@@ -104,31 +123,18 @@ class Staging:
                 continue
             if self.config.rejects and path.resolve() == Path(self.config.rejects).resolve():
                 raise ChamlError(f"--rejects would overwrite the input {path}. Give another name.")
-            self._add_table(open_file(path, self.config, finder), finder)
+            yield open_file(path, self.config, finder)
         for source in sources:
             if not isinstance(source, str | Path):
-                self._add_table(open_frame(source, f"The DataFrame of {kind.name}"), finder)
+                yield open_frame(source, f"The DataFrame of {finder.kind.name}")
 
-    def _clock(self, columns: dict[str, str]) -> str | None:
-        if self.config.timezone:
-            return self.config.timezone
-        name = fold(columns.get("timestamp", ""))
-        if "utc" in name or "gmt" in name:
-            return "UTC"
-        if "timezone" in columns:
-            return None
-        return "local" if "local" in name else "UTC"
-
-    def _add_table(self, table: Table, finder: RoleFinder) -> None:
+    def register(self, table: Table, finder: RoleFinder) -> dict[str, int]:
+        """Append `table` to `files`, with no rows counted yet, and return each role's column position."""
         positions, notes = finder.assign(table.name, table.columns) if table.columns else ({}, [])
         columns = {role: table.columns[position] for role, position in positions.items()}
         # The parts of one export would repeat every remark.
         if not any(file.report.columns == columns for file in self.files):
             self.assumptions += notes
-        clock = self._clock(columns)
-        with naming_failures(table.name):
-            batches = table.batches(list(positions.values())) if positions else iter([])
-            rows = sum(self._insert(group, list(positions), finder.kind, clock) for group in _groups(batches))
         report = FileReport(
             name=table.name,
             kind=finder.kind.name,
@@ -136,31 +142,53 @@ class Staging:
             encoding=table.encoding,
             layout=table.layout,
             columns=columns,
-            rows=rows,
+            rows=0,
         )
+        clock = self._clock(columns)
         self.files.append(StagedFile(finder.kind, report, table.row_word, clock, frozenset(finder.given)))
+        return positions
 
-    def _stage_batch(self, kind: Kind, clock: str | None) -> None:
-        self.run(
-            "stage",
-            file=len(self.files),
-            listed=kind is PLACES,
-            city=self.config.city,
-            clock=clock,
-            keep_time_text=self.config.time_format is not None,
-        )
+    def _clock(self, columns: dict[str, str]) -> str | None:
+        return self.config.timezone or clock_of(columns)
 
-    def _insert(self, batches: list[Batch], roles: list[str], kind: Kind, clock: str | None) -> int:
-        rows = pa.Table.from_batches([_by_role(batch, roles) for batch in batches])
-        if pa.types.is_float32(rows["timestamp"].type):
+    def add(
+        self, sources: Sequence[Source], kind: Kind, leave_out: Sequence[Path] = (), finder: RoleFinder | None = None
+    ) -> None:
+        """Stream `sources` into the table `staged`."""
+        finder = finder or RoleFinder(kind, self.config.columns)
+        for table in self.open(sources, finder, leave_out):
+            positions = self.register(table, finder)
+            if not positions:
+                continue
+            with naming_failures(table.name):
+                for group in _groups(table.batches(list(positions.values()))):
+                    self.files[-1].report.rows += self.insert(len(self.files) - 1, group, list(positions))
+
+    def check_time_type(self, time_type: pa.DataType) -> None:
+        if pa.types.is_float32(time_type):
             self.warnings.append("Times are 32-bit floats, too coarse to order visits under two minutes apart.")
+
+    def insert(self, file: int, batches: list[Batch], roles: list[str]) -> int:
+        """Stage batches of the file of this number, and return how many rows they have."""
+        rows = pa.Table.from_batches([_by_role(batch, roles) for batch in batches])
+        self.check_time_type(rows["timestamp"].type)
         self.connection.register("batch", rows)
-        self._stage_batch(kind, clock)
+        self._stage_batch(file)
         self.connection.unregister("batch")
         ragged = [row for batch in batches for row in batch.ragged]
         if ragged:
             lines, texts = zip(*ragged, strict=True)
             self.connection.register("ragged", pa.table({"line": lines, "text": texts}))
-            self.run("stage_ragged", file=len(self.files))
+            self.run("stage_ragged", file=file)
             self.connection.unregister("ragged")
         return rows.num_rows + len(ragged)
+
+    def _stage_batch(self, file: int) -> None:
+        self.run(
+            "stage",
+            file=file,
+            listed=self.files[file].kind is PLACES,
+            city=self.config.city,
+            clock=self.files[file].clock,
+            keep_time_text=self.config.time_format is not None,
+        )

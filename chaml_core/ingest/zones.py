@@ -1,14 +1,19 @@
 """Time zones: of a point on the map, and as users write them."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
-from functools import cache
-from zoneinfo import ZoneInfo
+from datetime import datetime, timedelta
+from functools import cache, lru_cache
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 
-_QUARTER_HOUR_US = 900_000_000
+from chaml_core.ingest.columns import Labels
+
+SECOND_US = 1_000_000
+_DAY_SECONDS = 86_400
+_YEAR_SECONDS = 365 * _DAY_SECONDS
 
 
 def zones_at(lats: Iterable[float], lons: Iterable[float]) -> list[str]:
@@ -18,13 +23,79 @@ def zones_at(lats: Iterable[float], lons: Iterable[float]) -> list[str]:
     return [get_tz(lon, lat) or "Etc/GMT" for lat, lon in zip(lats, lons, strict=True)]
 
 
+def zones_by_square(lat: np.ndarray, lon: np.ndarray) -> Labels:
+    """Return the zone at the centre of each point's square, as `read_cell_of` in sql/ingest/macros.sql draws them."""
+    north, east = (np.trunc(degrees * 100 + np.copysign(0.5, degrees)) for degrees in (lat, lon))
+    squares = ((north + 9000) * 2**16 + (east + 18000)).astype(np.int64).tolist()
+    zone_of = {square: _zone_of_square(square) for square in set(squares)}
+    names = set(zone_of.values())
+    if len(names) == 1:
+        return Labels.repeated(names.pop(), len(squares))
+    return Labels.of([zone_of[square] for square in squares])
+
+
+@lru_cache(maxsize=2**16)
+def _zone_of_square(square: int) -> str:
+    north, east = divmod(square, 2**16)
+    return zones_at([(north - 9000) / 100], [(east - 18000) / 100])[0]
+
+
+def _offset(zone: ZoneInfo, second: int) -> int:
+    return int((datetime.fromtimestamp(second, zone).utcoffset() or timedelta()).total_seconds())
+
+
+@cache
+def _clock_changes(name: str, year: int) -> list[tuple[int, int]]:
+    """The (epoch second, offset) at the start of the `year`-th 365 days since 1970, and at each change in them."""
+    zone, start = ZoneInfo(name), year * _YEAR_SECONDS
+    changes = [(start, _offset(zone, start))]
+    for day in range(start, start + _YEAR_SECONDS, _DAY_SECONDS):
+        offset = _offset(zone, day + _DAY_SECONDS)
+        if offset != changes[-1][1]:
+            seconds = range(day, day + _DAY_SECONDS + 1)
+            second = day + bisect_left(seconds, True, key=lambda at: _offset(zone, at) != changes[-1][1])
+            changes.append((second, offset))
+    return changes
+
+
+@lru_cache(maxsize=1024)
+def _offset_table(name: str, first_year: int, last_year: int) -> tuple[np.ndarray, np.ndarray]:
+    changes = np.array([change for year in range(first_year, last_year + 1) for change in _clock_changes(name, year)])
+    return changes[1:, 0] * SECOND_US, changes[:, 1]
+
+
+def zone_offsets(zone: str | int, time_us: np.ndarray) -> np.ndarray:
+    """Return the seconds to add to each UTC time for local time in `zone`, a name or a fixed number of seconds."""
+    if isinstance(zone, int) or not len(time_us):
+        return np.full(len(time_us), zone if len(time_us) else 0)
+    first, last = (int(time) // SECOND_US // _YEAR_SECONDS for time in (time_us.min(), time_us.max()))
+    changes_us, offsets = _offset_table(zone, first, last)
+    return offsets[changes_us.searchsorted(time_us, "right")]
+
+
 def utc_offsets(lat: float, lon: float, time_us: np.ndarray) -> np.ndarray:
     """Return the seconds to add to each UTC time, in epoch microseconds, for local time at the point."""
-    zone = ZoneInfo(zones_at([lat], [lon])[0])
-    # Clocks change on the quarter hour, so one look-up serves all the times within one.
-    quarters, inverse = np.unique(np.asarray(time_us) // _QUARTER_HOUR_US, return_inverse=True)
-    moments = (datetime.fromtimestamp(int(quarter) * 900, UTC).astimezone(zone) for quarter in quarters)
-    return np.array([(m.utcoffset() or timedelta()).total_seconds() for m in moments], dtype=np.int64)[inverse]
+    return zone_offsets(zones_at([lat], [lon])[0], np.asarray(time_us))
+
+
+def to_utc(zone: str | int, clock_us: np.ndarray) -> np.ndarray:
+    """A clock time that a change of clocks skips or repeats has two readings. As in DuckDB, the later one counts."""
+    day_us = _DAY_SECONDS * SECOND_US
+    before, after = (zone_offsets(zone, clock_us + shift) for shift in (-day_us, day_us))
+    has_changed = zone_offsets(zone, clock_us - after * SECOND_US) == after
+    return clock_us - np.where(has_changed, after, before) * SECOND_US
+
+
+def find_zone(text: str) -> str | int | None:
+    """Return the zone's proper name or its fixed offset in seconds, or None if `text` is no zone."""
+    seconds = offset_seconds(text)
+    if seconds is not None:
+        return seconds
+    name = zone_names().get(text.casefold())
+    try:
+        return ZoneInfo(name).key if name else None
+    except ZoneInfoNotFoundError:
+        return None
 
 
 @cache

@@ -1,9 +1,9 @@
 -- Clean one batch, whose columns may be of any type, and parse the forms of time that large files use.
+-- ingest/decoding.py does the same for cells in memory.
 INSERT INTO staged
 WITH cleaned AS (
     SELECT
         line,
-        read_text_of(request_id) AS request_id,
         read_text_of(coalesce($city::VARCHAR, city::VARCHAR)) AS city,
         read_text_of(user_id) AS user_id,
         read_text_of(poi_id) AS poi_id,
@@ -62,12 +62,12 @@ WITH cleaned AS (
 )
 SELECT
     $file, line, $listed,
-    request_id, read_name_of(city), user_id, poi_id, read_name_of(category),
+    read_name_of(city), user_id, poi_id, read_name_of(category),
     clock_us,
     shape <> 2,
     CASE WHEN clock_us IS NULL OR $keep_time_text THEN CASE WHEN NOT read_is_blank(stamp) THEN stamp END END,
     CASE WHEN shape IS NULL OR shape = 2 OR $keep_time_text THEN coalesce($clock::VARCHAR, zone) END,
-    CASE WHEN request_id IS NOT NULL THEN zone END,
+    NULL,
     CASE WHEN isfinite(north) THEN north END,
     CASE WHEN isfinite(east) THEN east END,
     point_problem,

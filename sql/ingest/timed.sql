@@ -6,6 +6,13 @@ WITH clocks AS (
         coalesce(spelled.clock_us, staged.clock_us) AS read_us,
         read_us BETWEEN epoch_us(TIMESTAMP '1971-01-01') AND epoch_us(TIMESTAMP '2100-01-01') - 1 AS plausible,
         NOT CASE WHEN spelled.clock_us IS NULL THEN staged.zoned ELSE spelled.zoned END AS zoneless,
+        CASE
+            WHEN read_us IS NULL AND time_text IS NULL THEN 'no_time'
+            WHEN read_us IS NULL THEN 'unreadable_time'
+            WHEN NOT plausible THEN 'impossible_time'
+        END AS clock_problem,
+        CASE WHEN clock_problem IS NOT NULL THEN coalesce(time_text, try(make_timestamp(read_us))::VARCHAR) END
+            AS clock_value,
         cell_zones.name AS place_zone,
         CASE WHEN clock_zone = 'local' THEN cell_zones.name ELSE zone_texts.name END AS clock_zone_name,
         -- An empty cell in a zone column leaves the time in UTC.
@@ -25,16 +32,6 @@ WITH clocks AS (
 )
 SELECT
     *,
-    CASE
-        WHEN time_us IS NOT NULL THEN NULL
-        WHEN read_us IS NULL AND time_text IS NULL THEN 'no_time'
-        WHEN read_us IS NULL THEN 'unreadable_time'
-        WHEN NOT plausible THEN 'impossible_time'
-        ELSE 'unreadable_zone'
-    END AS time_problem,
-    CASE
-        WHEN time_us IS NOT NULL THEN NULL
-        WHEN plausible THEN clock_zone
-        ELSE coalesce(time_text, try(make_timestamp(read_us))::VARCHAR)
-    END AS time_value
+    CASE WHEN time_us IS NULL THEN coalesce(clock_problem, 'unreadable_zone') END AS time_problem,
+    CASE WHEN time_us IS NULL THEN CASE WHEN plausible THEN clock_zone ELSE clock_value END END AS time_value
 FROM instants

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 from chaml_core.ingest.config import ReadConfig
+from chaml_core.ingest.known_places import KnownPlaces
 from chaml_core.ingest.requests import read_requests
 from chaml_core.runtime.errors import ChamlError
 from reading.support import EXPECTED, HEADER, ROWS, read, us
@@ -22,7 +23,7 @@ CATALOGUE = pa.table(
 
 
 def requests(source, **settings):
-    return [tuple(row.values()) for row in read_requests(source, ReadConfig(**settings), CATALOGUE).to_pylist()]
+    return read_requests(source, ReadConfig(**settings), KnownPlaces(CATALOGUE)).requests
 
 
 def test_requests_get_the_same_reading_and_keep_their_order(save):

@@ -19,4 +19,6 @@ SELECT
     user_id, poi_id,
     CASE WHEN listed THEN poi_id ELSE make_timestamptz(time_us)::VARCHAR END
 FROM ranked
-WHERE rank > 1
+WHERE rank > 1;
+
+DELETE FROM events USING rejected WHERE events.file = rejected.file AND events.line = rejected.line

@@ -1,12 +1,15 @@
--- Rows of events, requests and (`listed`) the place table. A cell's text is kept only where it is still needed.
+-- Rows of events and (`listed`) the place table. A cell's text is kept only where it is still needed.
 CREATE TABLE staged (
     file INTEGER, line BIGINT, listed BOOLEAN,
-    request_id VARCHAR, city VARCHAR, user_id VARCHAR, poi_id VARCHAR, category VARCHAR,
+    city VARCHAR, user_id VARCHAR, poi_id VARCHAR, category VARCHAR,
     clock_us BIGINT,     -- the time, if it is in one of the quick forms
     zoned BOOLEAN,       -- whether clock_us is UTC already
     time_text VARCHAR,   -- the time in any other form
     clock_zone VARCHAR,  -- the zone of a time that states none
-    stated_zone VARCHAR, -- a request's zone column
+    stated_zone VARCHAR, -- always null
     lat DOUBLE, lon DOUBLE, point_problem VARCHAR, point_text VARCHAR,
     user_lat DOUBLE, user_lon DOUBLE, position_problem VARCHAR
-)
+);
+
+-- Every row that was dropped. `value` is the text at fault.
+CREATE TABLE rejected (file INTEGER, line BIGINT, reason VARCHAR, user_id VARCHAR, poi_id VARCHAR, value VARCHAR)

@@ -5,7 +5,6 @@ import pyarrow as pa
 import pytest
 
 from chaml_core.ingest.config import ReadConfig
-from chaml_core.serving.plain_requests import read_plain
 from chaml_core.serving.recommending import recommend
 from chaml_core.serving.saved_model import SavedModel
 from helpers import BASE, TARGET, last_requests

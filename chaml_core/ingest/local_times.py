@@ -1,0 +1,38 @@
+"""From decoded times to UTC, and from UTC to local time at a place."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from chaml_core.ingest.columns import Reason, Times, where
+from chaml_core.ingest.zones import find_zone, to_utc, zone_offsets, zones_by_square
+
+Locate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # the latitude and longitude of rows, or NaN
+
+
+def apply_zones(times: Times, locate: Locate) -> None:
+    """Turn `times.clock_us` into UTC in place. A row whose zone cannot be found gets that as its problem."""
+    for text, rows in times.zone.groups() if times.zone.names else ():
+        if text == "local":
+            lat, lon = locate(rows)
+            located = where(np.isfinite(lat + lon))
+            for name, members in zones_by_square(lat[located], lon[located]).groups():
+                times.clock_us[rows[located[members]]] = to_utc(name, times.clock_us[rows[located[members]]])
+            rows = np.delete(rows, located)
+        elif (zone := find_zone(text)) is not None:
+            if zone:
+                times.clock_us[rows] = to_utc(zone, times.clock_us[rows])
+            continue
+        times.problem[rows] = Reason.unreadable_zone
+        times.texts.update(dict.fromkeys(rows.tolist(), text))
+
+
+def offsets_at(lat: np.ndarray, lon: np.ndarray, time_us: np.ndarray) -> np.ndarray:
+    """Return the seconds to add to each UTC time for local time at its point."""
+    zones = zones_by_square(lat, lon)
+    if len(zones.names) == 1:
+        return zone_offsets(zones.names[0], time_us)
+    offsets = np.zeros(len(time_us), np.int64)
+    for name, rows in zones.groups():
+        offsets[rows] = zone_offsets(name, time_us[rows])
+    return offsets
