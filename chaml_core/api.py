@@ -14,11 +14,14 @@ import pandas as pd
 from pydantic import ValidationError
 
 from chaml_core.ingest.config import FrameReadConfig, ReadConfig
+from chaml_core.ingest.control_names import CONTROLS
 from chaml_core.ingest.sources import Source
 from chaml_core.runtime.config_layers import describe_invalid, merged, nested
 from chaml_core.runtime.cores import worker_count
 from chaml_core.runtime.environment import torch_variables_removed
 from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.settings import suggestion
+from chaml_core.serving.control_cells import controls_of
 from chaml_core.serving.recommending import recommend
 from chaml_core.serving.saved_model import SavedModel
 
@@ -51,10 +54,24 @@ class Model:
         self._saved.export(Path(folder).expanduser())
 
     def recommend(
-        self, history: Source | Sequence[Source], requests: Source, k: int = 10, **reading: Any
+        self,
+        history: Source | Sequence[Source],
+        requests: Source,
+        k: int = 10,
+        *,
+        details: bool = False,
+        **options: Any,
     ) -> pd.DataFrame:
-        """Return `request_id`, `rank`, `poi_id`, `score` and `source`, with up to `k` rows for each request."""
-        lists = recommend(self._saved, _listed(history), requests, k, _read_config(reading))
+        """Return `request_id`, `rank`, `poi_id`, `score` and `source`, with up to `k` rows for each request.
+
+        `details` adds `name`, `category`, `lat`, `lon`, `distance_km` and `reason`. `options` are reading settings, and
+        controls for all requests: `candidates`, `exclude`, `only_categories`, `within_km` and `new_only`.
+        """
+        known = [*CONTROLS, "details", *ReadConfig.model_fields]
+        for name in options.keys() - known:
+            raise ChamlError(f"There is no option {name!r}. {suggestion(name, known)}")
+        controls = controls_of({name: options.pop(name) for name in CONTROLS if name in options})
+        lists = recommend(self._saved, _listed(history), requests, k, _read_config(options), controls, details)
         _warn(lists.notes)
         return lists.table.to_pandas(use_threads=False)
 
@@ -66,13 +83,19 @@ class Model:
         _warn(notes)
         return summary.flat()
 
-    def adapt(self, events: Source | Sequence[Source], export: str | Path, **reading: Any) -> "Model":
-        """Save this model with the cities of `events` added to the folder `export`, and return it."""
+    def adapt(
+        self, events: Source | Sequence[Source] | None = None, export: str | Path | None = None, **reading: Any
+    ) -> "Model":
+        """Return this model with the cities of `events`, or with a place table `places`, or both.
+
+        It is also saved to the folder `export`, if that is given.
+        """
         from chaml_core.pipeline.adapting import adapt_model
 
-        with torch_variables_removed():
-            _warn(adapt_model(self._saved, _listed(events), Path(export).expanduser(), _read_config(reading)))
-        return Model(export)
+        with torch_variables_removed(), tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
+            folder = Path(export).expanduser() if export else Path(scratch, "model")
+            _warn(adapt_model(self._saved, [] if events is None else _listed(events), folder, _read_config(reading)))
+            return Model(folder)
 
 
 def load_model(folder: str | Path) -> Model:

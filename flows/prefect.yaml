@@ -41,7 +41,7 @@ deployments:
       home: "{{ $CHAML_HOME }}"
 
   - name: adapt
-    description: Give a saved model a new city.
+    description: Give a saved model new cities, or bring its places up to date.
     entrypoint: chaml.flows.serving:adapt
     work_pool: *pool
     parameters:

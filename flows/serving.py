@@ -21,10 +21,10 @@ def adapt(
     reading: ReadConfig = DEFAULT_READING,
     home: str | None = None,
 ) -> None:
-    """Give a saved model a new city.
+    """Give a saved model new cities, or bring its places up to date.
 
     Args:
-        events: Files, folders or globs of the new city's events.
+        events: Files, folders or globs of the cities' events. May be empty if `reading.places` gives a place table.
         export: The folder to save the extended model to.
         model: A model's folder, or its MLflow URI.
         reading: What the files cannot say about themselves.
@@ -43,6 +43,12 @@ def recommend(
     k: int = 10,
     reading: ReadConfig = DEFAULT_READING,
     home: str | None = None,
+    candidates: list[str] | None = None,
+    exclude: list[str] | None = None,
+    only_categories: list[str] | None = None,
+    within_km: float | None = None,
+    new_only: bool = False,
+    details: bool = False,
 ) -> None:
     """Write the best places for each request.
 
@@ -54,6 +60,17 @@ def recommend(
         k: Places for each request.
         reading: What the files cannot say about themselves.
         home: Folder of the embedded MLflow store. Empty: CHAML_HOME.
+        candidates: For all requests: rank only these places.
+        exclude: For all requests: never offer these places.
+        only_categories: For all requests: offer only places of these categories.
+        within_km: For all requests: offer only places this near to the user's position, or else last place.
+        new_only: For all requests: offer no place that is in the user's history.
+        details: Add each place's name, category, coordinates and distance, and a reason.
     """
-    for note in serving.recommend(model, history, requests, k, Path(out).expanduser(), reading, home):
+    # The form can send an empty list for a field that was left alone.
+    lists = {"candidates": candidates, "exclude": exclude, "only_categories": only_categories}
+    controls = {name: ids or None for name, ids in lists.items()} | {"within_km": within_km, "new_only": new_only}
+    for note in serving.recommend(
+        model, history, requests, k, Path(out).expanduser(), reading, home, controls, details
+    ):
         get_run_logger().info("%s", note)

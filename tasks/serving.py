@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from chaml.tasks.models import open_model
 from chaml.tasks.task import uncached_task
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.pipeline.adapting import adapt_model
+from chaml_core.serving.control_cells import controls_of
 from chaml_core.serving.output import recommend_to_file
 
 
@@ -18,7 +20,15 @@ def adapt(model: str, events: Sequence[str], export: Path, reading: ReadConfig, 
 
 @uncached_task(name="recommend", task_run_name="recommend")
 def recommend(
-    model: str, history: Sequence[str], requests: str, k: int, out: Path, reading: ReadConfig, home: str | None
+    model: str,
+    history: Sequence[str],
+    requests: str,
+    k: int,
+    out: Path,
+    reading: ReadConfig,
+    home: str | None,
+    controls: dict[str, Any],
+    details: bool,
 ) -> list[str]:
     with open_model(model, home) as saved:
-        return recommend_to_file(saved, history, requests, k, out, reading)
+        return recommend_to_file(saved, history, requests, k, out, reading, controls_of(controls), details)

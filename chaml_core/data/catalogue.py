@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,17 +13,12 @@ from torch import Tensor
 
 from chaml_core.data.city import City, Places, Requests, Visits
 from chaml_core.data.geography import Projection
+from chaml_core.data.place_table import PLACE_COLUMNS, categories_of, place_table, updated_places
 from chaml_core.data.spare_rows import SpareRows
-
-PLACE_COLUMNS = ["poi_id", "lat", "lon", "category"]
 
 
 def column(table: pa.Table, name: str) -> Tensor:
     return torch.from_numpy(table[name].to_numpy().copy())
-
-
-def categories_of(table: pa.Table) -> list[str]:
-    return sorted(pc.unique(table["category"]).drop_null().to_pylist())
 
 
 def index_in(values: pa.ChunkedArray, known: pa.Array | pa.ChunkedArray) -> np.ndarray:
@@ -40,7 +35,12 @@ class PlaceVectors:
 
     @classmethod
     def none(cls) -> "PlaceVectors":
-        return cls(pa.array([], pa.string()), torch.empty(0, 0), 0)
+        return cls.hashed(0)
+
+    @classmethod
+    def hashed(cls, width: int) -> "PlaceVectors":
+        """With none pretrained, every place gets the vector of its id."""
+        return cls(pa.array([], pa.string()), torch.empty(0, width), 0)
 
     def of(self, ids: pa.ChunkedArray) -> Tensor:
         found = torch.from_numpy(index_in(ids, self.ids))
@@ -59,15 +59,6 @@ def vectors_from_ids(ids: Sequence[str], width: int) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Encoded:
-    """Events as tensors. Places past the catalogue's own are known only from one user's history."""
-
-    visits: Visits
-    place_ids: pa.ChunkedArray
-    user_ids: pa.Array
-
-
-@dataclass(frozen=True)
 class UnknownPlaces:
     """What the visits to places outside the catalogue say of them, with one entry for each such visit."""
 
@@ -76,43 +67,78 @@ class UnknownPlaces:
     lon: np.ndarray
     categories: Sequence[str | None]
 
+    def take(self, rows: list[int]) -> "UnknownPlaces":
+        ids, categories = ([values[row] for row in rows] for values in (self.ids, self.categories))
+        return UnknownPlaces(ids, self.lat[rows], self.lon[rows], categories)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Events as tensors. Places past the catalogue's own are the `extra` ones, each known from one user's history."""
+
+    visits: Visits
+    extra: UnknownPlaces
+    user_ids: pa.Array
+
 
 @dataclass(frozen=True)
 class Catalogue:
-    table: pa.Table  # PLACE_COLUMNS, ordered by id
+    """Places are ordered by id. Those added later come after them, so that the city's counts keep their rows."""
+
+    table: pa.Table  # PLACE_COLUMNS, `name` and FLAGS
     vectors: Tensor
     projection: Projection
     categories: Sequence[str]  # those that the network has weights for
+    earlier_categories: Sequence[str] = ()  # the city's own, as they were numbered when its counts were taken
 
     def __len__(self) -> int:
         return len(self.table)
 
-    def find(self, ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
-        """The rows of `ids`, or -1. A few are found by bisection, without hashing the whole catalogue."""
-        known = self.table["poi_id"]
-        if 16 * len(ids) >= len(self):
-            return index_in(ids, known)
-        at = self._would_be_at(ids).clip(max=len(self) - 1)
-        return np.where(pc.equal(known.take(at), ids).to_numpy(), at, -1)
-
-    def _would_be_at(self, ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
-        known = self.table["poi_id"]
-        return np.asarray(pc.search_sorted(known, ids.cast(known.type))).astype(np.int64)
-
-    def id_order(self, place_ids: pa.ChunkedArray) -> np.ndarray:
-        """Numbers that sort like `place_ids`, which are the catalogue's followed by others."""
-        others = place_ids[len(self) :]
-        between = self._would_be_at(others) - 1 + np.asarray(pc.rank(others)) / (len(others) + 1) if others else []
-        return np.concatenate([np.arange(len(self)), between])
+    @cached_property
+    def ids(self) -> list[str]:
+        return self.table["poi_id"].to_pylist()
 
     @cached_property
-    def _category_codes(self) -> dict[str | None, int]:
-        """The city's own come after the shared ones: they have no weights, but still tell which places are alike."""
-        own = set(categories_of(self.table)) - set(self.categories)
-        return {name: code for code, name in enumerate([*self.categories, *sorted(own)], 1)}
+    def row_of_id(self) -> dict[str, int]:
+        return {place: row for row, place in enumerate(self.ids)}
+
+    def find(self, ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        """The rows of `ids`, or -1."""
+        return index_in(ids, self.table["poi_id"])
+
+    @cached_property
+    def is_open(self) -> np.ndarray:
+        return ~self.table["closed"].to_numpy()
+
+    @cached_property
+    def is_public(self) -> np.ndarray:
+        """[P] whether a place may be offered to anybody."""
+        return self.is_open & ~self.table["private"].to_numpy()
+
+    @cached_property
+    def own_categories(self) -> list[str]:
+        """They are numbered after the shared ones. They have no weights, but still tell which places are alike."""
+        new = set(categories_of(self.table)) - {*self.categories, *self.earlier_categories}
+        return [*self.earlier_categories, *sorted(new)]
+
+    @cached_property
+    def category_codes(self) -> dict[str | None, int]:
+        return {name: code for code, name in enumerate([*self.categories, *self.own_categories], 1)}
+
+    def with_columns(self, **columns: np.ndarray) -> "Catalogue":
+        table = self.table
+        for name, values in columns.items():
+            table = table.set_column(table.column_names.index(name), name, pa.array(values))
+        return replace(self, table=table)
+
+    def updated(self, listed: pa.Table) -> "Catalogue":
+        """With the new places of a place table added, and what it says of the others in place of what was known."""
+        table = updated_places(self.table, listed)
+        added = vectors_from_ids(table["poi_id"][len(self) :].to_pylist(), self.vectors.shape[1])
+        return Catalogue(table, torch.cat([self.vectors, added]), self.projection, self.categories, self.own_categories)
 
     def _encode_categories(self, names: Sequence[str | None]) -> np.ndarray:
-        return np.array([self._category_codes.get(name, 0) for name in names], np.int64)
+        return np.array([self.category_codes.get(name, 0) for name in names], np.int64)
 
     @cached_property
     def places(self) -> Places:
@@ -133,7 +159,7 @@ class Catalogue:
     ) -> Requests:
         """`position` is the user's latitude and longitude, or NaN."""
         local_us = time_us + utc_offset * 1_000_000
-        return Requests(*map(torch.from_numpy, (start, end, time_us, local_us)), self.projection(*position))
+        return Requests(*map(torch.from_numpy, (start, end, time_us, local_us)), position=self.projection(*position))  # type: ignore[misc]
 
     def encode(self, events: pa.Table) -> Encoded:
         """Encode the rows of `sql/samples/histories.sql`. A `history` column limits the earlier rows that are seen."""
@@ -158,20 +184,18 @@ class Catalogue:
         self, user_ids: pa.Array, user: np.ndarray, place: np.ndarray, moments: Requests, unknown: UnknownPlaces
     ) -> Encoded:
         """`place` holds rows of the catalogue, and -1 for each of `unknown`, which is replaced by its new row."""
-        places, place_ids = self.places, self.table["poi_id"]
+        places = self.places
         if unknown.ids:
             rows = (place < 0).nonzero()[0]
             first, own_place = _own_places(user[rows].tolist(), unknown.ids)
-            place[rows] = [len(self) + number for number in own_place]
-            ids = [unknown.ids[visit] for visit in first]
+            place[rows], unknown = [len(self) + number for number in own_place], unknown.take(first)
             added = (
-                self.projection(unknown.lat[first], unknown.lon[first]).numpy(),
-                self._encode_categories([unknown.categories[visit] for visit in first]),
-                vectors_from_ids(ids, self.vectors.shape[1]).numpy(),
+                self.projection(unknown.lat, unknown.lon).numpy(),
+                self._encode_categories(unknown.categories),
+                vectors_from_ids(unknown.ids, self.vectors.shape[1]).numpy(),
             )
             places = Places(*map(torch.from_numpy, map(SpareRows.followed_by, self._spare_rows, added)))
-            place_ids = pa.chunked_array([*place_ids.chunks, pa.array(ids, place_ids.type)], place_ids.type)
-        return Encoded(Visits(places, torch.from_numpy(user), torch.from_numpy(place), moments), place_ids, user_ids)
+        return Encoded(Visits(places, torch.from_numpy(user), torch.from_numpy(place), moments), unknown, user_ids)
 
 
 def _own_places(users: list[int], ids: Sequence[str]) -> tuple[list[int], list[int]]:
@@ -192,14 +216,6 @@ def training_rows(samples: pa.Table) -> pa.Table:
     return samples.filter(pc.or_(pc.invert(samples["held_out"]), samples["is_query"]))
 
 
-def place_table(events: pa.Table, listed: pa.Table) -> pa.Table:
-    """The listed places and the visited ones, each described by the place table or else by its first event."""
-    by_time = events.sort_by([("time_us", "ascending"), ("user_id", "ascending")])
-    rows = pa.concat_tables([listed.select(PLACE_COLUMNS), by_time.select(PLACE_COLUMNS)])
-    first = pc.index_in(pc.unique(rows["poi_id"]), rows["poi_id"].combine_chunks())
-    return rows.take(first).sort_by("poi_id").combine_chunks()
-
-
 def build_city(
     name: str, samples: pa.Table, listed: pa.Table, vectors: PlaceVectors, categories: Sequence[str]
 ) -> tuple[City, Catalogue]:
@@ -211,7 +227,7 @@ def build_city(
     city = City(
         name,
         catalogue.encode(events).visits,
-        listed=torch.from_numpy(index_in(table["poi_id"], listed["poi_id"]) >= 0),
+        listed=column(table, "listed"),
         seen=~column(events, "held_out"),
         is_support=column(events, "is_support"),
         is_query=column(events, "is_query"),

@@ -1,7 +1,9 @@
 """Requests' histories without padding, and the look-ups that join them to candidates."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +14,12 @@ def ragged(counts: Tensor) -> tuple[Tensor, Tensor]:
     """For groups of the given sizes laid end to end, return each element's group and its place within it."""
     group = torch.repeat_interleave(counts)
     return group, torch.arange(len(group)) - (counts.cumsum(0) - counts)[group]
+
+
+def own_places(visits: Visits, requests: Requests) -> Iterator[np.ndarray]:
+    """The place of every visit in each request's history, earliest first."""
+    place = visits.place.numpy()
+    return (place[start:end] for start, end in zip(requests.start.tolist(), requests.end.tolist(), strict=True))
 
 
 class RowsByUser:

@@ -32,6 +32,10 @@ def city_histories(connection: DuckDBPyConnection) -> Iterator[tuple[str, pa.Tab
         yield city, pa.Table.from_batches([batch for _, batch in batches]).combine_chunks()
 
 
+def listed_cities(connection: DuckDBPyConnection) -> list[str]:
+    return [city for (city,) in connection.sql("SELECT DISTINCT city FROM listed_places ORDER BY city").fetchall()]
+
+
 def listed_places(connection: DuckDBPyConnection, city: str) -> pa.Table:
     return connection.sql(statement("samples/listed_places"), params={"city": city}).to_arrow_table()
 

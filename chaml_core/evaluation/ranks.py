@@ -61,7 +61,7 @@ class TestCases(NamedTuple):
     rows: Tensor  # [R] the events that are asked about
     lists: Tensor  # [R, 101] the answer and its sampled negatives
     is_real: Tensor  # [R, 101]
-    reachable: Tensor  # [R] whether the answer is in the catalogue or the history
+    reachable: Tensor  # [R] whether the answer could be offered at all
 
 
 def sampled_lists(city: str, size: int, encoded: Encoded, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -105,14 +105,17 @@ def rank_with_rules(
         (History.of(visits, requests[part], HISTORY).own == answer[part, None]).any(1)
         for part in chunks(len(rows), HISTORY, pairs=65_536)
     ]
-    cases = TestCases(rows, *sampled_lists(city, size, encoded, rows), (answer < size) | torch.cat(in_history))
+    is_revisit, row = visits.visit_number[rows] > 0, answer.clamp(max=size - 1).numpy()
+    is_offered = torch.from_numpy(np.where(is_revisit, catalogue.is_open[row], catalogue.is_public[row]))
+    reachable = torch.where(answer < size, is_offered, torch.cat(in_history))
+    cases = TestCases(rows, *sampled_lists(city, size, encoded, rows), reachable)
     table = pd.DataFrame(
         {
             "city": city,
             "user_id": events["user_id"].take(rows.numpy()).to_pandas(),
             "time_us": requests.time.numpy(),
             "history": requests.length.numpy(),
-            "is_revisit": (visits.visit_number[rows] > 0).numpy(),
+            "is_revisit": is_revisit.numpy(),
             "reachable": cases.reachable.numpy(),
             "negatives": (cases.is_real.sum(1) - 1).numpy(),
         }

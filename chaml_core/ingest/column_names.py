@@ -29,6 +29,10 @@ _LIKELY = {
     "user_lat": [f"(user|{_PERSON}|device)(location)?{_LAT}"],
     "user_lon": [f"(user|{_PERSON}|device)(location)?{_LON}"],
     "timezone": [],
+    "name": [],
+    "closed": [],
+    "open": [],
+    "status": [],
 }
 # Taken when nothing above is found, and otherwise passed over without remark.
 _POSSIBLE = {
@@ -44,6 +48,13 @@ _POSSIBLE = {
     "city": ["metro(area)?|town", "city(id|code)"],
     "category": [f"{_PLACE}type", f"{_PLACE}?(category|cat)id"],
     "timezone": ["tz|tzname|timezone(name|id)", "(timezone|tz|utc|gmt)offset(min|mins|minutes|hours|seconds)?"],
+    "name": [f"({_PLACE}|store|shop|display|primary)name|namesprimary", "title"],
+    "closed": [
+        f"(is|{_PLACE})?(permanently)?closed(permanently|flag)?",
+        "(date|day)(closed|ofclosure)|(close|closed|closing|closure)(date|at|on|since)",
+    ],
+    "open": [f"(is|still|{_PLACE})open|(is)?active"],
+    "status": [f"(operating|operational|{_PLACE})status"],
 }
 ROLES = tuple(_LIKELY)
 

@@ -12,7 +12,7 @@ class ReadConfig(Settings):
     """What a file cannot say about itself. Most files need none of it."""
 
     places: str | None = Field(
-        default=None, description="Place table: coordinates, category and city by place id, visited or not."
+        default=None, description="Place table: coordinates, category, city, name and closure by place id."
     )
     city: str | None = Field(default=None, description="The file is one city, of this name.")
     columns: dict[str, str] = Field(

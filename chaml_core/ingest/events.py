@@ -1,6 +1,6 @@
 """Reads events, for training or to evaluate a saved model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -29,7 +29,7 @@ class EventLog:
 
     events(city, user_id, poi_id, time_us, utc_offset, lat, lon, category, user_lat, user_lon), where `time_us` is
     UTC in epoch microseconds and `utc_offset` the seconds to add for local time at the place;
-    listed_places(city, poi_id, lat, lon, category), the place table's rows.
+    listed_places(city, poi_id, lat, lon, category, name, closed), the place table's rows.
     """
 
     connection: duckdb.DuckDBPyConnection
@@ -47,8 +47,12 @@ def _require_coordinates(staging: Staging) -> None:
             )
 
 
-def _give_cities(staging: Staging) -> None:
+def _give_cities(staging: Staging, known_cities: Collection[str]) -> None:
     ((unlabelled, several_labels),) = staging.run("label_survey")
+    if known_cities and not unlabelled:
+        labels = staging.connection.sql("SELECT DISTINCT city FROM events").fetchall()
+        if all(label in known_cities for (label,) in labels):
+            return  # a model's own cities are never regrouped
     if unlabelled or (several_labels and staging.config.group_cities != "never"):
         from chaml_core.ingest.cities import group_cities  # SciPy takes a moment to load
 
@@ -63,26 +67,45 @@ def _report(staging: Staging) -> ReadReport:
     return make_report(staging, losses, Totals(events, users, places, first, last, listed))
 
 
+def _clean(staging: Staging, known_cities: Collection[str] = ()) -> ReadReport:
+    """Turn the staged rows into the tables of an `EventLog`."""
+    settle_times(staging)
+    staging.run("judge_events")
+    release_times(staging)
+    staging.run("drop_unusable")
+    _give_cities(staging, known_cities)
+    staging.run("drop_duplicates")
+    report = _report(staging)
+    staging.run("listed_places")
+    staging.connection.execute("DELETE FROM events WHERE listed; DROP TABLE rejected")
+    for column in _WORKING_COLUMNS:
+        staging.connection.execute(f"ALTER TABLE events DROP COLUMN {column}")
+    return report
+
+
 @contextmanager
 def read_events(sources: Sequence[Source], config: ReadConfig) -> Iterator[EventLog]:
     """Read events from files, folders, globs and DataFrames. A mistake in them raises `ChamlError`."""
     with Staging(config) as staging:
         stage_events(staging, sources)
         _require_coordinates(staging)
-        settle_times(staging)
-        staging.run("judge_events")
-        release_times(staging)
-        staging.run("drop_unusable")
-        _give_cities(staging)
-        staging.run("drop_duplicates")
-        report = _report(staging)
+        report = _clean(staging)
         if not report.events:
             names = ", ".join(file.name for file in report.files[:5] if file.kind == EVENTS.name)
             raise ChamlError(f"{names or 'The input'}: no events. " + " ".join(report.notes() or ["It has no rows."]))
-        staging.run("listed_places")
-        staging.connection.execute("DELETE FROM events WHERE listed; DROP TABLE rejected")
-        for column in _WORKING_COLUMNS:
-            staging.connection.execute(f"ALTER TABLE events DROP COLUMN {column}")
+        yield EventLog(staging.connection, report)
+
+
+@contextmanager
+def read_place_table(config: ReadConfig, known_places: pa.Table) -> Iterator[EventLog]:
+    """Read the place table alone, for a saved model whose places (city, poi_id, lat, lon) are `known_places`."""
+    with Staging(config) as staging:
+        stage_events(staging, [], known_places["city"].unique().to_pylist())
+        staging.connection.register("known_places", known_places)
+        staging.run("borrow_from_model", radius_km=config.radius_km)
+        report = _clean(staging, set(known_places["city"].unique().to_pylist()))
+        if not report.listed_places:
+            raise ChamlError(" ".join(["No row of the place table can be used.", *report.notes()]))
         yield EventLog(staging.connection, report)
 
 

@@ -75,9 +75,19 @@ def stage_events(staging: Staging, sources: Sequence[Source], known_cities: Coll
     if places:
         if not any(file.kind is PLACES and file.report.rows for file in staging.files):
             raise ChamlError(f"The place table {config.places or 'DataFrame'} has no rows.")
+        _warn_about_closures(staging)
+    if places and sources:
         # A table with no coordinates only lends its categories and cities.
         located = [number for number, file in enumerate(staging.files) if "lat" in file.report.columns]
         staging.run("borrow_from_places", located_files=located)
+
+
+def _warn_about_closures(staging: Staging) -> None:
+    for file, count, line, text in staging.run("unread_closures"):
+        staging.warnings.append(
+            f"{staging.files[file].at(line)}: {text[:60]!r} says neither open nor closed, and is passed over, like "
+            f"{count - 1:,} more. Write true or false, or the date of closing."
+        )
 
 
 def _reasons(values: pa.ChunkedArray) -> np.ndarray:

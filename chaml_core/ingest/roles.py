@@ -30,7 +30,8 @@ class Kind:
 
 _MOMENT_AND_POSITION = ("date", "timezone", "user_lat", "user_lon")
 EVENTS = Kind("events", ("user_id", "poi_id", "timestamp"), ("lat", "lon", "city", "category", *_MOMENT_AND_POSITION))
-PLACES = Kind("places", ("poi_id",), ("lat", "lon", "city", "category"))
+PLACE_DETAILS = ("name", "closed", "open", "status")
+PLACES = Kind("places", ("poi_id",), ("lat", "lon", "city", "category", *PLACE_DETAILS))
 # A request's plain lat and lon are never read: in a row copied from the events they give the answer away.
 REQUESTS = Kind("requests", ("request_id", "user_id", "timestamp"), ("city", *_MOMENT_AND_POSITION))
 
@@ -71,7 +72,8 @@ class RoleFinder:
     def named_roles(self, columns: Sequence[str]) -> set[str]:
         """Return every role, of any kind of file, that these columns could fill."""
         mapped = {self._mapped_roles[fold(column)] for column in columns if fold(column) in self._mapped_roles}
-        return mapped | ({role for column in columns for role in self._ranks(column)} - {"date"})
+        telling_nothing = {"date"} if self.kind is PLACES else {"date", *PLACE_DETAILS}
+        return mapped | ({role for column in columns for role in self._ranks(column)} - telling_nothing)
 
     def fits(self, columns: Sequence[str]) -> bool:
         named = self.named_roles(columns)
@@ -112,7 +114,8 @@ class RoleFinder:
             ranked = sorted((self._ranks(columns[p])[role], p) for p in free if role in self._ranks(columns[p]))
             if not ranked:
                 continue
-            if len(best := [position for rank, position in ranked if rank == ranked[0][0]]) > 1:
+            best = [position for rank, position in ranked if rank == ranked[0][0]]
+            if len(best) > 1 and role not in PLACE_DETAILS:
                 raise self._tie(file, columns, role, best)
             found[role] = best[0]
             if len(ranked) > 1 and is_likely(role, ranked[1][0]):

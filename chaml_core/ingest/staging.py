@@ -22,7 +22,7 @@ from chaml_core.ingest.typed import open_frame
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.storage.database import connect, statement
 
-_LABELS = ("request_id", "user_id", "poi_id", "city", "category")
+_LABELS = ("request_id", "user_id", "poi_id", "city", "category", "name")
 _BATCHES_PER_INSERT = 16
 
 
@@ -192,3 +192,6 @@ class Staging:
             clock=self.files[file].clock,
             keep_time_text=self.config.time_format is not None,
         )
+        if self.files[file].kind is PLACES:
+            has_closed = "closed" in self.files[file].report.columns
+            self.run("stage_place_details", file=file, city=self.config.city, has_closed=has_closed)

@@ -88,6 +88,10 @@ class Recommender(ABC):
     def hardness(self, scores: Tensor, batch: Batch) -> Tensor:
         """[R] from 0, served well, to 1."""
 
+    def visitors(self, statistics: Statistics) -> Tensor | None:
+        """[P] each place's number of visitors, if the statistics hold it."""
+        return None
+
     def task_weight(self, query: Batch) -> float:
         """A task's part in the sum of Eq. 6."""
         return 1.0

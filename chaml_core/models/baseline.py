@@ -12,6 +12,7 @@ from chaml_core.runtime.settings import Settings
 from chaml_core.runtime.tensor_trees import tensor_dataclass
 
 HOURS, WEEKDAYS = 24, 7
+USUAL_MOVE = ((1.0, 3.0), (0.8, 2.0))  # `statistics` for a city that has seen no move
 
 
 class BaselineConfig(Settings):
@@ -58,7 +59,9 @@ class BaselineRecommender(PairwiseRecommender):
         rows = (city.seen & (visits.previous >= 0)).nonzero()[:, 0]
         xy = visits.places.xy
         km = (xy[visits.place[rows]] - xy[visits.previous_place[rows]]).norm(dim=1)
-        moves = torch.stack([km, visits.gap[rows]], 1).log1p() if len(rows) else torch.zeros(1, 2)
+        if not len(rows):
+            return {"move": torch.tensor(USUAL_MOVE)}
+        moves = torch.stack([km, visits.gap[rows]], 1).log1p()
         return {"move": torch.stack([moves.mean(0), moves.std(0, correction=0).clamp(min=0.01)])}
 
     def inputs(self, statistics: Statistics, visits: Visits, requests: Requests, candidates: Tensor) -> BaselineInputs:

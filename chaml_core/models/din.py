@@ -16,6 +16,7 @@ from chaml_core.runtime.settings import Settings
 from chaml_core.runtime.tensor_trees import tensor_dataclass
 
 HOUR_ROWS = 25  # the 24 hours and, in row 0, padding
+USUAL_KM = (3.0, 4.0)  # the mean and the deviation of a trip, for a city that has seen none
 MANY_CANDIDATES = 16  # from here on it pays to fold each history into the weights
 MASKED = -1e9
 
@@ -219,6 +220,8 @@ class Din(PairwiseRecommender):
     def statistics(self, city: City) -> Statistics:
         """The city's d_mean and d_std of Eq. 7, in km."""
         distances = city.visits.travelled[city.seen & ~city.visits.travelled.isnan()]
+        if not len(distances):
+            return {"distance": torch.tensor(USUAL_KM)}
         return {"distance": torch.stack([distances.mean(), distances.std(correction=0).clamp(min=0.01)])}
 
     def inputs(self, statistics: Statistics, visits: Visits, requests: Requests, candidates: Tensor) -> DinInputs:

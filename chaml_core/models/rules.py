@@ -30,8 +30,11 @@ def smoothed_popularity(count: Tensor) -> Tensor:
 
 
 def near_and_popular(popularity: Tensor, xy: Tensor, origin: Tensor) -> Tensor:
-    """[R, P] a cheap guess at where somebody at `origin` [R, 2] goes; popularity alone where the origin is NaN."""
-    east, north = xy[:, 0] - origin[:, :1], xy[:, 1] - origin[:, 1:]
+    """[R, P] a cheap guess at where somebody at `origin` [R, 2] goes; popularity alone where the origin is NaN.
+
+    `xy` is [P, 2], or [R, P, 2] if each request has places of its own.
+    """
+    east, north = xy[..., 0] - origin[:, :1], xy[..., 1] - origin[:, 1:]
     km = east.square_().addcmul_(north, north).sqrt_()
     return km.add_(NEAR_KM).reciprocal_().add_(REACH_FLOOR).nan_to_num_(1.0).mul_(popularity)
 

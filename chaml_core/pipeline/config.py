@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import Field, create_model, model_validator
 
 from chaml_core.data.config import RolesConfig, SampleConfig
+from chaml_core.data.privacy import PrivacyConfig
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.models.registry import RECOMMENDERS
 from chaml_core.pipeline.parts import Parts, settings_of_parts
@@ -68,6 +69,7 @@ class _RunSettings(Settings):
     roles: RolesConfig = RolesConfig()
     samples: SampleConfig = SampleConfig()
     ranking: RankingConfig = RankingConfig()
+    privacy: PrivacyConfig = PrivacyConfig()
     gate: GateConfig = GateConfig()
     dask: DaskConfig = DaskConfig()
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from chaml_core.data.clock import END_OF_TIME_US
 from chaml_core.data.config import Role, SampleConfig
+from chaml_core.data.privacy import PrivacyConfig
 from chaml_core.evaluation.example import Example, example_request
 from chaml_core.evaluation.ranks import CityRanks, TestCases, rank_with_model, rank_with_rules
 from chaml_core.models.rules import count_visits
@@ -33,6 +34,7 @@ class EvaluateRules(Stage):
     kind = "rules"
 
     city: PreparedCity
+    privacy: PrivacyConfig
 
     @property
     def title(self) -> str:
@@ -41,6 +43,7 @@ class EvaluateRules(Stage):
     def build(self, folder: Path) -> None:
         samples = self.city.samples()
         city, catalogue = self.city.build([], samples)
+        catalogue = self.privacy.applied_to(city, catalogue)
         ranks, cases = rank_with_rules(city.name, catalogue, count_visits(city), samples, samples["is_test"].to_numpy())
         ranks.write(folder)
         save_tensors(cases._asdict(), folder / "cases.safetensors")

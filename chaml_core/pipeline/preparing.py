@@ -11,9 +11,10 @@ import pyarrow.parquet as pq
 import torch
 from pydantic import BaseModel
 
-from chaml_core.data.catalogue import Catalogue, PlaceVectors, build_city, categories_of, place_table, training_rows
+from chaml_core.data.catalogue import Catalogue, PlaceVectors, build_city, training_rows
 from chaml_core.data.city import City
 from chaml_core.data.config import Role, SampleConfig
+from chaml_core.data.place_table import categories_of, place_table
 from chaml_core.data.samples import mark_samples
 from chaml_core.pipeline.dataset import CachedFile
 from chaml_core.pipeline.stage import Stage

@@ -102,7 +102,7 @@ class Pipeline:
     def evaluate(self, names: Sequence[str]) -> dict[str, Entry]:
         """Adapt to each city's training part, and rank its held-out requests. `CityRanks.read` opens a result."""
         initial, model = self.initial_weights, self.parts.model
-        rules = self._for_each(names, lambda name: EvaluateRules(self.sampled_cities[name]))
+        rules = self._for_each(names, lambda name: EvaluateRules(self.sampled_cities[name], model.privacy))
         return self._for_each(names, lambda name: EvaluateModel(self.cities[name], rules[name], initial, model))
 
     @cached_property

@@ -49,5 +49,6 @@ def full_ranks(ranked: Iterable[Scored], answer: Tensor) -> tuple[Tensor, Tensor
         is_answer = places == answer[part, None]
         ranks.append(rank_of_answer(scores, is_answer))
         likelihoods.append(scores.masked_fill(~is_answer, -torch.inf).amax(1) - scores.logsumexp(1))
-        recommended.append(places.gather(1, scores.topk(min(LIST_LENGTH, places.shape[1])).indices).unique())
+        best = scores.topk(min(LIST_LENGTH, places.shape[1]))
+        recommended.append(places.gather(1, best.indices)[best.values.isfinite()].unique())
     return torch.cat(ranks), torch.cat(likelihoods), torch.cat(recommended).unique()

@@ -1,20 +1,23 @@
 """The one path from requests to scored candidates, for models and rules, in evaluation and in serving."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
+from torch.nn.functional import pad
 
 from chaml_core.data.catalogue import Catalogue
 from chaml_core.data.city import Requests, Visits
-from chaml_core.data.history import History
+from chaml_core.data.history import own_places
 from chaml_core.models import rules
 from chaml_core.models.base import Statistics
+from chaml_core.ranking.filtering import ControlFilter
 from chaml_core.ranking.shortlist import shortlist
 from chaml_core.runtime.cores import in_parallel
 from chaml_core.runtime.settings import Settings
@@ -37,6 +40,9 @@ class Scored(NamedTuple):
     rows: slice  # of the requests
     places: Tensor  # [r, C]
     scores: Tensor  # [r, C]; -inf is padding
+
+
+Restriction = Callable[[np.ndarray, np.ndarray], None]  # see `ControlFilter.restrict`
 
 
 def chunks(requests: int, candidates: int, pairs: int) -> list[slice]:
@@ -62,13 +68,16 @@ class Ranker(ABC):
     def pairs_at_once(self) -> int:
         return 131_072
 
-    def rank(self, visits: Visits, requests: Requests, k: int = 0) -> Iterator[Scored]:
+    def rank(
+        self, visits: Visits, requests: Requests, k: int = 0, controls: ControlFilter | None = None
+    ) -> Iterator[Scored]:
         """Score each request's candidates, of which there are at least `k` if the catalogue has so many."""
         limit = max(self.max_candidates, k)
 
         def scored(rows: slice) -> Scored:
             chunk = requests[rows]
-            places, is_real = self.candidates(visits, chunk, limit)
+            restrict = partial(controls.restrict, rows) if controls else None
+            places, is_real = self.candidates(visits, chunk, limit, restrict)
             return Scored(rows, places, self.score(visits, chunk, places).masked_fill(~is_real, -torch.inf))
 
         parts = chunks(len(requests), min(len(self.catalogue), limit), self.pairs_at_once)
@@ -83,28 +92,58 @@ class Ranker(ABC):
     @cached_property
     def _popularity_and_xy(self) -> tuple[Tensor, Tensor]:
         """Each coordinate is contiguous, since the prior runs over every place."""
-        return rules.smoothed_popularity(self.counts["visits"][:-1]), self.catalogue.places.xy.T.contiguous().T
+        visits = pad(
+            self.counts["visits"][:-1], (0, len(self.catalogue) + 1 - len(self.counts["visits"]))
+        )  # new places
+        return rules.smoothed_popularity(visits), self.catalogue.places.xy.T.contiguous().T
+
+    def visits_of_top(self, share: float) -> float:
+        """The fewest visits among the most visited `share` of the places."""
+        return float(self._sorted_visits[-max(round(share * len(self.catalogue)), 1) :][0])
+
+    @cached_property
+    def _sorted_visits(self) -> np.ndarray:
+        return np.sort(self.counts["visits"].numpy())
 
     def prior(self, visits: Visits, requests: Requests) -> Tensor:
         """[R, P] popularity, discounted by distance where the user's position is known."""
         return rules.near_and_popular(*self._popularity_and_xy, visits.origin(requests))
 
-    def candidates(self, visits: Visits, requests: Requests, limit: int) -> Candidates:
-        """The catalogue in the order of its ids, then the places that only the request's history knows.
+    def candidates(
+        self, visits: Visits, requests: Requests, limit: int, restrict: Restriction | None = None
+    ) -> Candidates:
+        """Places of the catalogue, then those that only the request's history knows. The real ones may be offered.
 
         Of a catalogue above `limit`: the user's own places, where people went from the last one, and the prior's best.
         """
-        size = len(self.catalogue)
+        size, extra = len(self.catalogue), self._history_only_places(visits, requests)
+        allowed = np.empty((len(requests), size + extra.shape[1]), bool)
+        allowed[:, :size], allowed[:, size:] = self.catalogue.is_public, extra >= 0
+        for row, own in enumerate(own_places(visits, requests)):
+            own = own[own < size]
+            allowed[row, own] = self.catalogue.is_open[own]
+        if restrict:
+            restrict(allowed, extra)
         if size <= limit:
-            listed = torch.arange(size).expand(len(requests), -1)
+            listed = np.broadcast_to(np.arange(size), (len(requests), size))
         else:
-            listed = shortlist(self.prior(visits, requests), self.counts["move_keys"], visits, requests, limit)
+            most_allowed = max(int(np.count_nonzero(row)) for row in allowed[:, :size])
+            count = min(limit, max(most_allowed, 1))
+            prior, moves = self.prior(visits, requests), self.counts["move_keys"]
+            listed = shortlist(prior, allowed[:, :size], moves, visits, requests, count).numpy()
+        places = np.concatenate([listed, np.where(extra >= 0, extra, listed[:, :1])], 1)
+        is_real = np.concatenate([np.take_along_axis(allowed, listed, 1), allowed[:, size:]], 1)
+        return Candidates(torch.from_numpy(places), torch.from_numpy(is_real))
+
+    def _history_only_places(self, visits: Visits, requests: Requests) -> np.ndarray:
+        """[R, E] among each request's latest visits; -1 is padding."""
+        size = len(self.catalogue)
         if len(visits.places) == size:
-            return Candidates(listed.contiguous(), torch.ones_like(listed, dtype=torch.bool))
-        own = History.of(visits, requests, rules.HISTORY).own
-        extra = own.sort(descending=True).values[:, : int((own >= size).sum(1).max())]
-        is_real = torch.cat([torch.ones_like(listed, dtype=torch.bool), extra >= size], 1)
-        return Candidates(torch.cat([listed, torch.where(extra >= size, extra, listed[:, :1])], 1), is_real)
+            return np.empty((len(requests), 0), np.int64)
+        latest = (own[-rules.HISTORY :] for own in own_places(visits, requests))
+        of_requests = [sorted(set(own[own >= size].tolist()), reverse=True) for own in latest]
+        width = max(map(len, of_requests))
+        return np.array([places + [-1] * (width - len(places)) for places in of_requests], np.int64)
 
 
 @dataclass(frozen=True)
@@ -118,5 +157,11 @@ class RuleRanker(Ranker):
 class FallbackRanker(Ranker):
     """For requests with no history: popular places, near the user's position if it is known."""
 
+    @property
+    def max_candidates(self) -> int:
+        return RankingConfig().shortlist  # the shortlist goes by these same scores, so it loses nothing
+
     def score(self, visits: Visits, requests: Requests, places: Tensor) -> Tensor:
-        return self.prior(visits, requests).log().gather(1, places)
+        counts = self.counts["visits"]
+        popularity = rules.smoothed_popularity(counts[places.clamp(max=len(counts) - 1)])
+        return rules.near_and_popular(popularity, visits.places.xy[places], visits.origin(requests)).log()

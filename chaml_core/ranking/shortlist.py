@@ -15,10 +15,16 @@ BUCKET_SHIFT = 20
 BUCKETS = 1 << (32 - BUCKET_SHIFT)
 
 
-def shortlist(prior: Tensor, move_keys: Tensor, visits: Visits, requests: Requests, count: int) -> Tensor:
-    """[R, count] the user's own places, then the best by `prior` [R, P], which is overwritten."""
+def shortlist(
+    prior: Tensor, allowed: np.ndarray, move_keys: Tensor, visits: Visits, requests: Requests, count: int
+) -> Tensor:
+    """[R, count] the user's own places, then the best by `prior` [R, P], which is overwritten.
+
+    A place that is not `allowed` [R, P] is among them only if too few are.
+    """
     scores = array(prior)
     _boost(scores, array(move_keys), array(visits.place), array(requests.start), array(requests.end))
+    scores[~allowed] = 0
     return torch.from_numpy(highest(scores, count))
 
 
@@ -26,6 +32,8 @@ def shortlist(prior: Tensor, move_keys: Tensor, visits: Visits, requests: Reques
 def _boost(scores: np.ndarray, move_keys: np.ndarray, place: np.ndarray, start: np.ndarray, end: np.ndarray) -> None:
     """Raise `scores` [R, P] where people went from the last place, and put the user's own places above all."""
     for r in range(len(scores)):
+        if end[r] == start[r]:
+            continue
         last = place[end[r] - 1]
         first_move = np.searchsorted(move_keys, last << SOURCE_SHIFT)
         end_move = np.searchsorted(move_keys, (last + 1) << SOURCE_SHIFT)

@@ -29,6 +29,10 @@ class CityRequests:
     requests: Requests
     controls: tuple[Controls, ...]
 
+    def place_id(self, place: int) -> str:
+        ids = self.city.catalogue.ids
+        return ids[place] if place < len(ids) else self.encoded.extra.ids[place - len(ids)]
+
 
 @dataclass(frozen=True)
 class RequestBatch:

@@ -3,12 +3,10 @@
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
-
-import numpy as np
 
 from chaml_core.ingest.decoding import is_blank, names_of, number_of, texts_of
 from chaml_core.ingest.json_values import first_wrong_value, wrong_value
@@ -29,8 +27,8 @@ class _CellError(Exception):
 
 
 def _plain(value: Any) -> Any:
-    """A value of NumPy or Parquet as the JSON value that it stands for."""
-    if isinstance(value, np.ndarray | np.generic):
+    """A value of NumPy, pandas or Parquet as the JSON value that it stands for."""
+    if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, bytes):
         return value.decode(errors="surrogateescape")
@@ -96,6 +94,18 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "within_km": _radius,
     "new_only": _flag,
 }
+
+
+def controls_of(values: Mapping[str, Any]) -> Controls:
+    """From arguments or flags, which are read as a request's cells are."""
+    found = {}
+    for name, value in values.items():
+        try:
+            if value is not None:
+                found[name] = _READERS[name](_plain(value))
+        except _CellError as error:
+            raise ChamlError(f"{name} {error}.") from None
+    return Controls(**{name: value for name, value in found.items() if value is not None})
 
 
 def read_controls(table: RequestTable, defaults: Controls) -> list[Controls]:

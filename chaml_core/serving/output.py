@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.sources import source_files
+from chaml_core.ranking.controls import Controls
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.serving.recommending import recommend
 from chaml_core.serving.saved_model import SavedModel
@@ -38,15 +39,23 @@ def output_format(path: Path) -> str:
 
 
 def recommend_to_file(
-    model: SavedModel, history: Sequence[str], requests: str, k: int, out: Path, reading: ReadConfig
+    model: SavedModel,
+    history: Sequence[str],
+    requests: str,
+    k: int,
+    out: Path,
+    reading: ReadConfig,
+    controls: Controls,
+    details: bool,
 ) -> list[str]:
     """Returns what the user should know."""
     output_format(out)
     inputs = source_files([*history, requests, *reading.place_tables])
     if out.exists() and any(out.samefile(path) for path in inputs):
         raise ChamlError(f"{out} is one of the inputs, and would be overwritten. Give another --out.")
-    lists = recommend(model, history, requests, k, reading)
-    return [*lists.notes, *write_lists(lists.table, out), f"Wrote {len(lists.table):,} rows to {out}."]
+    lists = recommend(model, history, requests, k, reading, controls, details)
+    table = lists.table
+    return [*lists.notes, *write_lists(table, out), f"Wrote {len(table):,} rows to {out}."]
 
 
 def write_lists(table: pa.Table, path: Path) -> list[str]:
@@ -58,5 +67,7 @@ def write_lists(table: pa.Table, path: Path) -> list[str]:
     ids = pa.chunked_array([chunk for column in texts for chunk in column.chunks], pa.string())
     formulas = ids.filter(pc.match_substring_regex(ids, r"^([=@\t\r]|[+-].*[^0-9.])"))
     if suffix in (".csv", ".tsv") and len(formulas):
-        return [f"A spreadsheet would take ids such as {formulas[0].as_py()!r} for formulas. Import them as text."]
+        return [
+            f"A spreadsheet would take text such as {formulas[0].as_py()!r} for formulas. Import its columns as text."
+        ]
     return []

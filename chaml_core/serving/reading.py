@@ -5,7 +5,7 @@ from typing import Any
 
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.findings import all_notes
-from chaml_core.ingest.history import clean_history
+from chaml_core.ingest.history import History, clean_history
 from chaml_core.ingest.history_rows import read_rows
 from chaml_core.ingest.records import name_request, read_history_records, read_request_records
 from chaml_core.ingest.requests import Request, read_requests
@@ -37,7 +37,27 @@ def read_tables(
     cities, controls = [model.city(name) for name in names], read_controls(table, defaults)
     with Staging(reading) as staging:
         visits = clean_history(staging, read_rows(staging, history, index.known), index.known)
-    return make_batch(index, table.requests, cities, controls, visits, all_notes(staging, visits.losses))
+        notes = all_notes(staging, visits.losses) + (
+            _news_in_place_table(staging, visits) if reading.place_tables else []
+        )
+    return make_batch(index, table.requests, cities, controls, visits, notes)
+
+
+def _news_in_place_table(staging: Staging, history: History) -> list[str]:
+    """Here a place table only lends its coordinates to the history, though the caller may expect more of it."""
+    notes, remedy = [], "`chaml adapt --places` brings the model up to date."
+    if lacking := history.rows.poi.texts(history.listed[history.place[history.listed] < 0]):
+        notes.append(
+            f"The place table lists places that the model lacks, and does not offer: {len(lacking):,}, "
+            f"such as {lacking[0]!r}. {remedy}"
+        )
+    staging.connection.register("known_places", history.known.table)
+    ((count, example),) = staging.run("newly_closed")
+    if count:
+        notes.append(
+            f"The place table closes places that the model still offers: {count:,}, such as {example!r}. {remedy}"
+        )
+    return notes
 
 
 def read_records(model: SavedModel, records: Any, defaults: Controls = NO_CONTROLS) -> RequestBatch:

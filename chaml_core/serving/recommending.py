@@ -1,71 +1,123 @@
 """Requests and their histories become lists of places, in the caller's own ids."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 
-from chaml_core.data.catalogue import index_in
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.sources import Source
+from chaml_core.ranking.controls import NO_CONTROLS, Controls
+from chaml_core.ranking.filtering import ControlFilter
+from chaml_core.ranking.ranker import Ranker
 from chaml_core.runtime.cores import one_thread
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.progress import progress
 from chaml_core.serving.batch import CityRequests, RequestBatch
-from chaml_core.serving.reading import read_tables
+from chaml_core.serving.details import DETAILS, details_of
+from chaml_core.serving.notes import control_notes
+from chaml_core.serving.reading import read_records, read_tables
 from chaml_core.serving.saved_model import SavedModel
 
-LISTS = pa.schema(
-    {"request_id": pa.string(), "rank": pa.int64(), "poi_id": pa.string(), "score": pa.float64(), "source": pa.string()}
-)
+LISTS = {
+    "request_id": pa.string(),
+    "rank": pa.int64(),
+    "poi_id": pa.string(),
+    "score": pa.float64(),
+    "source": pa.string(),
+}
+
+Columns = dict[str, list[Any]]
 
 
 @dataclass(frozen=True)
 class Recommendations:
-    table: pa.Table  # LISTS, in the order of the requests
+    columns: Columns  # LISTS, and DETAILS if they were asked for; in the order of the requests
     notes: list[str]
+
+    @property
+    def table(self) -> pa.Table:
+        return pa.table(self.columns, pa.schema({name: (LISTS | DETAILS)[name] for name in self.columns}))
+
+    def records(self) -> list[dict[str, Any]]:
+        return [dict(zip(self.columns, row, strict=True)) for row in zip(*self.columns.values(), strict=True)]
+
+
+def recommend(
+    model: SavedModel,
+    history: Sequence[Source],
+    requests: Source,
+    k: int,
+    reading: ReadConfig,
+    controls: Controls = NO_CONTROLS,
+    details: bool = False,
+) -> Recommendations:
+    """`controls` hold for every request, together with its own."""
+    _check_length(k)
+    return _rank(read_tables(model, history, requests, reading, controls), k, details)
+
+
+def recommend_records(
+    model: SavedModel, records: Any, k: int, controls: Controls = NO_CONTROLS, details: bool = False
+) -> Recommendations:
+    """For parsed JSON: a list of requests, each with its own `history`."""
+    _check_length(k)
+    return _rank(read_records(model, records, controls), k, details)
+
+
+def _check_length(k: int) -> None:
+    if k < 1:
+        raise ChamlError(f"k must be at least 1, not {k}.")
 
 
 @one_thread()
-def recommend(
-    model: SavedModel, history: Sequence[Source], requests: Source, k: int, reading: ReadConfig
-) -> Recommendations:
-    if k < 1:
-        raise ChamlError(f"k must be at least 1, not {k}.")
-    return rank_batch(read_tables(model, history, requests, reading), k)
+def _rank(batch: RequestBatch, k: int, details: bool) -> Recommendations:
+    names = [*LISTS, *(DETAILS if details else [])]
+    lists: list[Columns] = [{}] * len(batch)
+    for group in progress(batch.cities, "recommending"):
+        for ranker, row, places, scores in _best_places(group, k):
+            source = "model" if ranker is group.city else "fallback"
+            lists[group.positions[row]] = {
+                "request_id": [group.request_ids[row]] * len(places),
+                "rank": list(range(1, len(places) + 1)),
+                "poi_id": [group.place_id(place) for place in places],
+                "score": scores,
+                "source": [source] * len(places),
+            }
+            if details:
+                lists[group.positions[row]] |= details_of(group, ranker, row, places)
 
-
-def rank_batch(batch: RequestBatch, k: int) -> Recommendations:
-    tables = [_lists(group, k) for group in progress(batch.cities, "recommending")]
-    table, notes = pa.concat_tables([LISTS.empty_table(), *tables]), list(batch.notes)
-    if len(batch) > 1:
-        request_ids = pa.array(batch.request_ids, pa.string())
-        table = table.take(np.argsort(index_in(table["request_id"], request_ids), kind="stable"))
-    if cold := len(pc.unique(table["request_id"].filter(pc.not_equal(table["source"], "model")))):
+    notes = [*batch.notes, *control_notes(batch)]
+    if cold := sum(group.requests.length.tolist().count(0) for group in batch.cities):
         notes.append(
             f"Requests with no earlier visit in their city: {cold:,} of {len(batch):,}. They get the fallback."
         )
-    return Recommendations(table, notes)
+    if empty := [name for name, one in zip(batch.request_ids, lists, strict=True) if not one["rank"]]:
+        notes.append(f"Requests for which no place qualifies: {len(empty):,}, such as {empty[0]!r}.")
+    return Recommendations({name: [value for one in lists for value in one[name]] for name in names}, notes)
 
 
-def _lists(group: CityRequests, k: int) -> pa.Table:
-    city, encoded, requests = group.city, group.encoded, group.requests
-    id_order = city.catalogue.id_order(encoded.place_ids)
-    known, cold = (requests.length > 0).nonzero()[:, 0], (requests.length == 0).nonzero()[:, 0]
-    rankings = [(known, city.rank(encoded.visits, requests[known], k))]
-    if len(cold):
-        rankings.append((cold, city.fallback.rank(encoded.visits, requests[cold])))
-    pieces = []
-    for asked, ranking in rankings:
-        for part, candidates, scores in ranking:
-            best = torch.from_numpy(np.lexsort((id_order[candidates.numpy()], -scores.numpy()))[:, :k].copy())
-            places, scores = candidates.gather(1, best), scores.gather(1, best)
-            row, rank = scores.isfinite().nonzero().unbind(1)
-            pieces.append((asked[part][row], rank + 1, places[row, rank], scores[row, rank].double()))
-    request, position, place, score = (torch.cat(values).numpy() for values in zip(*pieces, strict=True))
-    source = np.where(requests.length.numpy()[request] > 0, "model", "fallback")
-    request_ids = pa.array(group.request_ids, pa.string()).take(request)
-    return pa.table([request_ids, position, encoded.place_ids.take(place), score, source], schema=LISTS)
+def _best_places(group: CityRequests, k: int) -> Iterator[tuple[Ranker, int, list[int], list[float]]]:
+    """Each request's ranker, its row in `group`, and its best places with their scores. Equal scores go by place id."""
+    city, by_kind = group.city, defaultdict(list)
+    for row, (length, controls) in enumerate(zip(group.requests.length.tolist(), group.controls, strict=True)):
+        # Candidates that the caller gives are all scored, however many they are.
+        given = len(controls.candidates or ())
+        by_kind[length > 0, max(given, k) if given > city.shortlist else k].append(row)
+    for (has_history, least_scored), rows in by_kind.items():
+        ranker = city if has_history else city.fallback
+        requests = group.requests if len(by_kind) == 1 else group.requests[torch.tensor(rows)]
+        of_rows = [group.controls[row] for row in rows]
+        has_controls = any(one != NO_CONTROLS for one in of_rows)
+        chosen = ControlFilter(city.catalogue, group.encoded, requests, of_rows) if has_controls else None
+        for part, candidates, all_scores in ranker.rank(group.encoded.visits, requests, least_scored, chosen):
+            for row, places, scores in zip(rows[part], candidates.numpy(), all_scores.numpy(), strict=True):
+                lowest = np.partition(scores, -k)[-k] if k < len(scores) else -np.inf
+                contenders = ((scores >= lowest) & (scores > -np.inf)).nonzero()[0]
+                pairs = zip(places[contenders].tolist(), scores[contenders].tolist(), strict=True)
+                best = sorted(pairs, key=lambda pair: (-pair[1], group.place_id(pair[0])))[:k]
+                yield ranker, row, [place for place, _ in best], [score for _, score in best]

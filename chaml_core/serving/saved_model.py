@@ -14,6 +14,7 @@ from safetensors.torch import load
 from chaml_core.data.catalogue import Catalogue
 from chaml_core.data.config import Role
 from chaml_core.data.geography import Projection
+from chaml_core.data.place_table import PLACE_COLUMNS, with_all_columns
 from chaml_core.models.base import Weights
 from chaml_core.models.registry import RECOMMENDERS, RecommenderSpec
 from chaml_core.ranking.city_model import CityModel
@@ -37,6 +38,7 @@ class SavedCity(BaseModel):
     role: Role
     centre: tuple[float, float]  # latitude and longitude of the projection
     last_event_us: int
+    own_categories: list[str] = []  # in the order of their numbers
 
 
 class ModelManifest(Manifest):
@@ -62,7 +64,13 @@ class ModelManifest(Manifest):
 def write_city(model: CityModel, role: Role, folder: Path) -> None:
     catalogue, projection = model.catalogue, model.catalogue.projection
     centre = (projection.lat, projection.lon)
-    facts = SavedCity(name=model.name, role=role, centre=centre, last_event_us=model.last_event_us)
+    facts = SavedCity(
+        name=model.name,
+        role=role,
+        centre=centre,
+        last_event_us=model.last_event_us,
+        own_categories=catalogue.own_categories,
+    )
     (folder / FACTS).write_text(facts.model_dump_json(indent=1), encoding="utf-8")
     pq.write_table(catalogue.table, folder / PLACES)
     parts = {"weights": model.weights, "statistics": model.statistics, "counts": model.counts}
@@ -106,7 +114,7 @@ class SavedModel:
             cause = describe_invalid(error) if isinstance(error, ValidationError) else f"{error} is missing."
             raise ChamlError(f"The settings in {folder / ModelManifest.FILE} cannot be used: {cause}") from None
         self._cities: dict[str, CityModel] = {}
-        self._roles: dict[str, Role] = {}
+        self.roles: dict[str, Role] = {}
 
     def load_all(self) -> None:
         """Read everything now, so that the folder may be replaced or deleted while the model serves."""
@@ -119,13 +127,10 @@ class SavedModel:
 
     @cached_property
     def known_places(self) -> pa.Table:
-        tables = {name: self._places(name) for name in self.manifest.cities}
+        tables = {name: self._places(name).select([*PLACE_COLUMNS, "closed"]) for name in self.manifest.cities}
         return pa.concat_tables(
             table.append_column("city", pa.repeat(name, len(table))) for name, table in tables.items()
         )
-
-    def knows_any(self, place_ids: pa.Array) -> bool:
-        return any((self.city(name).catalogue.find(place_ids) >= 0).any() for name in self.manifest.cities)
 
     def city(self, name: str) -> CityModel:
         if name not in self.manifest.cities:
@@ -137,9 +142,11 @@ class SavedModel:
             facts = SavedCity.model_validate_json(self._read(f"{folder}/{FACTS}"))
             parts = ungroup(load(self._read(f"{folder}/{TENSORS}")))
             projection, categories = Projection(*facts.centre), self.manifest.categories
-            self._roles[name] = facts.role
+            self.roles[name] = facts.role
             self._cities[name] = CityModel(
-                catalogue=Catalogue(self._places(name), parts["places"]["vectors"], projection, categories),
+                catalogue=Catalogue(
+                    self._places(name), parts["places"]["vectors"], projection, categories, facts.own_categories
+                ),
                 counts=parts["counts"],
                 name=name,
                 recommender=self.recommender,
@@ -150,24 +157,26 @@ class SavedModel:
             )
         return self._cities[name]
 
-    def export(self, target: Path, new_cities: Mapping[str, CityWriter] | None = None) -> None:
-        """Replace the folder `target` by this model, with `new_cities` added or in place of its own."""
+    def export(self, target: Path, new_cities: Mapping[str, CityWriter] | None = None, **settings: Any) -> None:
+        """Replace the folder `target` by this model, with `new_cities` added or in place of its own, and `settings`."""
         ModelManifest.check_export(target)
         cities: dict[str, CityWriter] = {name: partial(self._write_city, name) for name in self.manifest.cities}
         # The test figures are those of the cities as they were trained.
-        manifest = self.manifest.model_copy(update={"metrics": {}} if new_cities else {})
+        metrics = {} if new_cities else self.manifest.metrics
+        manifest = self.manifest.model_copy(update={"metrics": metrics, "config": self.settings | settings})
         with atomic_folder(target) as draft:
             write_model(draft, manifest, self.initial_weights, cities | dict(new_cities or {}))
 
     def _write_city(self, name: str, folder: Path) -> None:
         if name in self._cities:
-            write_city(self._cities[name], self._roles[name], folder)
+            write_city(self._cities[name], self.roles[name], folder)
             return
         for file in CITY_FILES:
             (folder / file).write_bytes(self._read(f"{self.manifest.cities[name]}/{file}"))
 
     def _places(self, city: str) -> pa.Table:
-        return pq.ParquetFile(pa.BufferReader(self._read(f"{self.manifest.cities[city]}/{PLACES}"))).read()
+        content = self._read(f"{self.manifest.cities[city]}/{PLACES}")
+        return with_all_columns(pq.ParquetFile(pa.BufferReader(content)).read())
 
     def _read(self, name: str) -> bytes:
         return read_verified(self.folder / name, self.manifest.files.get(name))

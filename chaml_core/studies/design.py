@@ -19,7 +19,7 @@ DEFAULT_SEEDS = [1, 2, 3]
 MAX_ROWS = 1000
 UNCHANGED = "unchanged"
 # These decide the requests, the candidates or the experiment, so they are the same in every row.
-COMMON_SECTIONS = ["reading", "roles", "samples", "ranking", "gate"]
+COMMON_SECTIONS = ["reading", "roles", "samples", "ranking", "privacy", "gate"]
 
 
 def flat_settings(config: TrainConfig) -> dict[str, str]:

@@ -56,7 +56,7 @@ class Run:
     history: TrainingHistory
     teacher_scores: dict[str, float]
     seconds: dict[str, float]  # of each stage, when it was first made
-    protocol_digest: str  # of the requests, the candidates and the shortlist
+    protocol_digest: str  # of the requests, the candidates, the shortlist and privacy
     candidate_digest: str  # of the target cities' 1 + 100 lists, as `chaml train` logs it
     reused: bool
 
@@ -91,7 +91,7 @@ def study_run(
             "training": initial.history.seconds,
             "ranking": sum(entry.seconds for entry in tests.values()),
         },
-        protocol_digest=digest_of(data, candidate_digest(ranks.values()), config.ranking),
+        protocol_digest=digest_of(data, candidate_digest(ranks.values()), config.ranking, config.privacy),
         candidate_digest=candidate_digest(city for name, city in ranks.items() if data.ranked[name] == TARGET),
         reused=all(entry.reused for entry in [initial.entry, *tests.values()]),
     )

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from chaml_core.data.catalogue import build_city, column
+from chaml_core.data.catalogue import PlaceVectors, build_city, column
 from chaml_core.data.city import Requests, Visits
 from chaml_core.data.clock import HOUR_US
 from chaml_core.data.simulator import CATEGORIES
@@ -67,7 +67,7 @@ class RecommenderContract:
         samples, listed = small.samples_of(events, cut_us=events["timestamp"].min().value // 1000 + 350 * HOUR_US)
         budget = "transfer=none", "steps=40", "finetune.scratch_budget=1", "finetune.scratch_rate=0.03"
         spec = self.config(*budget, *self.learning_settings).parts.model
-        city, catalogue = build_city("Town", samples, listed, small.hashed_vectors(spec.recommender.vector_width), [])
+        city, catalogue = build_city("Town", samples, listed, PlaceVectors.hashed(spec.recommender.vector_width), [])
         model = spec.fit(spec.recommender.build(0).initial_weights(make_rng(1)), city, catalogue)
         visits, asked = catalogue.encode(samples).visits, column(samples, "is_test").nonzero()[:, 0]
         ranks = full_ranks(model.rank(visits, visits.requests[asked]), visits.place[asked])[0]

@@ -82,10 +82,6 @@ def samples_of(
         return samples, listed_places(log.connection, name)
 
 
-def hashed_vectors(width: int) -> PlaceVectors:
-    return replace(PlaceVectors.none(), values=torch.empty(0, width))
-
-
 @cache
 def _simulated_samples(name: str) -> tuple[pa.Table, pa.Table]:
     events = small_cities()
@@ -97,7 +93,7 @@ def simulated_city(
 ) -> tuple[City, Catalogue, pa.Table]:
     """One of `small_cities` with no stage run: its training part, catalogue and samples."""
     samples, listed = _simulated_samples(name)
-    return *build_city(name, samples, listed, hashed_vectors(recommender.vector_width), categories), samples
+    return *build_city(name, samples, listed, PlaceVectors.hashed(recommender.vector_width), categories), samples
 
 
 def nonzero_weights(weights: Weights) -> Weights:

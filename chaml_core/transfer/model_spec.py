@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from chaml_core.data.catalogue import Catalogue
 from chaml_core.data.city import City
+from chaml_core.data.privacy import PrivacyConfig
 from chaml_core.models.base import Weights, network_weights
 from chaml_core.models.registry import RecommenderSpec
 from chaml_core.models.rules import count_visits
@@ -24,24 +25,26 @@ class ModelSpec:
     recommender: RecommenderSpec
     adaptation: Adaptation
     ranking: RankingConfig
+    privacy: PrivacyConfig
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Self:
         adaptation = ADAPTATIONS[transfer_method(settings).adaptation].of(settings)
-        return cls(RecommenderSpec.of(settings), adaptation, RankingConfig.model_validate(settings["ranking"]))
+        ranking, privacy = RankingConfig(**settings["ranking"]), PrivacyConfig(**settings.get("privacy", {}))
+        return cls(RecommenderSpec.of(settings), adaptation, ranking, privacy)
 
     @one_thread()
-    def fit(self, initial_weights: Weights, city: City, catalogue: Catalogue) -> CityModel:
+    def fit(self, initial_weights: Weights, city: City, catalogue: Catalogue, *, adapt: bool = True) -> CityModel:
         """Adapt on episodes, and only then take the statistics of all events, which hold the episodes' answers."""
         recommender = self.recommender.build(len(catalogue.categories))
-        weights = self.adaptation.adapt_to(city, recommender, initial_weights)
+        weights = self.adaptation.adapt_to(city, recommender, initial_weights) if adapt else initial_weights
         return CityModel(
-            catalogue=catalogue,
+            catalogue=self.privacy.applied_to(city, catalogue),
             counts=count_visits(city),
             name=city.name,
             recommender=recommender,
             weights=frozen(network_weights(weights)),
             statistics=recommender.statistics(city),
-            last_event_us=int(city.visits.time[city.seen].max()),
+            last_event_us=int(city.visits.time[city.seen].numpy().max(initial=0)),
             shortlist=self.ranking.shortlist,
         )

@@ -13,7 +13,7 @@ from chaml_core.pipeline.adapting import adapt_model
 
 
 @click.command()
-@click.argument("events", nargs=-1, required=True)
+@click.argument("events", nargs=-1)
 @model_option
 @click.option(
     "--export", required=True, type=click.Path(path_type=Path), metavar="DIR", help="Folder for the new model."
@@ -21,7 +21,11 @@ from chaml_core.pipeline.adapting import adapt_model
 @home_option
 @reading_options
 def adapt(events: tuple[str, ...], model: str, export: Path, home: str | None, reading: dict[str, Any]) -> None:
-    """Give a saved model the cities in EVENTS. The base cities' data are not needed."""
+    """Give a saved model the cities in EVENTS, or the places in --places, or both.
+
+    With a place table alone, new places become candidates, closed ones are no longer offered, and the counts stay. A
+    city that the model lacks is added, with any number of events or none.
+    """
     with open_model(model, home) as saved:
         tell(adapt_model(saved, events, export, ReadConfig(**reading)))
     click.echo(f"Model: {export}")

@@ -20,7 +20,7 @@ COMMANDS = {
     "compare": "Run a study over several seeds, or search for settings.",
     "recommend": "Write the best places for each request.",
     "evaluate": "Score a saved model on later events.",
-    "adapt": "Give a saved model a new city.",
+    "adapt": "Give a saved model new cities or places.",
     "serve": "Answer requests over HTTP with a registered model.",
     "sequence": "Train context-aware GRUs to predict what follows a sequence.",
     "predict": "Write the likeliest next labels, with a model of `sequence`.",

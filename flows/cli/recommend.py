@@ -9,7 +9,19 @@ from chaml.flows.cli.options import home_option, model_option, tell
 from chaml.flows.cli.reading import reading_options
 from chaml.tasks.models import open_model
 from chaml_core.ingest.config import ReadConfig
+from chaml_core.ingest.control_names import LIST_CONTROLS
+from chaml_core.ranking.controls import Controls
+from chaml_core.serving.control_cells import controls_of
 from chaml_core.serving.output import recommend_to_file
+
+_LIST = "Repeatable, or a JSON array."
+
+
+def _controls(flags: dict[str, Any]) -> Controls:
+    for name in LIST_CONTROLS:
+        lists = [getattr(controls_of({name: text}), name) or () for text in flags[name]]
+        flags[name] = [item for items in lists for item in items] if lists else None
+    return controls_of(flags)
 
 
 @click.command()
@@ -20,11 +32,31 @@ from chaml_core.serving.output import recommend_to_file
 @click.option(
     "--out", required=True, type=click.Path(path_type=Path), metavar="FILE", help=".parquet, .csv, .tsv or .jsonl."
 )
+@click.option("--candidates", multiple=True, metavar="ID", help=f"Rank only these places. {_LIST}")
+@click.option("--exclude", multiple=True, metavar="ID", help=f"Never offer these places. {_LIST}")
+@click.option("--only-categories", multiple=True, metavar="NAME", help=f"Offer only these categories. {_LIST}")
+@click.option(
+    "--within-km", metavar="KM", help="Offer only places this near to the user's position, or else last place."
+)
+@click.option("--new-only", is_flag=True, help="Offer no place that is in the user's history.")
+@click.option("--details", is_flag=True, help="Add name, category, lat, lon, distance_km and reason.")
 @home_option
 @reading_options
 def recommend(
-    model: str, history: tuple[str, ...], requests: str, k: int, out: Path, home: str | None, reading: dict[str, Any]
+    model: str,
+    history: tuple[str, ...],
+    requests: str,
+    k: int,
+    out: Path,
+    details: bool,
+    home: str | None,
+    reading: dict[str, Any],
+    **flags: Any,
 ) -> None:
-    """Write the best places for each request. A request sees its user's strictly earlier events, and no others."""
+    """Write the best places for each request. A request sees its user's strictly earlier events, and no others.
+
+    Controls hold for all requests. A request may have its own too, in columns of the same names.
+    """
+    controls = _controls(flags)
     with open_model(model, home) as saved:
-        tell(recommend_to_file(saved, history, requests, k, out, ReadConfig(**reading)))
+        tell(recommend_to_file(saved, history, requests, k, out, ReadConfig(**reading), controls, details))

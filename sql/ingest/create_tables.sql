@@ -12,4 +12,9 @@ CREATE TABLE staged (
 );
 
 -- Every row that was dropped. `value` is the text at fault.
-CREATE TABLE rejected (file INTEGER, line BIGINT, reason VARCHAR, user_id VARCHAR, poi_id VARCHAR, value VARCHAR)
+CREATE TABLE rejected (file INTEGER, line BIGINT, reason VARCHAR, user_id VARCHAR, poi_id VARCHAR, value VARCHAR);
+
+-- What only a place table says. `closed` is null where the table does not say, and `unread` a cell that says neither.
+CREATE TABLE place_details (
+    file INTEGER, line BIGINT, city VARCHAR, poi_id VARCHAR, name VARCHAR, closed BOOLEAN, unread VARCHAR
+)

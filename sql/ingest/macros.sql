@@ -40,3 +40,15 @@ CASE WHEN abs(lat) <= 90 AND abs(lon) <= 180 THEN round(lat * 100)::BIGINT * 100
 CREATE TEMP MACRO read_km_between(lat1, lon1, lat2, lon2) AS 12742 * asin(least(1, sqrt(
     sin(radians(lat2 - lat1) / 2) ^ 2 + cos(radians(lat1)) * cos(radians(lat2)) * sin(radians(lon2 - lon1) / 2) ^ 2
 )));
+
+-- Lower-case text as a truth value, or null.
+CREATE TEMP MACRO read_yes_or_no(text) AS CASE
+    WHEN regexp_full_match(text, 'true|t|yes|y|x|1([.,]0+)?') THEN true
+    WHEN regexp_full_match(text, 'false|f|no|n|0([.,]0+)?') THEN false
+END;
+
+-- Whether a lower-case word such as 'permanently_closed' or 'operational' means closed, or null.
+CREATE TEMP MACRO read_says_closed(text) AS CASE
+    WHEN regexp_full_match(text, '((permanent|temporari)ly[ _-]?)?closed([ _-]?(permanent|temporari)ly)?|inactive') THEN true
+    WHEN text IN ('open', 'opened', 'operational', 'operating', 'active') THEN false
+END

@@ -1,1 +1,1 @@
-SELECT poi_id, lat, lon, category FROM listed_places WHERE city = $city ORDER BY poi_id
+SELECT poi_id, lat, lon, category, name, closed FROM listed_places WHERE city = $city ORDER BY poi_id

@@ -16,5 +16,11 @@ class RelationalConfig(Settings):
     dropout: float = Field(default=0.0, ge=0, lt=1, description="Dropout on the first hidden layer.")
     candidates: int = Field(default=32, ge=2, description="Places in each training list, the answer included.")
     episodes: int = Field(default=72, ge=1, description="Episodes (a cut and a share of the users) of each city.")
+    day_zero_share: float = Field(
+        default=0.125,
+        ge=0,
+        le=1,
+        description="Further episodes with few or no visits counted, as a share.",
+    )
     support_requests: int = Field(default=64, ge=1, description="Most support requests in a task.")
     query_requests: int = Field(default=256, ge=1, description="Most query requests in a task.")

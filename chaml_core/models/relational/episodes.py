@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ EVENTS_KEPT = 2_000_000  # a city keeps as many episodes as have masks over this
 MIN_THINNED_USERS = 40
 CUT_RANGE = (0.15, 0.85)  # as shares of the events
 SUPPORT_CUT = 0.5
+DAY_ZERO_EVENTS = (0, 30, 0, 150)  # counted in a day-zero episode, in turn
 POSITION_DROPOUT = 0.15  # a log that has positions must still serve requests without one
 
 
@@ -65,12 +66,13 @@ class CutEpisode:
         # An answer that no ranking could contain teaches nothing, but that a place with no visits is a good bet.
         reachable = torch.from_numpy(known[place]) | (visits.visit_number > 0)
         self._asked = RowsByUser(visits, included & ~self.before & (city.is_support | city.is_query) & reachable)
+        self.known = torch.from_numpy(known)
         self.rows, self.users = self._asked.rows, self._asked.counts.nonzero()[:, 0]
 
     @classmethod
     def at_share(
         cls, city: City, included: Tensor, share: float, config: RelationalConfig, cache: StatisticsCache | None = None
-    ) -> "CutEpisode | None":
+    ) -> Self | None:
         """Cut after `share` of the events, and never inside the slice that the place vectors saw."""
         times = city.visits.time.numpy()[included.numpy()]
         if not len(times):
@@ -120,6 +122,28 @@ class CutEpisode:
         return Batch(inputs, visits.user[rows], weight, importance_weight)
 
 
+class DayZeroEpisode(CutEpisode):
+    """A city that has just been added: its place table is whole, and only its first few events are counted.
+
+    Requests still bring their users' own histories. There is too little to adapt on, so it has no support set.
+    """
+
+    counted_events = 0
+
+    @property
+    def statistics(self) -> Statistics:
+        return self._cache.get(self._key, self._early_statistics)
+
+    def _early_statistics(self) -> Statistics:
+        time = self.city.visits.time
+        times = time.numpy()[self.before.numpy()]
+        end = np.partition(times, at := min(self.counted_events, len(times) - 1))[at]
+        return city_statistics(self.city, self.before & (time < end), listed=self.known)
+
+    def support(self, users: Tensor, rng: torch.Generator) -> None:
+        return None
+
+
 class CutEpisodes(Sequence[CutEpisode]):
     """Cuts spread over the city's time, each made when it is first asked for."""
 
@@ -127,7 +151,9 @@ class CutEpisodes(Sequence[CutEpisode]):
         self._city, self._config, self._seed = city, config, seed
         self._cache = cache or StatisticsCache()
         self._made: LRUCache[int, CutEpisode | None] = LRUCache(max(EVENTS_KEPT // len(city.visits), 2))
-        self._count = config.episodes if any(map(self._episode, range(config.episodes))) else 0
+        self._day_zero_count = round(config.day_zero_share * config.episodes)
+        has_requests = any(map(self._episode, range(config.episodes)))
+        self._count = config.episodes + self._day_zero_count if has_requests else 0
 
     def __len__(self) -> int:
         return self._count
@@ -138,13 +164,27 @@ class CutEpisodes(Sequence[CutEpisode]):
         return next(filter(None, (self._episode((first + on) % self._count) for on in range(self._count))))
 
     def _episode(self, index: int) -> CutEpisode | None:
-        """Two in three keep only some users, so that a rich city imitates a cold one."""
         if index not in self._made:
-            city, user = self._city, self._city.visits.user
-            users = int(user[-1]) + 1
-            kept = max((1, 1 / 2, 1 / 6)[index % 3], MIN_THINNED_USERS / users)
-            draw = torch.rand(users, generator=make_rng(self._seed, "episode", city.name, index))
-            share = CUT_RANGE[0] + (CUT_RANGE[1] - CUT_RANGE[0]) * (index + 0.5) / self._config.episodes
-            included = city.seen & (draw < kept).index_select(0, user)
-            self._made[index] = CutEpisode.at_share(city, included, share, self._config, self._cache)
+            ordinary = self._config.episodes
+            self._made[index] = self._thinned(index) if index < ordinary else self._day_zero(index - ordinary)
         return self._made[index]
+
+    def _thinned(self, index: int) -> CutEpisode | None:
+        """Two in three keep only some users, so that a rich city imitates a cold one."""
+        city, user = self._city, self._city.visits.user
+        users = int(user[-1]) + 1
+        kept = max((1, 1 / 2, 1 / 6)[index % 3], MIN_THINNED_USERS / users)
+        draw = torch.rand(users, generator=make_rng(self._seed, "episode", city.name, index))
+        included = city.seen & (draw < kept).index_select(0, user)
+        return CutEpisode.at_share(city, included, _cut_share(index, self._config.episodes), self._config, self._cache)
+
+    def _day_zero(self, index: int) -> CutEpisode | None:
+        share = _cut_share(index, self._day_zero_count)
+        episode = DayZeroEpisode.at_share(self._city, self._city.seen, share, self._config, self._cache)
+        if episode:
+            episode.counted_events = DAY_ZERO_EVENTS[index % len(DAY_ZERO_EVENTS)]
+        return episode
+
+
+def _cut_share(index: int, count: int) -> float:
+    return CUT_RANGE[0] + (CUT_RANGE[1] - CUT_RANGE[0]) * (index + 0.5) / count

@@ -74,7 +74,7 @@ def place_traits(visits: Visits, included: Tensor, size: int) -> Tensor:
     visited = (count > 0).float()
 
     amounts = usage[:, : len(AMOUNTS)]
-    mean_place = (amounts.sum(0) / visited.sum()).clamp(min=1e-9)
+    mean_place = (amounts.sum(0) / visited.sum().clamp(min=1)).clamp(min=1e-9)
     relative = (amounts / mean_place + 0.05).log() / 2
 
     sums, counts = map(torch.from_numpy, _sum_means(events, rows, size))
@@ -99,7 +99,7 @@ def place_traits(visits: Visits, included: Tensor, size: int) -> Tensor:
 def _count_usage(events: _Events, rows: np.ndarray, size: int) -> np.ndarray:
     """[size, USAGE]. Days count back from the last of the events `rows`; those in an amount's name are a half-life."""
     usage = np.zeros((size, len(USAGE)), np.float32)
-    last_time = events.time[rows].max()
+    last_time = events.time[rows].max() if len(rows) else 0
     for row in rows:
         of_place = usage[events.place[row]]
         days, first_visit = (last_time - events.time[row]) / DAY_US, 1.0 * (events.visit_number[row] == 0)

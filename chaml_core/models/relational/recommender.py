@@ -11,6 +11,7 @@ from chaml_core.models.relational.config import RelationalConfig
 from chaml_core.models.relational.episodes import SUPPORT_CUT, CutEpisode, CutEpisodes, StatisticsCache
 from chaml_core.models.relational.features import RelationalInputs, relational_inputs
 from chaml_core.models.relational.network import RelationalNetwork
+from chaml_core.models.relational.place_traits import PLACE_TRAITS
 from chaml_core.models.relational.statistics import city_statistics
 
 MAX_ADAPTATION_REQUESTS = 2048
@@ -34,6 +35,9 @@ class Relational(Recommender):
 
     def statistics(self, city: City) -> Statistics:
         return city_statistics(city, city.seen)
+
+    def visitors(self, statistics: Statistics) -> Tensor:
+        return (3 * statistics["traits"][:-1, PLACE_TRAITS.index("log_visitors")]).expm1().round()
 
     def inputs(
         self, statistics: Statistics, visits: Visits, requests: Requests, candidates: Tensor

@@ -30,8 +30,11 @@ def _distinct(keys: Tensor) -> tuple[Tensor, Tensor]:
     return torch.from_numpy(distinct), torch.from_numpy(inverse)
 
 
-def city_statistics(city: City, included: Tensor) -> Statistics:
-    """Summarise the events `included` [N]. Per-place tables have one more row, for a place that nobody visited."""
+def city_statistics(city: City, included: Tensor, listed: Tensor | None = None) -> Statistics:
+    """Summarise the events `included` [N], of which there may be none. `listed` [P] replaces the city's place table.
+
+    Per-place tables have one more row, for a place that nobody visited.
+    """
     visits, rows = city.visits, included.nonzero()[:, 0]
     size = len(visits.places) + 1
     place, local_time = visits.place[rows], visits.requests.local_time[rows]
@@ -40,11 +43,11 @@ def city_statistics(city: City, included: Tensor) -> Statistics:
     # Categories are numbered afresh, so that their tables are as small as the city.
     categories, category = _distinct(visits.places.category[place])
     moved = rows[visits.previous[rows] >= 0]
-    known = (count[:-1] > 0) | city.listed
+    known = (count[:-1] > 0) | (city.listed if listed is None else listed)
     return {
         "visits": count,
         "known": known,
-        "last_time": visits.time[rows].max(),
+        "last_time": visits.time[rows].max() if len(rows) else torch.tensor(0),
         "city": _city_features(visits, rows, known),
         "traits": place_traits(visits, included, size),
         "hours": _around_the_clock(_total(place * 24 + hour, size * 24).view(size, 24)),
@@ -52,7 +55,9 @@ def city_statistics(city: City, included: Tensor) -> Statistics:
         "city_hours": _around_the_clock(_total(hour, 24)[None] + 1)[0] / (len(rows) + 24),
         "city_weekdays": (_total(day, 7) + 1) / (len(rows) + 7),
         "category_keys": categories,
-        "category_hours": _around_the_clock(_total(category * 24 + hour, len(categories) * 24).view(-1, 24)),
+        "category_hours": _around_the_clock(
+            _total(category * 24 + hour, len(categories) * 24).view(len(categories), 24)
+        ),
         **_moves(visits, moved, size),
         **_category_moves(visits, moved),
         **related_places(visits, rows, size),
@@ -62,8 +67,8 @@ def city_statistics(city: City, included: Tensor) -> Statistics:
 def _city_features(visits: Visits, rows: Tensor, known: Tensor) -> Tensor:
     features = {
         "log_places": np.log(int(known.sum())) / 3 - 1.7,
-        "log_events": np.log(len(rows)) / 3 - 2.4,
-        "first_visit_share": float((visits.visit_number[rows] == 0).float().mean()) * 2 - 1,
+        "log_events": np.log(max(len(rows), 1)) / 3 - 2.4,
+        "first_visit_share": float((visits.visit_number[rows] == 0).float().mean().nan_to_num(1)) * 2 - 1,
     }
     return torch.tensor([features[name] for name in CITY_FEATURES]).float()
 
