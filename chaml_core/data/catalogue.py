@@ -133,7 +133,8 @@ class Catalogue:
     ) -> Requests:
         """`position` is the user's latitude and longitude, or NaN."""
         local_us = time_us + utc_offset * 1_000_000
-        return Requests(*map(torch.from_numpy, (start, end, time_us, local_us)), self.projection(*position))
+        first, last, time, local_time = map(torch.from_numpy, (start, end, time_us, local_us))
+        return Requests(first, last, time, local_time, self.projection(*position))
 
     def encode(self, events: pa.Table) -> Encoded:
         """Encode the rows of `sql/samples/histories.sql`. A `history` column limits the earlier rows that are seen."""

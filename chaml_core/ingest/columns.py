@@ -47,6 +47,8 @@ class Labels:
         """`clean` is given each distinct cell once."""
         distinct = list(set(cells))
         texts = clean(distinct)
+        if len(texts) == 1:
+            return cls.repeated(texts[0], len(cells))
         names = sorted(set(filter(None, texts)))
         code_of_text = dict(zip(names, range(len(names)), strict=True))
         code_of = {cell: code_of_text.get(text, -1) for cell, text in zip(distinct, texts, strict=True)}  # type: ignore[arg-type]

@@ -148,7 +148,10 @@ def _iso_times(suffix_length: int, texts: list[str]) -> np.ndarray:
     if not suffix_length:
         return np.array(texts, "datetime64[us]").view(np.int64)
     clock_us = np.array([text[:-suffix_length] for text in texts], "datetime64[us]").view(np.int64)
-    return clock_us - np.array([_suffix_us(text[-suffix_length:]) for text in texts])
+    suffixes = [text[-suffix_length:] for text in texts]
+    if suffixes.count(suffixes[0]) == len(suffixes):
+        return clock_us - _suffix_us(suffixes[0])
+    return clock_us - np.array(list(map(_suffix_us, suffixes)))
 
 
 def _epoch_times(texts: list[str]) -> np.ndarray:

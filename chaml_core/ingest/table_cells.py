@@ -35,5 +35,5 @@ def read_cells(staging: Staging, table: Table, positions: dict[str, int]) -> Tab
     file.report.rows = len(line) + len(ragged)
     if staging.config.city is not None:
         cells["city"] = [staging.config.city] * len(line)
-    zones = texts_of(cells["timezone"]) if file.clock is None else [file.clock] * len(line)
+    zones = texts_of(cells["timezone"] if file.clock is None else [file.clock] * len(line))
     return TableCells(cells, line, zones, ragged)

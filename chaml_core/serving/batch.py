@@ -55,7 +55,8 @@ def make_batch(
     user_codes = {name: code for code, name in enumerate(history.rows.user.names)}
     visit_city = history.city[history.visits]
 
-    groups, unknown = [], []
+    groups = []
+    unknown: list[str] = []
     for name, positions in by_city.items():
         city, asked = cities[positions[0]], [requests[position] for position in positions]
         users = np.array([user_codes.get(request.user_id, -1) for request in asked])

@@ -101,5 +101,17 @@ def test_a_near_miss_suggests_the_name(saved):
 
 
 def test_an_events_columns_and_innocent_ones_are_ignored(saved):
-    names = "category categories poi_id lat lon distance_km is_new new_user date n_candidates include".split()
+    names = [
+        "category",
+        "categories",
+        "poi_id",
+        "lat",
+        "lon",
+        "distance_km",
+        "is_new",
+        "new_user",
+        "date",
+        "n_candidates",
+        "include",
+    ]
     assert from_cells(saved, **dict.fromkeys(names, "x")) == Controls()
