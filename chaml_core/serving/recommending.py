@@ -58,7 +58,7 @@ def recommend(
 ) -> Recommendations:
     """`controls` hold for every request, together with its own."""
     _check_length(k)
-    return _rank(read_tables(model, history, requests, reading, controls), k, details)
+    return rank_batch(read_tables(model, history, requests, reading, controls), k, details)
 
 
 def recommend_records(
@@ -66,7 +66,7 @@ def recommend_records(
 ) -> Recommendations:
     """For parsed JSON: a list of requests, each with its own `history`."""
     _check_length(k)
-    return _rank(read_records(model, records, controls), k, details)
+    return rank_batch(read_records(model, records, controls), k, details)
 
 
 def _check_length(k: int) -> None:
@@ -75,7 +75,7 @@ def _check_length(k: int) -> None:
 
 
 @one_thread()
-def _rank(batch: RequestBatch, k: int, details: bool) -> Recommendations:
+def rank_batch(batch: RequestBatch, k: int, details: bool = False) -> Recommendations:
     names = [*LISTS, *(DETAILS if details else [])]
     lists: list[Columns] = [{}] * len(batch)
     for group in progress(batch.cities, "recommending"):

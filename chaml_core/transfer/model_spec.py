@@ -30,7 +30,8 @@ class ModelSpec:
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Self:
         adaptation = ADAPTATIONS[transfer_method(settings).adaptation].of(settings)
-        ranking, privacy = RankingConfig(**settings["ranking"]), PrivacyConfig(**settings.get("privacy", {}))
+        ranking = RankingConfig.model_validate(settings["ranking"])
+        privacy = PrivacyConfig.model_validate(settings.get("privacy", {}))
         return cls(RecommenderSpec.of(settings), adaptation, ranking, privacy)
 
     @one_thread()

@@ -98,7 +98,7 @@ def contents(batch):
         visits = group.encoded.visits
         tensors = [visits.user, visits.place, visits.places.xy, visits.places.category]
         tensors += [getattr(rows, field.name) for rows in (visits.requests, group.requests) for field in fields(rows)]
-        found += [group.city.name, group.positions, group.encoded.place_ids.to_pylist()]
+        found += [group.city.name, group.positions, list(group.encoded.extra.ids)]
         found += [tensor.nan_to_num(-1).tolist() for tensor in tensors]
     return found
 

@@ -78,7 +78,7 @@ def test_place_table_supplies_columns_and_unvisited_places(save, place_rows):
     places = save([*place_rows, ["new", "35.7", "139.8", "Tokyo", "Zoo"]], "places.csv")
     result = read(save([row[:3] for row in [HEADER, *ROWS]] + [["u", "p9", ROWS[0][2]]]), places=places)
     assert result.events == EXPECTED
-    assert ("Tokyo", "new", 35.7, 139.8, "Zoo") in result.listed
+    assert ("Tokyo", "new", 35.7, 139.8, "Zoo", None, None) in result.listed
     assert (result.report.places, result.report.listed_places) == (3, 4)
     assert result.report.dropped == {"unlisted_place": 1}
 
@@ -115,7 +115,7 @@ def test_place_table_may_spell_the_city_another_way(save):
     places = save("poi_id,lat,lon,city\np,35.68,139.76,TOKYO\n", "places.csv")
     events = save("user_id,poi_id,time,city\na,p,1333476009,Tokyo\nb,p,1333476009,Tokyo\n")
     result = read(events, places=places)
-    assert (result.column("lat"), result.listed) == ([35.68] * 2, [("Tokyo", "p", 35.68, 139.76, None)])
+    assert (result.column("lat"), result.listed) == ([35.68] * 2, [("Tokyo", "p", 35.68, 139.76, None, None, None)])
 
 
 def test_one_name_for_two_towns_gets_a_warning(labelled):
