@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from chaml_core.ingest.control_names import holds_list
 from chaml_core.ingest.table import Batch, Record, Table, check_width, text_batches
 from chaml_core.ingest.text import numbered_lines
 from chaml_core.runtime.errors import ChamlError
@@ -32,9 +33,9 @@ def _objects(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, Any] | 
                 yield number, line
 
 
-def _as_text(value: Any) -> str | None:
+def _as_text(key: str, value: Any) -> str | None:
     if isinstance(value, list):
-        value = ", ".join(map(str, value))
+        value = json.dumps(value) if holds_list(key) else ", ".join(map(str, value))
     # JSON can hold half of a surrogate pair, which Arrow refuses.
     return None if value is None else str(value).encode(errors="backslashreplace").decode()
 
@@ -53,7 +54,7 @@ def open_json_lines(path: Path, encoding: str) -> Table:
     def batches(positions: list[int]) -> Iterator[Batch]:
         wanted = [columns[position] for position in positions]
         records: Iterator[Record] = (
-            (number, record if isinstance(record, str) else [_as_text(record.get(key)) for key in wanted])
+            (number, record if isinstance(record, str) else [_as_text(key, record.get(key)) for key in wanted])
             for number, record in _objects(path, encoding)
         )
         return text_batches(records, list(range(len(wanted))))

@@ -51,6 +51,11 @@ def test_lists_in_frames_parquet_csv_and_json(saved, tmp_path):
     assert read_records(saved, [row | {"history": []} for row in ROWS]).cities[0].controls == EXPECTED
 
 
+def test_lists_in_json_lines(saved, tmp_path):
+    (tmp_path / "requests.jsonl").write_text("\n".join(map(json.dumps, ROWS)))
+    assert from_table(saved, tmp_path / "requests.jsonl") == EXPECTED
+
+
 def test_a_requests_controls_combine_with_the_defaults(saved):
     defaults = {"candidates": ("x", "007"), "exclude": ("y",), "within_km": 9}
     assert from_table(saved, pd.DataFrame(ROWS), **defaults) == (
