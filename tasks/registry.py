@@ -2,10 +2,8 @@
 
 import re
 import tempfile
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
 
 from filelock import FileLock
@@ -13,11 +11,9 @@ from mlflow import MlflowClient
 from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
-from mlflow.models import ModelSignature
-from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
-from mlflow.types.schema import Array, Object, Property
 
 from chaml.tasks.home import Home
+from chaml.tasks.logged_model import save_pyfunc
 from chaml.tasks.tracking import TrackedRun, open_client
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.serving.saved_model import ModelManifest, SavedModel
@@ -26,43 +22,16 @@ CHAMPION = "champion"
 REPLACED_TAG = "chaml.replaced"  # the version that was champion before this one
 
 
-def signature() -> ModelSignature:
-    text = [Property("poi_id", "string"), Property("timestamp", "string"), Property("category", "string", False)]
-    visit = Object(text + [Property(name, "double", False) for name in ("lat", "lon", "user_lat", "user_lon")])
-    inputs = [ColSpec("string", "request_id"), ColSpec("string", "timestamp"), ColSpec("string", "city", False)]
-    inputs += [
-        ColSpec(Array(visit), "history"),
-        *(ColSpec("double", n, False) for n in ("user_lat", "user_lon")),
-    ]
-    outputs = {"request_id": "string", "rank": "long", "poi_id": "string", "score": "double", "source": "string"}
-    return ModelSignature(
-        Schema([*inputs]),
-        Schema([ColSpec(kind, name) for name, kind in outputs.items()]),
-        ParamSchema([ParamSpec("k", "long", 10)]),
-    )
-
-
 def register(run: TrackedRun, home: Home, model: Path, name: str) -> ModelVersion:
     """Log the saved model as a pyfunc and make it a version of `name`, unless this run already has one."""
-    import mlflow.pyfunc
-
     client = run.client
     with FileLock(home.lock("registry")):
         if not _exists(client, name):
             client.create_registered_model(name, description="Next-place recommender, trained by chaml.")
     if earlier := client.search_model_versions(f"name = '{name}' AND run_id = '{run.id}'"):
         return earlier[0]
-    with tempfile.TemporaryDirectory(prefix="chaml-") as scratch, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*An input example was not provided")  # one would store a user's history
-        SavedModel(model).export(Path(scratch, "model"))
-        mlflow.pyfunc.save_model(
-            Path(scratch, "pyfunc"),
-            python_model=str(Path(__file__).with_name("pyfunc_model.py")),
-            artifacts={"model": str(Path(scratch, "model"))},
-            signature=signature(),
-            # chaml itself is not on PyPI, and its name there could be a stranger's. Serve where it is installed.
-            pip_requirements=[f"mlflow=={version('mlflow')}"],
-        )
+    with tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
+        save_pyfunc(SavedModel(model), Path(scratch, "pyfunc"))
         run.folder("model", Path(scratch, "pyfunc"))
     return client.create_model_version(name, f"{run.run.info.artifact_uri}/model", run.id)
 

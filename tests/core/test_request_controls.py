@@ -29,7 +29,7 @@ EXPECTED = (
 
 @pytest.fixture(scope="module")
 def saved(trained):
-    return SavedModel(trained.model.folder)
+    return SavedModel(trained.saved_model.folder)
 
 
 def from_table(saved, requests, **defaults):
