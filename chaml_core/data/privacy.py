@@ -51,11 +51,11 @@ class PrivacyConfig(Settings):
         if not self.enabled:
             return catalogue
         categories = catalogue.table["category"]
-        private = [name for name in pc.unique(categories).drop_null().to_pylist() if self._is_private(name)]
+        private = [name for name in pc.unique(categories).drop_null().to_pylist() if self.is_private(name)]
         by_category = pc.is_in(categories, pa.array(private, categories.type)).to_numpy()
         return catalogue.with_columns(private=catalogue.table["private"].to_numpy() | by_category | by_visits)
 
-    def _is_private(self, category: str) -> bool:
+    def is_private(self, category: str) -> bool:
         last_level = _LEVELS.split(category)[-1].strip().casefold()
         if {category.casefold(), last_level} & {name.casefold() for name in self.categories}:
             return True

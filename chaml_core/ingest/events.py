@@ -21,6 +21,9 @@ from chaml_core.ingest.times import release_times, settle_times
 from chaml_core.runtime.errors import ChamlError
 
 _WORKING_COLUMNS = ("file", "line", "listed", "zoneless", "lost_position", "problem", "value")
+_NO_PLACES = pa.schema(
+    {"city": pa.string(), "poi_id": pa.string(), "lat": pa.float64(), "lon": pa.float64(), "category": pa.string()}
+).empty_table()
 
 
 @dataclass(frozen=True)
@@ -84,10 +87,16 @@ def _clean(staging: Staging, known_cities: Collection[str] = ()) -> ReadReport:
 
 
 @contextmanager
-def read_events(sources: Sequence[Source], config: ReadConfig) -> Iterator[EventLog]:
-    """Read events from files, folders, globs and DataFrames. A mistake in them raises `ChamlError`."""
+def read_events(
+    sources: Sequence[Source], config: ReadConfig, known_places: pa.Table = _NO_PLACES
+) -> Iterator[EventLog]:
+    """Read events from files, folders, globs and DataFrames. A mistake in them raises `ChamlError`.
+
+    The place table may name or close any of a saved model's `known_places` by its id alone.
+    """
     with Staging(config) as staging:
         stage_events(staging, sources)
+        staging.connection.register("known_places", known_places)
         _require_coordinates(staging)
         report = _clean(staging)
         if not report.events:

@@ -37,7 +37,8 @@ def adapt_model(model: SavedModel, events: Sequence[Source], export: Path, readi
         raise ChamlError("There is nothing to adapt to. Give events, a place table (--places FILE), or both.")
     adapter, done = _Adapter(model), []
     changed: dict[str, CityWriter] = {}
-    opened = read_events(events, reading) if events else read_place_table(reading, model.known_places)
+    known = model.known_places
+    opened = read_events(events, reading, known) if events else read_place_table(reading, known)
     with opened as log, tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
         for city, note in adapter.changed_cities(log):
             (folder := Path(scratch, str(len(changed)))).mkdir()

@@ -133,7 +133,7 @@ class Ranker(ABC):
             listed = shortlist(prior, allowed[:, :size], moves, visits, requests, count).numpy()
         places = np.concatenate([listed, np.where(extra >= 0, extra, listed[:, :1])], 1)
         is_real = np.concatenate([np.take_along_axis(allowed, listed, 1), allowed[:, size:]], 1)
-        return Candidates(torch.from_numpy(places), torch.from_numpy(is_real))
+        return Candidates(torch.from_numpy(np.ascontiguousarray(places)), torch.from_numpy(is_real))
 
     def _history_only_places(self, visits: Visits, requests: Requests) -> np.ndarray:
         """[R, E] among each request's latest visits; -1 is padding."""

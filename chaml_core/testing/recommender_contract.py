@@ -6,12 +6,15 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
+from chaml_core.api import Model
 from chaml_core.data.catalogue import PlaceVectors, build_city, column
 from chaml_core.data.city import Requests, Visits
 from chaml_core.data.clock import HOUR_US
+from chaml_core.data.place_table import PLACE_COLUMNS
 from chaml_core.data.simulator import CATEGORIES
 from chaml_core.models.base import Recommender, Weights
 from chaml_core.pipeline.config import TrainConfig
@@ -94,6 +97,21 @@ class RecommenderContract:
         manifest = model_manifest(self.config(), list(CATEGORIES), {})
         write_model(tmp_path, manifest, model.weights, {model.name: partial(write_city, model, "target")})
         assert torch.equal(SavedModel(tmp_path).city(model.name).score(*asked), model.score(*asked))  # type: ignore[arg-type]
+
+    def test_it_ranks_in_a_city_with_no_events_and_ranks_places_that_are_added(self, tmp_path: Path) -> None:
+        model = self.fitted()[0]
+        manifest = model_manifest(self.config(), list(CATEGORIES), {})
+        write_model(tmp_path, manifest, model.weights, {model.name: partial(write_city, model, "target")})
+        places = model.catalogue.table.select(PLACE_COLUMNS).to_pandas()
+        added = places.head(3).assign(poi_id=["new 1", "new 2", "new 3"], category="a new category", city=model.name)
+        adapted = Model(tmp_path).adapt(places=pd.concat([added, places.assign(city="Day zero", lat=places.lat - 9)]))
+        for city, expected in {model.name: [*places["poi_id"], *added["poi_id"]], "Day zero": places["poi_id"]}.items():
+            history = pd.DataFrame({"poi_id": list(expected)[-2:], "timestamp": ["2024-05-01", "2024-05-02"]})
+            history = history.assign(user_id="u", city=city)
+            request = history.head(1).assign(request_id="r", timestamp="2024-06-01")
+            lists = adapted.recommend(history, request, k=1000, details=True)
+            assert set(lists["poi_id"]) <= set(expected) and set(list(expected)[-3:]) <= set(lists["poi_id"])
+            assert set(lists["source"]) == {"model"} and lists["score"].nunique() > 1
 
     # The other methods differ from `chaml` only in which cities and users they draw.
     @pytest.mark.parametrize("transfer", ["finetune", "pooled", "s2meta", "chaml"])

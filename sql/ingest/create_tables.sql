@@ -6,7 +6,6 @@ CREATE TABLE staged (
     zoned BOOLEAN,       -- whether clock_us is UTC already
     time_text VARCHAR,   -- the time in any other form
     clock_zone VARCHAR,  -- the zone of a time that states none
-    stated_zone VARCHAR, -- always null
     lat DOUBLE, lon DOUBLE, point_problem VARCHAR, point_text VARCHAR,
     user_lat DOUBLE, user_lon DOUBLE, position_problem VARCHAR
 );

@@ -67,7 +67,6 @@ SELECT
     shape <> 2,
     CASE WHEN clock_us IS NULL OR $keep_time_text THEN CASE WHEN NOT read_is_blank(stamp) THEN stamp END END,
     CASE WHEN shape IS NULL OR shape = 2 OR $keep_time_text THEN coalesce($clock::VARCHAR, zone) END,
-    NULL,
     CASE WHEN isfinite(north) THEN north END,
     CASE WHEN isfinite(east) THEN east END,
     point_problem,

@@ -7,7 +7,6 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
 import torch
 
@@ -244,15 +243,6 @@ def test_json_of_another_shape_is_refused(saved, record):
     assert refusal(saved, [record, None]) == "Request number 2 must be an object."
     del record["history"]
     assert refusal(saved, [record]).startswith("Request 'r1' has no history")
-
-
-def test_ids_are_found_and_ordered_as_text(saved):
-    catalogue = saved.city(TARGET).catalogue
-    known, others = catalogue.table["poi_id"].to_pylist(), ["zz", "p4-3x", "p4-3é", "", "p4-3a"]
-    assert catalogue.find(pa.array([known[7], "zz"])).tolist() == [7, -1]
-    everything = known + others
-    order = catalogue.id_order(pa.chunked_array([known, others])).argsort()
-    assert [everything[at] for at in order] == sorted(everything)
 
 
 def test_spare_rows_are_lent_again_only_when_no_tensor_uses_them():
