@@ -4,6 +4,7 @@ from dataclasses import fields
 from functools import cached_property
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -52,7 +53,10 @@ class Requests:
 
 @tensor_dataclass
 class Visits:
-    """N events, ordered by user and time. Each is also a request, with its place as the answer (Eq. 1)."""
+    """N events, ordered by user and time. Each is also a request, with its place as the answer (Eq. 1).
+
+    What serving derives from them is computed in NumPy, whose calls on a single history cost far less than PyTorch's.
+    """
 
     places: Places
     user: Tensor
@@ -70,9 +74,10 @@ class Visits:
         """Where the user is, [R, 2] km: the given position, else the previous place, else NaN. Never the answer."""
         if not len(self):
             return requests.position
-        previous = self.places.xy[self.place[(requests.end - 1).clamp(min=0)]]
-        previous = previous.masked_fill((requests.length == 0)[:, None], torch.nan)
-        return torch.where(requests.position.isnan(), previous, requests.position)
+        end, position = requests.end.numpy(), requests.position.numpy()
+        previous = self.places.xy.numpy()[self.place.numpy()[end - 1]]
+        previous[end == requests.start.numpy()] = np.nan
+        return torch.from_numpy(np.where(np.isnan(position), previous, position))
 
     @cached_property
     def origins(self) -> Tensor:
@@ -86,27 +91,34 @@ class Visits:
     @cached_property
     def previous(self) -> Tensor:
         """[N] the row of the user's last strictly earlier visit, or -1."""
-        return torch.where(self.requests.length > 0, self.requests.end - 1, -1)
+        end = self.requests.end.numpy()
+        return torch.from_numpy(np.where(end > self.requests.start.numpy(), end - 1, -1))
 
     @cached_property
     def previous_place(self) -> Tensor:
-        return torch.where(self.previous >= 0, self.place[self.previous], -1)
+        previous = self.previous.numpy()
+        return torch.from_numpy(np.where(previous >= 0, self.place.numpy()[previous], -1))
 
     @cached_property
     def gap(self) -> Tensor:
         """[N] hours since the user's previous visit; NaN for the first."""
-        return torch.where(self.previous >= 0, hours(self.time - self.time[self.previous]), torch.nan)
+        previous, time = self.previous.numpy(), self.time.numpy()
+        return torch.from_numpy(np.where(previous >= 0, (time - time[previous]) / HOUR_US, np.nan).astype(np.float32))
 
     @cached_property
     def _by_pair(self) -> tuple[Tensor, Tensor]:
         """The keys of (user, place) in order, and the rows that they came from."""
-        return (self.user * len(self.places) + self.place).sort(stable=True)
+        keys = self.user.numpy() * len(self.places) + self.place.numpy()
+        rows = keys.argsort(kind="stable")
+        return torch.from_numpy(keys[rows]), torch.from_numpy(rows)
 
     @cached_property
     def visit_number(self) -> Tensor:
         """[N] how many times the user had been to the place before."""
-        keys, rows = self._by_pair
-        return torch.empty_like(rows).scatter_(0, rows, torch.arange(len(rows)) - torch.searchsorted(keys, keys))
+        keys, rows = (values.numpy() for values in self._by_pair)
+        number = np.empty_like(rows)
+        number[rows] = np.arange(len(rows)) - keys.searchsorted(keys)
+        return torch.from_numpy(number)
 
     @cached_property
     def next_visit(self) -> Tensor:

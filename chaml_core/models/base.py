@@ -3,7 +3,7 @@
 import copy
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Protocol
 
 import torch
@@ -117,7 +117,24 @@ class Recommender(ABC):
             scores = functional_call(
                 self._of_thread.network, network_weights(weights), (inputs, rng), tie_weights=False
             )
-        return scores.to(torch.promote_types(scores.dtype, torch.float32))
+        return _at_least_fp32(scores)
+
+    def scorer(self, weights: Weights) -> Callable[[Any], Tensor]:
+        """`scores` for ranking: with the weights put in place once and not at each call, and with no gradient."""
+        network, device = copy.deepcopy(self.network), self.hardware.device
+        for name, value in to_device(network_weights(weights), device).items():
+            layer, _, attribute = name.rpartition(".")
+            setattr(network.get_submodule(layer), attribute, nn.Parameter(value.detach(), requires_grad=False))
+
+        def scores(inputs: Any) -> Tensor:
+            with torch.inference_mode(), self.hardware.arithmetic():
+                return _at_least_fp32(network(to_device(inputs, device), None)).cpu()
+
+        return scores
+
+
+def _at_least_fp32(scores: Tensor) -> Tensor:
+    return scores.to(torch.promote_types(scores.dtype, torch.float32))
 
 
 def network_weights(weights: Weights) -> Weights:

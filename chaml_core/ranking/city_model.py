@@ -1,8 +1,11 @@
 """One city's fitted model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,7 +13,6 @@ from chaml_core.data.city import Requests, Visits
 from chaml_core.models.base import Recommender, Statistics, Weights
 from chaml_core.ranking.ranker import FallbackRanker, Ranker
 from chaml_core.runtime.errors import ChamlError
-from chaml_core.runtime.tensor_trees import to_device
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,14 @@ class CityModel(Ranker):
         return FallbackRanker(self.catalogue, self.counts)
 
     @cached_property
-    def _weights_on_device(self) -> Weights:
-        return to_device(self.weights, self.recommender.hardware.device)
+    def _scorer(self) -> Callable[[Any], Tensor]:
+        return self.recommender.scorer(self.weights)
 
     @torch.no_grad()
     def score(self, visits: Visits, requests: Requests, places: Tensor) -> Tensor:
         """[R, C] for requests that have a history."""
         inputs = self.recommender.inputs(self.statistics, visits, requests, places)
-        scores = self.recommender.scores(self._weights_on_device, inputs)
-        if not scores.isfinite().all():
+        scores = self._scorer(inputs)
+        if not np.isfinite(scores.numpy()).all():
             raise ChamlError(f"The model gives scores that are not numbers in {self.name}: its training diverged.")
         return scores

@@ -92,8 +92,7 @@ def _lists(visits: Visits, requests: Requests, candidates: np.ndarray, unseen_ro
         return np.where(place < 0, unseen_row, np.minimum(place, unseen_row))
 
     last_visit, category = array(requests.end) - 1, array(visits.places.category)
-    last, position = array(visits.place)[last_visit], array(requests.position)
-    no_position = np.isnan(position)
+    last = array(visits.place)[last_visit]
     return Lists(
         place=candidates,
         row=np.minimum(candidates, unseen_row),
@@ -102,6 +101,6 @@ def _lists(visits: Visits, requests: Requests, candidates: np.ndarray, unseen_ro
         before_last_row=row_of(array(visits.previous_place)[last_visit]),
         last_category=category[last],
         local_time=array(requests.local_time),
-        origin=np.where(no_position, array(visits.places.xy)[last], position),  # `Visits.origin`, but faster
-        has_position=~no_position[:, 0],
+        origin=array(visits.origin(requests)),
+        has_position=~np.isnan(array(requests.position)[:, 0]),
     )
