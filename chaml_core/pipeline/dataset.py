@@ -14,6 +14,7 @@ from chaml_core.data.plan import Plan, plan_cities
 from chaml_core.data.samples import city_histories, listed_places
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.events import read_events
+from chaml_core.ingest.forgotten import NOBODY, ForgottenUsers
 from chaml_core.ingest.report import ReadReport
 from chaml_core.ingest.sources import Source, source_files
 from chaml_core.pipeline.config import TrainConfig
@@ -96,7 +97,7 @@ class ReadEvents(Stage):
         return entry
 
 
-def read_dataset(runner: Runner, events: Sequence[Source], config: TrainConfig) -> Dataset:
+def read_dataset(runner: Runner, events: Sequence[Source], config: TrainConfig, forgotten: ForgottenUsers = NOBODY) -> Dataset:
     """Also refuses, before anything is trained, a device or roles that the config cannot work with."""
     require_device(config.device)
     reading, sources = config.reading, [*events, *config.reading.place_tables]

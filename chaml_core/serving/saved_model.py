@@ -15,6 +15,7 @@ from chaml_core.data.catalogue import Catalogue
 from chaml_core.data.config import Role
 from chaml_core.data.geography import Projection
 from chaml_core.data.place_table import PLACE_COLUMNS, with_all_columns
+from chaml_core.data.profile import DataProfile
 from chaml_core.models.base import Weights
 from chaml_core.models.registry import RECOMMENDERS, RecommenderSpec
 from chaml_core.ranking.city_model import CityModel
@@ -58,6 +59,7 @@ class ModelManifest(Manifest):
     metrics: dict[str, float] = Field(default={})  # on the target cities' held-out requests
     cities: dict[str, str] = Field(default={})  # name -> folder
     last_event_us: int = 0
+    data: DataProfile | None = None  # of the events that its cities were fitted on
     files: dict[str, str] = Field(default={})  # path -> SHA-256
 
 
