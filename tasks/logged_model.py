@@ -1,44 +1,47 @@
-"""A saved model in MLflow's pyfunc format."""
+"""A saved model in MLflow's pyfunc format, with the code and the requirements that it needs to stand alone."""
 
 import tempfile
 import warnings
-from importlib.metadata import version
 from pathlib import Path
 
+import pyarrow as pa
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
-from mlflow.types.schema import Array, Object, Property
 
+from chaml.tasks.carried_code import carry_code
+from chaml_core.runtime.environment import default_variables
+from chaml_core.serving.details import DETAILS
+from chaml_core.serving.recommending import LISTS
 from chaml_core.serving.saved_model import SavedModel
+
+MLFLOW_TYPES = {pa.string(): "string", pa.int64(): "long", pa.float64(): "double"}
 
 
 def signature() -> ModelSignature:
-    text = [Property("poi_id", "string"), Property("timestamp", "string"), Property("category", "string", False)]
-    visit = Object(text + [Property(name, "double", False) for name in ("lat", "lon", "user_lat", "user_lon")])
-    inputs = [ColSpec("string", "request_id"), ColSpec("string", "timestamp"), ColSpec("string", "city", False)]
-    inputs += [
-        ColSpec(Array(visit), "history"),
-        *(ColSpec("double", n, False) for n in ("user_lat", "user_lon")),
-    ]
-    outputs = {"request_id": "string", "rank": "long", "poi_id": "string", "score": "double", "source": "string"}
-    return ModelSignature(
-        Schema([*inputs]),
-        Schema([ColSpec(kind, name) for name, kind in outputs.items()]),
-        ParamSchema([ParamSpec("k", "long", 10)]),
-    )
+    """With any input schema, MLflow would drop unknown columns, and a misspelt control would go unnoticed."""
+    outputs = [ColSpec(MLFLOW_TYPES[kind], name, required=name in LISTS) for name, kind in (LISTS | DETAILS).items()]
+    params = [ParamSpec("k", "long", 10), ParamSpec("details", "boolean", False)]
+    return ModelSignature(outputs=Schema([*outputs]), params=ParamSchema(params))
 
 
 def save_pyfunc(model: SavedModel, folder: Path) -> None:
     import mlflow.pyfunc
 
-    with tempfile.TemporaryDirectory(prefix="chaml-") as scratch, warnings.catch_warnings():
+    with (
+        tempfile.TemporaryDirectory(prefix="chaml-") as scratch,
+        warnings.catch_warnings(),
+        # MLflow would log a uv project in the working folder, which may name chaml, and restore from it.
+        default_variables({"MLFLOW_UV_AUTO_DETECT": "false"}),
+    ):
         warnings.filterwarnings("ignore", ".*An input example was not provided")  # one would store a user's history
-        model.export(Path(scratch, "model"))
+        saved, code = Path(scratch, "model"), Path(scratch, "code")
+        model.export(saved)
+        requirements = carry_code(code, model.manifest.plugins.get("recommender"))
         mlflow.pyfunc.save_model(
             folder,
             python_model=str(Path(__file__).with_name("pyfunc_model.py")),
-            artifacts={"model": str(Path(scratch, "model"))},
+            # Not `code_paths`, which on loading replace the modules of an installed chaml.
+            artifacts={"model": str(saved), "code": str(code)},
             signature=signature(),
-            # chaml itself is not on PyPI, and its name there could be a stranger's. Serve where it is installed.
-            pip_requirements=[f"mlflow=={version('mlflow')}"],
+            pip_requirements=requirements,
         )

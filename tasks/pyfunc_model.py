@@ -1,38 +1,87 @@
-"""The MLflow model, logged as this source file and so with no pickle. One input row is one request with its history."""
+"""The MLflow model, logged as this source file and so with no pickle. One input row is one request with its history.
 
+chaml may not be importable until `load_context` has run, so it is imported inside the methods.
+"""
+
+import logging
+import sys
+from datetime import date
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel, PythonModelContext
 
-from chaml_core.api import ChamlError, load_model
+_log = logging.getLogger("chaml")
 
-HISTORY_COLUMNS = ["user_id", "city", "poi_id", "timestamp", "lat", "lon", "category", "user_lat", "user_lon"]
+
+def _is_missing(value: Any) -> bool:
+    return value is pd.NA or value is pd.NaT or (isinstance(value, float) and value != value)
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return _as_json((value.astype(str) if value.dtype.kind == "M" else value).tolist())
+    if _is_missing(value):
+        return None
+    return value.isoformat() if isinstance(value, date) else value
+
+
+def _records(model_input: Any) -> Any:
+    """From a DataFrame, a list of requests, one request, or a dict of columns."""
+    if isinstance(model_input, pd.DataFrame):
+        # pandas fills in the keys that a request left out, and a missing history must not pass for an empty one.
+        rows = model_input.to_dict("records")
+        return [{key: _as_json(cell) for key, cell in row.items() if not _is_missing(cell)} for row in rows]
+    given = _as_json(model_input)
+    if not isinstance(given, dict):
+        return given
+    if not given or not all(isinstance(column, list) for column in given.values()):
+        return [given]
+    if len(set(map(len, given.values()))) > 1:
+        raise MlflowException.invalid_parameter_value("The columns of the requests differ in length.")
+    return [dict(zip(given, row, strict=True)) for row in zip(*given.values(), strict=True)]
 
 
 class Recommender(PythonModel):
-    # MLflow would read type hints on `predict` as a schema, and the logged signature is the schema.
+    # MLflow would read type hints on `predict` as a schema, and chaml's own reader checks the requests.
     _skip_type_hint_validation = True
 
     def load_context(self, context: PythonModelContext) -> None:
-        self._model = load_model(context.artifacts["model"])
+        # A process has one chaml: its own if it has any, and else the one that this model carries.
+        if find_spec("chaml_core") is None:
+            sys.path.append(str(Path(context.artifacts["code"]).absolute()))
+        from chaml_core.serving.saved_model import SavedModel
+
+        self._model = SavedModel(Path(context.artifacts["model"]))
+        self._model.load_all()
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
-        # Each row stands for its own user, so no request sees another's history.
-        requests = model_input.assign(user_id=[str(row) for row in range(len(model_input))])
-        visits = [
-            visit | {"user_id": request["user_id"], "city": request.get("city")}
-            for request in requests.to_dict("records")
-            for visit in request["history"]
-        ]
-        history = pd.DataFrame(visits, columns=HISTORY_COLUMNS)
-        requests = requests.drop(columns="history")
+        """Lists and dicts are taken too, but MLflow would try to make an input schema of a hint that said so."""
+        from chaml_core.runtime.errors import ChamlError
+        from chaml_core.serving.recommending import recommend_records
+
+        k, details = (params or {}).get("k", 10), (params or {}).get("details", False)
         try:
-            return self._model.recommend(history, requests, (params or {}).get("k", 10))
+            lists = recommend_records(self._model, _records(model_input), k, details=details)
         except ChamlError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
+        for note in lists.notes:
+            _log.warning("%s", note)
+        table = lists.table
+        frame = table.to_pandas()
+        for name in table.column_names:
+            if table[name].null_count:  # MLflow's server would write NaN, which is not JSON
+                frame[name] = pd.Series(table[name].to_pylist(), dtype=object)
+        return frame
 
 
 set_model(Recommender())
