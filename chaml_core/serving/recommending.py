@@ -64,7 +64,7 @@ def recommend(
 def recommend_records(
     model: SavedModel, records: Any, k: int, controls: Controls = NO_CONTROLS, details: bool = False
 ) -> Recommendations:
-    """For parsed JSON: a list of requests, each with its own `history`."""
+    """For parsed JSON: a list of requests, each with its own `history`. Logged models call it, so it must stay."""
     _check_length(k)
     return rank_batch(read_records(model, records, controls), k, details)
 
