@@ -122,8 +122,8 @@ def train(events: Source | Sequence[Source], **settings: Any) -> Model:
     with torch_variables_removed(), tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
         runner = Runner(Cache(Path(scratch)), worker_count())
         dataset = read_dataset(runner, _listed(events), config)
-        _warn(dataset.manifest.report.notes())
-        for note in dataset.manifest.plan.notes():
+        _warn(dataset.tables.index.report.notes())
+        for note in dataset.plan.notes():
             _log.info("%s", note)
         return Model(Pipeline(runner, dataset, config).saved_model.folder)
 

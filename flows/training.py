@@ -6,22 +6,26 @@ from pathlib import Path
 from chaml.tasks.quiet_flow import flow
 
 from prefect import get_run_logger
-from prefect.artifacts import create_link_artifact, create_markdown_artifact, create_table_artifact
+from prefect.artifacts import create_link_artifact, create_table_artifact
 from pydantic import BaseModel
 
+from chaml.flows.verdicts import checked, conclude
 from chaml.tasks import publishing
 from chaml.tasks.home import Home
+from chaml.tasks.promotion import current_champion
 from chaml.tasks.resuming import take_over
 from chaml.tasks.run_log import log_cities, log_config, log_curriculum, log_data, log_progress
 from chaml.tasks.runner import PrefectRunner, parallel_runner
-from chaml.tasks.tracking import TrackedRun, tracked_run
+from chaml.tasks.state import TrainingState
+from chaml.tasks.tracking import KIND_TAG, TrackedRun, tracked_run
+from chaml.tasks.verdict import Verdict
 from chaml_core.evaluation.summary import Summary
 from chaml_core.pipeline.config import TrainConfig
+from chaml_core.pipeline.data_checks import Finding
 from chaml_core.pipeline.dataset import read_dataset
 from chaml_core.pipeline.gate import Decision
 from chaml_core.pipeline.training import Pipeline
 from chaml_core.reports.results_table import conclusion, result_rows
-from chaml_core.reports.tables import markdown_text
 from chaml_core.serving.saved_model import ModelManifest
 from chaml_core.storage.digests import code_digest, digest_of
 
@@ -34,10 +38,11 @@ class TrainingResult(BaseModel):
     run_id: str
     model_uri: str
     decision: Decision
+    verdict: Verdict
 
     @property
     def gate(self) -> str:
-        return f"{self.model_uri} was {'' if self.decision.promote else 'not '}promoted: {self.decision.reason}."
+        return self.verdict.lines()[0]
 
 
 @flow("chaml-train")
@@ -58,43 +63,58 @@ def train(
     folder, target = Home.at(home).create(), Path(export).expanduser() if export else None
     if target:
         ModelManifest.check_export(target)
-    dataset = read_dataset(PrefectRunner(folder), events, config)
-    for note in dataset.manifest.notes():
+    model_name = config.gate.model_name
+    earlier = TrainingState.read(folder, model_name).plan
+    dataset = read_dataset(PrefectRunner(folder), events, config, folder.forgotten(), earlier)
+    for note in dataset.notes():
         get_run_logger().info("%s", note)
+    with current_champion(folder, model_name) as champion:
+        if champion.problem:
+            get_run_logger().warning("%s This run is judged as if there were no champion.", champion.problem)
+        findings = checked(dataset.tables, champion, config.gate)
+        served = champion.model.manifest.cities if champion.model else {}
+    small = sorted(served.keys() & {*dataset.tables.cities} - {*dataset.plan.named("base", "valid", "target")})
 
     name = f"{config.recommender}-{config.transfer}-seed{config.seed}" + (f" ({config.label})" if config.label else "")
-    with tracked_run(folder, config.gate.model_name, digest_of(dataset.digest, config, code_digest()), name) as run:
+    with tracked_run(folder, model_name, digest_of(dataset.digest, config, small, code_digest()), name) as run:
         take_over(run)
+        run.tag(KIND_TAG, "train")
         if run.url:
             create_link_artifact(run.url, "Open the run in MLflow", key="mlflow-run")
         log_config(run, config.as_json(), data_digest=dataset.digest)
-        log_data(run, dataset.manifest)
+        log_data(run, dataset)
         with parallel_runner(folder, config.dask) as runner:
-            pipeline = Pipeline(runner, dataset, config, partial(log_progress, run, total_steps=config.steps))
-            result = _publish(folder, run, pipeline, target)
-    _show(result, run)
+            on_validation = partial(log_progress, run, total_steps=config.steps)
+            pipeline = Pipeline(runner, dataset, config, on_validation, also_serve=small)
+            result = _publish(folder, run, pipeline, target, findings)
+    if not result.verdict.serious:
+        TrainingState(plan=dataset.plan).write(folder, model_name)
+    if result.summary:
+        rows = result_rows(result.summary)
+        create_table_artifact(rows, key="results", description="Held-out requests in target cities")
+    figures = conclusion(result.summary) if result.summary else UNTESTED
+    conclude(folder, result.verdict, name, figures, f"MLflow run {run.id}.")
     return result
 
 
-def _publish(home: Home, run: TrackedRun, pipeline: Pipeline, export: Path | None) -> TrainingResult:
+def _publish(
+    home: Home, run: TrackedRun, pipeline: Pipeline, export: Path | None, findings: list[Finding]
+) -> TrainingResult:
     """Record each of the pipeline's results as it comes."""
     if pipeline.parts.curriculum:
         log_curriculum(run, pipeline.base_order, pipeline.teacher_scores)
     if (history := pipeline.initial_weights.history).steps:
         log_progress(run, history, pipeline.config.steps)
     log_cities(run, pipeline)
-    report, model = publishing.report(home, run, pipeline), pipeline.saved_model
+    report, model = publishing.report(home, run, pipeline, findings), pipeline.saved_model
     if export:
         publishing.export(model, export)
-    version, decision = publishing.register_and_gate(home, run, pipeline)
-    uri = f"models:/{pipeline.config.gate.model_name}/{version}"
-    return TrainingResult(summary=pipeline.summary, report=report, run_id=run.id, model_uri=uri, decision=decision)
-
-
-def _show(result: TrainingResult, run: TrackedRun) -> None:
-    lines = [conclusion(result.summary) if result.summary else UNTESTED, result.gate, f"MLflow run {run.id}."]
-    create_markdown_artifact("\n\n".join(map(markdown_text, lines)), key="verdict", description=run.run.info.run_name)
-    if result.summary:
-        create_table_artifact(
-            result_rows(result.summary), key="results", description="Held-out requests in target cities"
-        )
+    verdict = publishing.register_and_gate(home, run, pipeline, findings)
+    return TrainingResult(
+        summary=pipeline.summary,
+        report=report,
+        run_id=run.id,
+        model_uri=verdict.uri,
+        decision=verdict.decision,
+        verdict=verdict,
+    )

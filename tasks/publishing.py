@@ -1,28 +1,31 @@
 """The tasks that end a training run: the report, the export, and the model's way through the gate."""
 
-from contextlib import nullcontext
+from collections.abc import Sequence
 from pathlib import Path
 
-from filelock import FileLock
+from mlflow.entities.model_registry import ModelVersion
 
 from chaml.tasks import registry
 from chaml.tasks.home import Home
+from chaml.tasks.promotion import Champion, register_and_judge
+from chaml.tasks.state import MonitoringState
 from chaml.tasks.task import uncached_task
 from chaml.tasks.tracking import TrackedRun
+from chaml.tasks.verdict import Verdict
+from chaml_core.pipeline.data_checks import Finding
 from chaml_core.pipeline.finishing import example_in
 from chaml_core.pipeline.gate import Decision, judge
+from chaml_core.pipeline.monitoring import usual_scores
 from chaml_core.pipeline.training import Pipeline
 from chaml_core.reports.training_report import render_report
-from chaml_core.serving.saved_model import SavedModel
+from chaml_core.serving.saved_model import INITIAL_WEIGHTS, SavedModel
 from chaml_core.storage.cache import Entry
 from chaml_core.storage.files import write_text
 
-DECISION_TAG = "chaml.decision"
-
 
 @uncached_task(name="report", task_run_name="report")
-def report(home: Home, run: TrackedRun, pipeline: Pipeline) -> Path:
-    summary, notes = pipeline.summary, pipeline.dataset.manifest.notes()
+def report(home: Home, run: TrackedRun, pipeline: Pipeline, findings: Sequence[Finding]) -> Path:
+    summary, notes = pipeline.summary, [*(finding.text for finding in findings), *pipeline.dataset.notes()]
     example = next(map(example_in, pipeline.tests.values()), None)
     history, scores = pipeline.initial_weights.history, pipeline.teacher_scores
     page = render_report(pipeline.config.as_json(), summary, history, scores, example, notes)
@@ -42,27 +45,19 @@ def export(model: Entry, target: Path) -> None:
 
 
 @uncached_task(name="gate", task_run_name="register and gate")
-def register_and_gate(home: Home, run: TrackedRun, pipeline: Pipeline) -> tuple[str, Decision]:
-    """A version is judged once: a repeat of the run must not undo a rollback."""
+def register_and_gate(home: Home, run: TrackedRun, pipeline: Pipeline, findings: Sequence[Finding]) -> Verdict:
     name = pipeline.config.gate.model_name
-    version = registry.register(run, home, pipeline.saved_model.folder, name)
-    with FileLock(home.lock("registry")):
-        tags = run.tags()
-        if "gate" in tags:
-            return str(version.version), Decision.model_validate_json(tags[DECISION_TAG])
-        champion = registry.champion_of(run.client, name)
-        if champion and champion.version == version.version and DECISION_TAG in tags:  # killed just after promotion
-            decision = Decision.model_validate_json(tags[DECISION_TAG])
-        else:
-            with registry.fetched(home, f"models:/{name}/{champion.version}") if champion else nullcontext() as saved:
-                decision = judge(pipeline, saved)
-            run.tag(DECISION_TAG, decision.model_dump_json())
-            if decision.promote:
-                registry.promote(run.client, version, champion)
-        outcome = "promoted" if decision.promote else "not promoted"
-        run.text("gate.json", decision.model_dump_json(indent=1))
-        run.metrics(decision.flat())
-        run.client.set_model_version_tag(name, version.version, "gate", outcome)
-        run.client.update_model_version(name, version.version, f"{outcome.capitalize()}: {decision.reason}.")
-        run.tag("gate", outcome)
-    return str(version.version), decision
+
+    def judge_weights(champion: Champion, version: ModelVersion) -> Decision:
+        weights = version.tags[registry.WEIGHTS_TAG]
+        is_other = champion.model and champion.model.manifest.files[INITIAL_WEIGHTS] != weights
+        if is_other and registry.weights_were_rolled_back(run.client, name, weights):
+            remedy = "Train with other settings, or wait for enough new events to move the cut."
+            return Decision(promote=False, reason="a version with the same weights was rolled back", remedy=remedy)
+        return judge(pipeline, champion.model)
+
+    verdict = register_and_judge(home, run, pipeline.saved_model.folder, name, findings, judge_weights)
+    if verdict.decision and verdict.decision.promote and verdict.decision.cities:
+        # What is usual starts from the gate's figures, so that the first refresh can see a fall too.
+        MonitoringState(usual=usual_scores({}, verdict.decision.cities)).write(home, name)
+    return verdict

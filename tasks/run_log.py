@@ -12,7 +12,7 @@ from mlflow.entities import Dataset, DatasetInput
 from chaml.tasks.tracking import TrackedRun
 from chaml_core.evaluation.ranks import CityRanks
 from chaml_core.evaluation.summary import figures_of, flat_metrics
-from chaml_core.pipeline.dataset import DatasetManifest
+from chaml_core.pipeline.dataset import Dataset as TrainingData
 from chaml_core.pipeline.learning import teacher_curve
 from chaml_core.pipeline.training import Pipeline
 from chaml_core.runtime.config_layers import flatten
@@ -27,9 +27,10 @@ def log_config(run: TrackedRun, settings: dict[str, Any], **more: object) -> Non
     run.text("config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
 
 
-def log_data(run: TrackedRun, manifest: DatasetManifest) -> None:
-    run.text("data.json", manifest.model_dump_json(indent=1, exclude={"folders"}))
-    log_files(run, manifest.file_digests)
+def log_data(run: TrackedRun, dataset: TrainingData) -> None:
+    read = dataset.tables.index.model_dump(mode="json", include={"report", "file_digests"})
+    run.text("data.json", json.dumps(read | {"plan": dataset.plan.model_dump(mode="json")}, indent=1))
+    log_files(run, dataset.tables.index.file_digests)
 
 
 def log_files(run: TrackedRun, digests: Mapping[str, str]) -> None:

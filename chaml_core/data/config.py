@@ -55,6 +55,11 @@ class SampleConfig(Settings):
         default=None, description="Events from this time on are the test (UTC if no zone). Empty: use test_share."
     )
     test_share: float = Field(default=0.15, gt=0, lt=1, description="Share of all events, the latest, to test on.")
+    steady_share: float = Field(
+        default=0.05,
+        ge=0,
+        description="A home folder keeps its last cut, and so its starting weights, until this share of events is new.",
+    )
     min_history: int = Field(default=1, ge=1, description="Earlier events that a sample needs (m, Eq. 1).")
     support_share: float = Field(default=0.4, gt=0, lt=1, description="A user's earliest samples that are support.")
     user_split: UserSplitConfig = UserSplitConfig()

@@ -7,6 +7,7 @@ from chaml_core.data.clock import END_OF_TIME_US, to_iso, to_microseconds
 from chaml_core.data.config import Role, RolesConfig, SampleConfig
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.settings import suggestion
+from chaml_core.runtime.text import counted
 from chaml_core.storage.database import statement
 
 MIN_PLACES = 3
@@ -25,11 +26,22 @@ class CityPlan(BaseModel):
     reason: str | None = None
 
 
+class LearningPeriod(BaseModel):
+    """The events from which starting weights are learnt and chosen: all that there were when the cut was set."""
+
+    end_us: int
+    events: int
+
+
 class Plan(BaseModel):
     """`cities` run from the largest to the smallest. `cut_us` is None under the paper's split."""
 
     cut_us: int | None
     cities: list[CityPlan]
+    learning: LearningPeriod
+    later_events: int  # after the learning period
+    roles: RolesConfig  # the settings that it was made under
+    samples: SampleConfig
 
     def named(self, *roles: Role) -> list[str]:
         return [city.name for city in self.cities if city.role in roles]
@@ -55,6 +67,11 @@ class Plan(BaseModel):
 
     def notes(self) -> list[str]:
         lines = [f"Testing on events from {to_iso(self.cut_us)}"] if self.cut_us is not None else []
+        if self.later_events:
+            lines.append(
+                f"Only {counted(self.later_events, 'event')} came since the cut was set, so it stays, and the starting "
+                "weights are learnt as before. See samples.steady_share."
+            )
         for role in ("base", "valid", "target"):
             cities = [city for city in self.cities if city.role == role]
             if cities:
@@ -71,9 +88,18 @@ class Plan(BaseModel):
         return lines
 
 
-def plan_cities(connection: DuckDBPyConnection, roles: RolesConfig, samples: SampleConfig) -> Plan:
-    """Measure the cities in the connection's `events`, and give each a role."""
-    cut_us = _cut(connection, samples)
+def plan_cities(
+    connection: DuckDBPyConnection, roles: RolesConfig, samples: SampleConfig, earlier: Plan | None = None
+) -> Plan:
+    """Measure the cities in the connection's `events`, and give each a role.
+
+    Under the same settings, they keep the roles of an `earlier` plan, and its cut stays while few events are new.
+    """
+    if earlier and earlier.samples == samples and _is_steady(connection, earlier):
+        cut_us, learning = earlier.cut_us, earlier.learning
+    else:
+        ((end_us, events),) = connection.sql("SELECT max(time_us) + 1, count(*) FROM events").fetchall()
+        cut_us, learning = time_cut(connection, samples), LearningPeriod(end_us=end_us, events=events)
     cities = measure_cities(connection, roles, samples, cut_us)
     by_name = {city.name: city for city in cities}
     given: list[tuple[Role, list[str]]] = [("base", roles.base), ("valid", roles.valid), ("target", roles.target)]
@@ -84,8 +110,22 @@ def plan_cities(connection: DuckDBPyConnection, roles: RolesConfig, samples: Sam
             if by_name[name].reason:
                 raise ChamlError(f"The {role} city {name!r} is too small: it has {by_name[name].reason}.")
             by_name[name].role, by_name[name].named = role, True
-    _give_roles_by_size([city for city in cities if not city.reason])
-    return Plan(cut_us=cut_us, cities=cities)
+    kept = {city.name: city.role for city in earlier.cities} if earlier and earlier.roles == roles else {}
+    _give_roles([city for city in cities if not city.reason], kept)
+    later = _count_around(connection, learning.end_us)[1]
+    return Plan(cut_us=cut_us, cities=cities, learning=learning, later_events=later, roles=roles, samples=samples)
+
+
+def _count_around(connection: DuckDBPyConnection, time_us: int) -> tuple[int, int]:
+    """The events before `time_us`, and the rest."""
+    query = "SELECT count(*) FILTER (time_us < $time_us), count(*) FILTER (time_us >= $time_us) FROM events"
+    return connection.execute(query, {"time_us": time_us}).fetchall()[0]
+
+
+def _is_steady(connection: DuckDBPyConnection, earlier: Plan) -> bool:
+    before, after = _count_around(connection, earlier.learning.end_us)
+    changed = abs(before - earlier.learning.events) + after
+    return earlier.cut_us is not None and changed < earlier.samples.steady_share * earlier.learning.events
 
 
 def measure_cities(
@@ -114,21 +154,22 @@ def measure_cities(
     return cities
 
 
-def _cut(connection: DuckDBPyConnection, samples: SampleConfig) -> int | None:
+def time_cut(connection: DuckDBPyConnection, samples: SampleConfig) -> int | None:
     if samples.split == "user":
         return None
     if samples.cut:
         return to_microseconds(samples.cut)
-    return connection.execute(statement("samples/time_cut"), {"training_share": 1 - samples.test_share}).fetchall()[0][
-        0
-    ]
+    ((cut_us,),) = connection.execute(statement("samples/time_cut"), [1 - samples.test_share]).fetchall()
+    return cut_us
 
 
-def _give_roles_by_size(usable: list[CityPlan]) -> None:
-    """The smallest third are targets, the next sixth validate, and the rest are base cities."""
+def _give_roles(usable: list[CityPlan], kept: dict[str, Role]) -> None:
+    """Unless a role is `kept`, the smallest third are targets, the next sixth validate, and the rest are base cities."""
     targets, validating = max(len(usable) // 3, 1), (len(usable) + 1) // 6
     for from_smallest, city in enumerate(reversed(usable)):
-        if not city.named:
+        if not city.named and kept.get(city.name, "unused") != "unused":
+            city.role = kept[city.name]
+        elif not city.named:
             is_valid = from_smallest < targets + validating
             city.role = "target" if from_smallest < targets else "valid" if is_valid else "base"
     free = [city for city in usable if not city.named]

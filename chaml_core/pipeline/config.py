@@ -23,7 +23,9 @@ class GateConfig(Settings):
     model_name: str = Field(
         default="chaml", pattern=r"^\w[\w.-]*$", description="Name of the MLflow experiment and registered model."
     )
-    margin: float = Field(default=0.01, ge=0, description="NDCG@10 by which a challenger may trail the champion.")
+    margin: float = Field(
+        default=0.01, ge=0, description="NDCG@10 by which a challenger may trail the champion, overall or in a city."
+    )
     min_requests: int = Field(default=200, ge=1, description="Fresh requests needed to replace a champion.")
     may_drop_cities: bool = Field(default=False, description="Promote a model that lacks a city of the champion.")
 

@@ -6,12 +6,15 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from chaml_core.data.catalogue import PlaceVectors, build_city
 from chaml_core.data.clock import END_OF_TIME_US
 from chaml_core.data.config import Role, SampleConfig
 from chaml_core.data.privacy import PrivacyConfig
+from chaml_core.data.samples import mark_samples
 from chaml_core.evaluation.example import Example, example_request
 from chaml_core.evaluation.ranks import CityRanks, TestCases, rank_with_model, rank_with_rules
 from chaml_core.models.rules import count_visits
+from chaml_core.pipeline.event_tables import CachedFile
 from chaml_core.pipeline.learning import InitialWeights
 from chaml_core.pipeline.preparing import PreparedCity
 from chaml_core.pipeline.stage import Stage
@@ -93,6 +96,29 @@ class Refit(Stage):
     def build(self, folder: Path) -> None:
         everything = self.city.samples_cut_at(END_OF_TIME_US, self.samples)
         write_city(fit(self.city, self.initial, self.model, everything), self.role, folder)
+
+
+@dataclass(frozen=True)
+class CountSmallCity(Stage):
+    """A city that is too small to train on, as it is served: with the starting weights, and its visits counted."""
+
+    kind = "small-city"
+
+    name: str
+    events: CachedFile
+    listed_places: CachedFile
+    initial: InitialWeights
+    model: ModelSpec
+
+    @property
+    def title(self) -> str:
+        return f"count: {self.name}"
+
+    def build(self, folder: Path) -> None:
+        samples = mark_samples(self.events.read(), SampleConfig(), END_OF_TIME_US, is_base=False)
+        vectors = PlaceVectors.hashed(self.model.recommender.vector_width)
+        city, catalogue = build_city(self.name, samples, self.listed_places.read(), vectors, self.initial.categories)
+        write_city(self.model.fit(self.initial.load(), city, catalogue, adapt=False), "target", folder)
 
 
 @dataclass(frozen=True)

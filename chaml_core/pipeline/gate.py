@@ -1,18 +1,28 @@
-"""Whether a new model may replace the champion."""
+"""Whether a training run's starting weights may replace the champion's."""
 
-import numpy as np
+from functools import partial
+
 import pandas as pd
+import torch
 from pydantic import BaseModel
 
 from chaml_core.data.clock import to_iso
+from chaml_core.data.config import SampleConfig
+from chaml_core.data.plan import time_cut
 from chaml_core.evaluation.intervals import Difference
 from chaml_core.evaluation.ranks import MODEL, CityRanks, rank_answers
 from chaml_core.evaluation.summary import compare, figures_of
+from chaml_core.pipeline.city_adapter import CityAdapter
 from chaml_core.pipeline.config import GateConfig
-from chaml_core.pipeline.finishing import fit
-from chaml_core.pipeline.later_events import requests_after
+from chaml_core.pipeline.event_tables import EventTables
+from chaml_core.pipeline.later_events import CityScore, city_scores, sampled_requests
 from chaml_core.pipeline.training import Pipeline
+from chaml_core.ranking.metrics import full_ranks
+from chaml_core.runtime.cores import in_parallel, one_thread
 from chaml_core.serving.saved_model import SavedModel
+
+CHALLENGER, CHAMPION = f"{MODEL}/full", "champion/full"
+COMPARE_SETTINGS = "Compare the two runs' settings in MLflow, and try others."
 
 
 class Decision(BaseModel):
@@ -20,83 +30,107 @@ class Decision(BaseModel):
 
     promote: bool
     reason: str
+    remedy: str = ""  # what to do about a refusal
     fresh_after: str | None = None
     requests: int = 0
     challenger: float | None = None
     best_rule: str | None = None
     lead_over_rule: Difference | None = None
     lead_over_champion: Difference | None = None
+    cities: dict[str, CityScore] = {}
+    lead_by_city: dict[str, Difference] = {}  # over the champion
 
     def flat(self) -> dict[str, float]:
         leads = {"rule": self.lead_over_rule, "champion": self.lead_over_champion}
         flat = {f"gate/lead_over_{name}": lead.mean for name, lead in leads.items() if lead}
+        flat |= {} if self.challenger is None else {"gate/ndcg_at_10": self.challenger}
         return flat | {"gate/promoted": float(self.promote), "gate/requests": self.requests}
 
 
+def learnt_until(model: SavedModel, tables: EventTables) -> int:
+    """The model's starting weights were trained only on events before this time."""
+    manifest, samples = model.manifest, SampleConfig.model_validate(model.settings["samples"])
+    if manifest.learnt_until_us is not None:
+        return manifest.learnt_until_us
+    with tables.connected() as connection:  # an earlier format does not say, so its run's cut is found again
+        connection.execute("DELETE FROM events WHERE time_us > ?", [manifest.last_event_us])
+        return time_cut(connection, samples) or manifest.last_event_us + 1
+
+
+@one_thread()
 def judge(pipeline: Pipeline, champion: SavedModel | None) -> Decision:
-    """Compare on the target cities' requests that are later than anything that either model was fitted on."""
-    cut_us, config = pipeline.dataset.manifest.plan.cut_us, pipeline.config.gate
+    """Adapt both starting weights on the same events, and test them in all cities on later ones that neither learnt."""
+    cut_us, config, tables = pipeline.dataset.plan.cut_us, pipeline.config.gate, pipeline.dataset.tables
     if cut_us is None:
         reason = "the paper's split has no cut in time, so no request is known to be fresh"
-        return Decision(promote=False, reason=reason)
-    lost = sorted(champion.manifest.cities.keys() - pipeline.plans.keys()) if champion else []
+        return Decision(promote=False, reason=reason, remedy="Train with samples.split=time.")
+    if champion is None:
+        tests = [CityRanks.read(test.folder).requests for test in pipeline.tests.values()]
+        return decide(tests, cut_us - 1, config, has_champion=False)
+
+    challenger = SavedModel(pipeline.saved_model.folder)
+    lost = sorted(champion.manifest.cities.keys() - challenger.manifest.cities.keys())
     if lost and not config.may_drop_cities:
-        reason = (
-            f"it lacks cities that the champion serves ({len(lost)}), such as {lost[0]!r}; see gate.may_drop_cities"
-        )
-        return Decision(promote=False, reason=reason)
-    after_us = max(cut_us - 1, champion.manifest.last_event_us) if champion else cut_us - 1
-    targets = [name for name, city in pipeline.cities.items() if city.role == "target"]
-    tables = [table for name in targets if (table := _fresh_ranks(pipeline, name, champion, after_us)) is not None]
-    ranks = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=["champion/full"])
-    return decide(ranks, after_us, champion is not None, config)
+        reason = f"it lacks cities that the champion serves ({len(lost)}), such as {lost[0]!r}"
+        remedy = "Give their events or their place table too, or set gate.may_drop_cities."
+        return Decision(promote=False, reason=reason, remedy=remedy)
+    from_us = max(cut_us, learnt_until(champion, tables))
+    rank_city = partial(_ranks_of_both, CityAdapter(challenger), CityAdapter(champion), tables, from_us)
+    ranks = [table for table in in_parallel(rank_city, pipeline.plans) if table is not None]
+    return decide(ranks, from_us - 1, config, has_champion=True)
 
 
-def _fresh_ranks(pipeline: Pipeline, name: str, champion: SavedModel | None, after_us: int) -> pd.DataFrame | None:
-    """The ranks of one city's requests after `after_us`. The champion's is NaN in a city that it lacks.
-
-    The challenger is taken before its final refit, adapted on the events up to that same time. Left at the run's own
-    cut, which may be months back, it would lose to any champion for knowing fewer places.
-    """
-    city = pipeline.cities[name]
-    events = city.samples()
-    asked = requests_after(events, after_us)
+def _ranks_of_both(
+    challenger: CityAdapter, champion: CityAdapter, tables: EventTables, from_us: int, city: str
+) -> pd.DataFrame | None:
+    events, listed = tables.events(city).read(), tables.listed(city).read()
+    asked = sampled_requests(city, events, from_us - 1)
     if not asked.any():
         return None
-    if after_us + 1 == pipeline.dataset.manifest.plan.cut_us and np.array_equal(asked, events["is_test"].to_numpy()):
-        table = CityRanks.read(pipeline.tests[name].folder).requests  # the same model and requests
-    else:
-        earlier = city.samples_cut_at(after_us + 1, pipeline.config.samples)
-        table = rank_answers(fit(city, pipeline.initial_weights, pipeline.parts.model, earlier), events, asked).requests
-    table["champion/full"] = float("nan")
-    if champion and name in champion.manifest.cities:
-        table["champion/full"] = rank_answers(champion.city(name), events, asked).requests[f"{MODEL}/full"]
-    return table
+    ranks = rank_answers(challenger.fit(city, events, listed, from_us), events, asked).requests
+    rival, rows = champion.fit(city, events, listed, from_us), torch.from_numpy(asked.nonzero()[0])
+    visits = rival.catalogue.encode(events).visits
+    ranks[CHAMPION] = full_ranks(rival.rank(visits, visits.requests[rows]), visits.place[rows])[0].numpy()
+    return ranks
 
 
-def decide(ranks: pd.DataFrame, after_us: int, has_champion: bool, config: GateConfig) -> Decision:
-    decision = Decision(promote=False, reason="", fresh_after=to_iso(after_us), requests=len(ranks))
-    shared = ranks.dropna(subset="champion/full")
-    have, needed = (len(shared), config.min_requests) if has_champion else (len(ranks), 1)
-    if have < needed:
-        decision.reason = f"too few fresh requests: {have} after {decision.fresh_after}, where {needed} are needed"
+def decide(cities: list[pd.DataFrame], after_us: int, config: GateConfig, *, has_champion: bool) -> Decision:
+    """`cities` holds each one's table of `CityRanks`, with the champion's ranks if there is one."""
+    decision = Decision(promote=False, reason="", fresh_after=to_iso(after_us), requests=sum(map(len, cities)))
+    needed = config.min_requests if has_champion else 1
+    if decision.requests < needed:
+        have = f"{decision.requests} after {decision.fresh_after}"
+        decision.reason = f"too few fresh requests: {have}, where {needed} are needed"
+        decision.remedy = "Train again when there are more events, or lower gate.min_requests."
         return decision
 
+    ranks = pd.concat(cities, ignore_index=True)
     figures = figures_of(ranks)
-    decision.challenger, decision.best_rule, decision.lead_over_rule = (
-        figures.ndcg(MODEL),
-        figures.best_rule,
-        figures.lead,
-    )
+    decision.challenger, decision.cities = figures.ndcg(MODEL), city_scores(ranks)
+    decision.best_rule, decision.lead_over_rule = figures.best_rule, figures.lead
     if has_champion:
-        decision.lead_over_champion = compare(shared, f"{MODEL}/full", "champion/full")
+        decision.lead_over_champion = compare(ranks, CHALLENGER, CHAMPION)
+        large = (rows for rows in cities if len(rows) >= config.min_requests)
+        decision.lead_by_city = {rows["city"].iloc[0]: compare(rows, CHALLENGER, CHAMPION) for rows in large}
+    if objection := _objection(decision, figures.lead, config.margin):
+        decision.reason, decision.remedy = objection, COMPARE_SETTINGS
+        return decision
     lead = decision.lead_over_champion
-    if lead and lead.mean < -config.margin:
-        decision.reason = f"it trails the champion by {-lead.mean:.3f} NDCG@10, where the margin is {config.margin}"
-    elif figures.lead.mean <= 0:
-        decision.reason = f"it does not beat the rule {figures.best_rule} ({figures.lead.mean:+.3f} NDCG@10)"
-    else:
-        decision.promote = True
-        decision.reason = f"NDCG@10 is {figures.lead.mean:+.3f} over the rule {figures.best_rule}"
-        decision.reason += f" and {lead.mean:+.3f} over the champion" if lead else ", and there was no champion"
+    decision.promote = True
+    decision.reason = f"NDCG@10 is {figures.lead.mean:+.3f} over the rule {figures.best_rule}"
+    decision.reason += f" and {lead.mean:+.3f} over the champion" if lead else ", and there was no champion"
     return decision
+
+
+def _objection(decision: Decision, over_rule: Difference, margin: float) -> str | None:
+    lead = decision.lead_over_champion
+    if lead and lead.mean < -margin:
+        return f"it trails the champion by {-lead.mean:.3f} NDCG@10, where the margin is {margin}"
+    # Among many cities some trail by chance, so a city's whole interval must lie beyond the margin.
+    harmed = {city: one for city, one in decision.lead_by_city.items() if one.high is not None and one.high < -margin}
+    if harmed:
+        worst = min(harmed, key=lambda city: harmed[city].mean)
+        return f"it harms {worst}: against the champion, NDCG@10 there is {harmed[worst]}"
+    if over_rule.mean <= 0:
+        return f"it does not beat the rule {decision.best_rule} ({over_rule.mean:+.3f} NDCG@10)"
+    return None

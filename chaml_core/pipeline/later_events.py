@@ -3,22 +3,53 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+from pydantic import BaseModel
 
 from chaml_core.data.clock import to_iso
 from chaml_core.data.samples import city_histories
-from chaml_core.evaluation.ranks import rank_answers
+from chaml_core.evaluation.ranks import METHODS, rank_answers
 from chaml_core.evaluation.summary import Summary, summarise
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.events import read_history
 from chaml_core.ingest.sources import Source
+from chaml_core.ranking.metrics import ndcg
 from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.randomness import make_seed
 from chaml_core.serving.saved_model import SavedModel
+
+MAX_REQUESTS = 1000  # of a city, at the gate and in monitoring
 
 
 def requests_after(histories: pa.Table, time_us: int) -> np.ndarray:
     """[N] which events are later than `time_us` and have a history."""
     return (histories["time_us"].to_numpy() > time_us) & (histories["earlier"].to_numpy() > 0)
+
+
+def sampled_requests(city: str, histories: pa.Table, time_us: int) -> np.ndarray:
+    """[N] `requests_after`, thinned at random to `MAX_REQUESTS`, so that a large city takes no longer than that."""
+    asked = requests_after(histories, time_us)
+    rows = np.random.default_rng(make_seed("requests", city)).permutation(np.flatnonzero(asked))
+    asked[rows[MAX_REQUESTS:]] = False
+    return asked
+
+
+class CityScore(BaseModel):
+    """NDCG@10 on the whole catalogue, of the model and of the rule that did best on the same requests."""
+
+    requests: int
+    ndcg: float
+    best_rule: float
+
+    @classmethod
+    def of(cls, ranks: pd.DataFrame) -> "CityScore":
+        model, *rules = (ndcg(ranks[f"{method}/full"].to_numpy(), 10).mean() for method in METHODS)
+        return cls(requests=len(ranks), ndcg=model, best_rule=max(rules))
+
+
+def city_scores(ranks: pd.DataFrame) -> dict[str, CityScore]:
+    return {city: CityScore.of(rows) for city, rows in ranks.groupby("city")}
 
 
 def evaluate_model(model: SavedModel, events: Sequence[Source], reading: ReadConfig) -> tuple[Summary, list[str]]:

@@ -16,16 +16,11 @@ from chaml_core.data.city import City
 from chaml_core.data.config import Role, SampleConfig
 from chaml_core.data.place_table import categories_of, place_table
 from chaml_core.data.samples import mark_samples
-from chaml_core.pipeline.dataset import CachedFile
+from chaml_core.pipeline.event_tables import CachedFile, read_parquet
 from chaml_core.pipeline.stage import Stage
 from chaml_core.storage.cache import Entry
 from chaml_core.storage.tensor_files import load_tensors, save_tensors
 from chaml_core.transfer.place_vectors import PlaceVectorTraining
-
-
-def read_parquet(path: Path) -> pa.Table:
-    """One file as it is. `read_table` would take a folder named `a=b` for a partition."""
-    return pq.ParquetFile(path).read()
 
 
 class SampleFacts(BaseModel):
@@ -85,14 +80,18 @@ class MakeSamples(Stage):
     config: SampleConfig
     cut_us: int | None
     is_base: bool
+    end_us: int | None = None  # later events are left out
 
     @property
     def title(self) -> str:
         return f"samples: {self.city}"
 
     def build(self, folder: Path) -> None:
-        samples = mark_samples(read_parquet(self.events.path), self.config, self.cut_us, is_base=self.is_base)
-        places, training = read_parquet(self.listed_places.path), training_rows(samples)
+        events = self.events.read()
+        if self.end_us is not None:
+            events = events.filter(pc.less(events["time_us"], self.end_us))
+        samples = mark_samples(events, self.config, self.cut_us, is_base=self.is_base)
+        places, training = self.listed_places.read(), training_rows(samples)
         facts = SampleFacts(
             events=len(samples),
             training_events=len(training),

@@ -1,6 +1,6 @@
 """The stages of a training run, in their one order. Flows, studies and the Python API all go through here."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -10,7 +10,7 @@ from chaml_core.evaluation.summary import Summary, summarise
 from chaml_core.models.registry import RECOMMENDERS
 from chaml_core.pipeline.config import TrainConfig
 from chaml_core.pipeline.dataset import Dataset
-from chaml_core.pipeline.finishing import EvaluateModel, EvaluateRules, Refit, SaveModel
+from chaml_core.pipeline.finishing import CountSmallCity, EvaluateModel, EvaluateRules, Refit, SaveModel
 from chaml_core.pipeline.learning import InitialWeights, Pretrain, TrainTeacher, teacher_curve
 from chaml_core.pipeline.preparing import MakeSamples, PreparedCity, TrainPlaceVectors
 from chaml_core.pipeline.stage import Runner, Stage
@@ -31,7 +31,8 @@ NO_VALIDATION = (
 class Pipeline:
     """Each result runs the stages that it needs when it is first asked for. A stage with nothing to do is not run.
 
-    Cities whose role is not among `roles` are never opened.
+    Cities whose role is not among `roles` are never opened. Those of `also_serve` are in the saved model even if they
+    are too small for a role.
     """
 
     def __init__(
@@ -41,38 +42,60 @@ class Pipeline:
         config: TrainConfig,
         on_validation: Callable[[TrainingHistory], object] = lambda history: None,
         roles: Sequence[Role] = ("base", "valid", "target"),
+        also_serve: Collection[str] = (),
     ) -> None:
         self.runner, self.dataset, self.config, self.parts = runner, dataset, config, config.parts
-        self.plans = {plan.name: plan for plan in dataset.manifest.plan.cities if plan.role in roles}
+        self.plans = {plan.name: plan for plan in dataset.plan.cities if plan.role in roles}
+        self.small_cities = [name for name in dataset.tables.cities if name in also_serve and name not in self.plans]
         self._on_validation = on_validation
 
     @cached_property
     def sampled_cities(self) -> dict[str, PreparedCity]:
         """With their samples, and no place vectors yet. By name."""
-        cut_us, file = self.dataset.manifest.plan.cut_us, self.dataset.file
+        return self._sampled(self.plans)
+
+    def _sampled(self, names: Iterable[str], end_us: int | None = None) -> dict[str, PreparedCity]:
+        cut_us, tables = self.dataset.plan.cut_us, self.dataset.tables
 
         def stage(name: str) -> Stage:
             is_base = cut_us is None and self.plans[name].role == "base"  # only the paper's split asks
-            return MakeSamples(name, file(name, "events"), file(name, "listed"), self.config.samples, cut_us, is_base)
+            events, listed = tables.events(name), tables.listed(name)
+            return MakeSamples(name, events, listed, self.config.samples, cut_us, is_base, end_us)
 
-        entries = self._for_each(self.plans, stage)
+        entries = self._for_each(names, stage)
         return {name: PreparedCity(name, self.plans[name].role, entry) for name, entry in entries.items()}
+
+    @cached_property
+    def _as_learnt(self) -> dict[str, PreparedCity]:
+        """Without the events after the learning period, so that those leave the starting weights as they are."""
+        plan = self.dataset.plan
+        return self._sampled(self.plans, plan.learning.end_us) if plan.later_events else self.sampled_cities
+
+    @cached_property
+    def _vectors(self) -> dict[str, Entry]:
+        """Empty if the recommender reads none."""
+        cities, width = self._as_learnt, self.parts.model.recommender.vector_width
+        names = cities if width else {}
+        return self._for_each(names, lambda name: TrainPlaceVectors(cities[name], self.parts.vectors, width))
 
     @cached_property
     def cities(self) -> dict[str, PreparedCity]:
         """With place vectors too, if the recommender reads any."""
-        cities, width = self.sampled_cities, self.parts.model.recommender.vector_width
-        if not width:
-            return cities
-        vectors = self._for_each(cities, lambda name: TrainPlaceVectors(cities[name], self.parts.vectors, width))
-        return {name: replace(city, vectors_entry=vectors[name]) for name, city in cities.items()}
+        return {
+            name: replace(city, vectors_entry=self._vectors.get(name)) for name, city in self.sampled_cities.items()
+        }
+
+    def _learning(self, name: str) -> PreparedCity:
+        return replace(self._as_learnt[name], vectors_entry=self._vectors.get(name))
 
     @cached_property
     def teachers(self) -> dict[str, Entry]:
         if (teacher := self.parts.teacher) is None:
             return {}
         recommender = self.parts.model.recommender
-        return self._for_each(self._named("base"), lambda name: TrainTeacher(self.cities[name], recommender, teacher))
+        return self._for_each(
+            self._named("base"), lambda name: TrainTeacher(self._learning(name), recommender, teacher)
+        )
 
     @cached_property
     def teacher_scores(self) -> dict[str, float]:
@@ -92,8 +115,8 @@ class Pipeline:
             if not valid:
                 raise ChamlError(NO_VALIDATION)
         else:
-            names, valid = list(self.cities), []  # for their categories alone
-        base, validating = ([self.cities[name] for name in group] for group in (names, valid))
+            names, valid = list(self.sampled_cities), []  # for their categories alone
+        base, validating = ([self._learning(name) for name in group] for group in (names, valid))
         stage = Pretrain(
             base, validating, parts.pretraining, parts.curriculum, parts.model, self.runner.cache, self._on_validation
         )
@@ -117,14 +140,24 @@ class Pipeline:
     @cached_property
     def refits(self) -> dict[str, Entry]:
         cities, initial = self.cities, self.initial_weights
-        return self._for_each(
-            cities, lambda name: Refit(cities[name], cities[name].role, self.config.samples, initial, self.parts.model)
+        tables, model = self.dataset.tables, self.parts.model
+        refits = self._for_each(
+            cities, lambda name: Refit(cities[name], cities[name].role, self.config.samples, initial, model)
+        )
+        return refits | self.runner.run_each(
+            {
+                name: CountSmallCity(name, tables.events(name), tables.listed(name), initial, model)
+                for name in self.small_cities
+            }
         )
 
     @cached_property
     def saved_model(self) -> Entry:
         metrics = self.summary.flat() if self.summary else {}
         manifest = model_manifest(self.config, self.initial_weights.categories, metrics)
+        tables, plan = self.dataset.tables, self.dataset.plan
+        manifest.data, manifest.learnt_until_us = tables.index.profile, plan.cut_us or plan.learning.end_us
+        manifest.source_digests = {name: tables.digest_of_city(name) for name in self.refits}
         return self.runner.run(SaveModel(manifest, self.initial_weights, self.refits))
 
     def testable(self, role: Role) -> list[str]:
@@ -135,7 +168,8 @@ class Pipeline:
         """The smallest first. With none to test on, the later events of the smallest base cities stand in."""
 
         def by_size(role: Role) -> list[str]:
-            return sorted(self.testable(role), key=lambda name: self.sampled_cities[name].facts.events)
+            facts = {name: self._as_learnt[name].facts for name in self._named(role)}
+            return sorted((name for name in facts if facts[name].has_test), key=lambda name: facts[name].events)
 
         return by_size("valid") or by_size("base")[:STAND_IN_CITIES]
 

@@ -59,6 +59,8 @@ class ModelManifest(Manifest):
     metrics: dict[str, float] = Field(default={})  # on the target cities' held-out requests
     cities: dict[str, str] = Field(default={})  # name -> folder
     last_event_us: int = 0
+    learnt_until_us: int | None = None  # the starting weights were trained only on earlier events
+    source_digests: dict[str, str] = Field(default={})  # city -> digest of its events and listed places
     data: DataProfile | None = None  # of the events that its cities were fitted on
     files: dict[str, str] = Field(default={})  # path -> SHA-256
 
@@ -116,7 +118,7 @@ class SavedModel:
             cause = describe_invalid(error) if isinstance(error, ValidationError) else f"{error} is missing."
             raise ChamlError(f"The settings in {folder / ModelManifest.FILE} cannot be used: {cause}") from None
         self._cities: dict[str, CityModel] = {}
-        self.roles: dict[str, Role] = {}
+        self._facts: dict[str, SavedCity] = {}
 
     def load_all(self) -> None:
         """Read everything now, so that the folder may be replaced or deleted while the model serves."""
@@ -129,7 +131,7 @@ class SavedModel:
 
     @cached_property
     def known_places(self) -> pa.Table:
-        tables = {name: self._places(name).select([*PLACE_COLUMNS, "closed"]) for name in self.manifest.cities}
+        tables = {name: self.places(name).select([*PLACE_COLUMNS, "closed"]) for name in self.manifest.cities}
         return pa.concat_tables(
             table.append_column("city", pa.repeat(name, len(table))) for name, table in tables.items()
         )
@@ -140,45 +142,55 @@ class SavedModel:
                 f"The model has no city {name!r}. {suggestion(name, self.manifest.cities)} `chaml adapt` adds a city."
             )
         if name not in self._cities:
-            folder = self.manifest.cities[name]
-            facts = SavedCity.model_validate_json(self._read(f"{folder}/{FACTS}"))
-            parts = ungroup(load(self._read(f"{folder}/{TENSORS}")))
-            projection, categories = Projection(*facts.centre), self.manifest.categories
-            self.roles[name] = facts.role
-            self._cities[name] = CityModel(
-                catalogue=Catalogue(
-                    self._places(name), parts["places"]["vectors"], projection, categories, facts.own_categories
-                ),
-                counts=parts["counts"],
-                name=name,
-                recommender=self.recommender,
-                weights=parts["weights"],
-                statistics=parts.get("statistics", {}),
-                last_event_us=facts.last_event_us,
-                shortlist=self._ranking.shortlist,
-            )
+            self._cities[name] = self.read_city(name)
         return self._cities[name]
 
-    def export(self, target: Path, new_cities: Mapping[str, CityWriter] | None = None, **settings: Any) -> None:
-        """Replace the folder `target` by this model, with `new_cities` added or in place of its own, and `settings`."""
+    def read_city(self, name: str) -> CityModel:
+        """Unlike `city`, this keeps nothing in memory."""
+        facts, parts = self.facts(name), ungroup(load(self._read(f"{self.manifest.cities[name]}/{TENSORS}")))
+        projection, categories = Projection(*facts.centre), self.manifest.categories
+        return CityModel(
+            catalogue=Catalogue(
+                self.places(name), parts["places"]["vectors"], projection, categories, facts.own_categories
+            ),
+            counts=parts["counts"],
+            name=name,
+            recommender=self.recommender,
+            weights=parts["weights"],
+            statistics=parts.get("statistics", {}),
+            last_event_us=facts.last_event_us,
+            shortlist=self._ranking.shortlist,
+        )
+
+    def facts(self, city: str) -> SavedCity:
+        if city not in self._facts:
+            self._facts[city] = SavedCity.model_validate_json(self._read(f"{self.manifest.cities[city]}/{FACTS}"))
+        return self._facts[city]
+
+    def role_of(self, city: str) -> Role:
+        """A city that is added later is a target."""
+        return self.facts(city).role if city in self.manifest.cities else "target"
+
+    def places(self, city: str) -> pa.Table:
+        if city in self._cities:
+            return self._cities[city].catalogue.table
+        content = self._read(f"{self.manifest.cities[city]}/{PLACES}")
+        return with_all_columns(pq.ParquetFile(pa.BufferReader(content)).read())
+
+    def export(self, target: Path, new_cities: Mapping[str, CityWriter] | None = None, **entries: Any) -> None:
+        """Replace the folder `target` by this model, with `new_cities`, and these `entries` in its manifest."""
         ModelManifest.check_export(target)
         cities: dict[str, CityWriter] = {name: partial(self._write_city, name) for name in self.manifest.cities}
-        # The test figures are those of the cities as they were trained.
-        metrics = {} if new_cities else self.manifest.metrics
-        manifest = self.manifest.model_copy(update={"metrics": metrics, "config": self.settings | settings})
         with atomic_folder(target) as draft:
+            manifest = self.manifest.model_copy(update=entries)
             write_model(draft, manifest, self.initial_weights, cities | dict(new_cities or {}))
 
     def _write_city(self, name: str, folder: Path) -> None:
         if name in self._cities:
-            write_city(self._cities[name], self.roles[name], folder)
+            write_city(self._cities[name], self.role_of(name), folder)
             return
         for file in CITY_FILES:
             (folder / file).write_bytes(self._read(f"{self.manifest.cities[name]}/{file}"))
-
-    def _places(self, city: str) -> pa.Table:
-        content = self._read(f"{self.manifest.cities[city]}/{PLACES}")
-        return with_all_columns(pq.ParquetFile(pa.BufferReader(content)).read())
 
     def _read(self, name: str) -> bytes:
         return read_verified(self.folder / name, self.manifest.files.get(name))

@@ -7,6 +7,7 @@ import click
 
 from chaml.flows.cli.options import home_option, model_option, tell
 from chaml.flows.cli.reading import reading_options
+from chaml.tasks.home import Home
 from chaml.tasks.models import open_model
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.pipeline.adapting import adapt_model
@@ -27,5 +28,5 @@ def adapt(events: tuple[str, ...], model: str, export: Path, home: str | None, r
     city that the model lacks is added, with any number of events or none.
     """
     with open_model(model, home) as saved:
-        tell(adapt_model(saved, events, export, ReadConfig(**reading)))
+        tell(adapt_model(saved, events, export, ReadConfig(**reading), Home.at(home).forgotten()))
     click.echo(f"Model: {export}")

@@ -11,6 +11,10 @@ from chaml.flows.cli.reading import Command, reading_options
 from chaml_core.pipeline.config import RECIPES, make_config
 from chaml_core.runtime.config_layers import merged, parse_assignments, read_config_file
 
+file_option = click.option(
+    "--config", "file", type=click.Path(dir_okay=False, path_type=Path), help="YAML file of settings."
+)
+set_option = click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="One setting. Repeatable.")
 _CONFIG_FLAGS: list[Callable[[Command], Command]] = [
     click.option("--base", multiple=True, metavar="CITY", help="A city to learn from. Repeatable."),
     click.option("--valid", multiple=True, metavar="CITY", help="A city that chooses the checkpoint. Repeatable."),
@@ -20,8 +24,8 @@ _CONFIG_FLAGS: list[Callable[[Command], Command]] = [
     click.option("--transfer", metavar="NAME", help="chaml (the default), haml, caml, maml, finetune, none, ..."),
     click.option("--steps", type=int, metavar="N", help="Training budget. Teachers and pretraining scale with it."),
     click.option("--seed", type=int, metavar="N", help="Seed of the training."),
-    click.option("--config", "file", type=click.Path(dir_okay=False, path_type=Path), help="YAML file of settings."),
-    click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="One setting. Repeatable."),
+    file_option,
+    set_option,
 ]
 
 

@@ -8,6 +8,7 @@ from chaml.flows.cli.options import absolute, home_option
 from chaml.flows.cli.settings import config_options
 from chaml.flows.embedded import run_training
 from chaml.tasks.home import Home
+from chaml.tasks.state import TrainingState
 from chaml_core.ingest.sources import source_files
 from chaml_core.pipeline.config import TrainConfig
 from chaml_core.pipeline.dataset import read_dataset
@@ -23,7 +24,8 @@ def train_and_print(events: list[str], config: TrainConfig, export: Path | None,
     from chaml_core.reports.results_table import results_text
 
     click.echo(results_text(result.summary, printable(config.label)) if result.summary else UNTESTED)
-    click.echo(f"{printable(result.gate)}\nMLflow run: {result.run_id}\nReport: {result.report}")
+    click.echo("\n".join(map(printable, result.verdict.lines())))
+    click.echo(f"MLflow run: {result.run_id}\nReport: {result.report}")
     if export:
         click.echo(f"Model: {export}")
 
@@ -43,5 +45,6 @@ def train(events: tuple[str, ...], export: Path | None, home: str | None, config
     source_files(sources)
     if export:
         ModelManifest.check_export(export)
-    read_dataset(Runner(Cache(folder.create().cache)), sources, config)
+    earlier = TrainingState.read(folder, config.gate.model_name).plan
+    read_dataset(Runner(Cache(folder.create().cache)), sources, config, folder.forgotten(), earlier)
     train_and_print(sources, config, export, folder)

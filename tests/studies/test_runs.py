@@ -56,7 +56,7 @@ def test_a_run_ranks_as_training_does_though_another_recommender_drew_its_candid
 
 def test_runs_share_candidates_and_only_the_teachers_order_has_teachers(study):
     assert [study.kinds.count(kind) for kind in ("rules", "samples", "teacher", "refit")] == [2, 5, 2 * 3, 0]
-    sizes = {city.name: city.samples for city in study.data.dataset.manifest.plan.cities}
+    sizes = {city.name: city.samples for city in study.data.dataset.plan.cities}
     order = study.runs[ODD][1].history.cities
     assert order == sorted(order, key=sizes.get, reverse=True)
 
