@@ -29,6 +29,7 @@ class Reason(IntEnum):
     outside_model = auto()
     conflicting_place = auto()
     duplicate = auto()
+    future_time = auto()
 
 
 def where(mask: np.ndarray) -> np.ndarray:

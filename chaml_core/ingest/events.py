@@ -9,12 +9,14 @@ import pyarrow as pa
 
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.findings import DoubtfulIds, Findings, Totals, add_notes, make_report
+from chaml_core.ingest.forgotten import NOBODY, ForgottenUsers
 from chaml_core.ingest.history import clean_history
 from chaml_core.ingest.history_rows import read_rows, stage_events
 from chaml_core.ingest.known_places import KnownPlaces
 from chaml_core.ingest.rejects import account_for_rejects
 from chaml_core.ingest.report import ReadReport
 from chaml_core.ingest.roles import EVENTS, PLACES
+from chaml_core.ingest.screening import drop_dominant_users, drop_future_rows, latest_time_us, mark_forgotten
 from chaml_core.ingest.sources import Source
 from chaml_core.ingest.staging import Staging
 from chaml_core.ingest.times import release_times, settle_times
@@ -32,7 +34,8 @@ class EventLog:
 
     events(city, user_id, poi_id, time_us, utc_offset, lat, lon, category, user_lat, user_lon), where `time_us` is
     UTC in epoch microseconds and `utc_offset` the seconds to add for local time at the place;
-    listed_places(city, poi_id, lat, lon, category, name, closed), the place table's rows.
+    listed_places(city, poi_id, lat, lon, category, name, closed), the place table's rows;
+    and from `read_events`, dominant_users(city, user_id, events), whose events were dropped.
     """
 
     connection: duckdb.DuckDBPyConnection
@@ -70,15 +73,25 @@ def _report(staging: Staging) -> ReadReport:
     return make_report(staging, losses, Totals(events, users, places, first, last, listed))
 
 
-def _clean(staging: Staging, known_cities: Collection[str] = ()) -> ReadReport:
+def _cut_off_files(staging: Staging) -> list[str]:
+    # A binary file that is cut off cannot be opened at all.
+    lines = [staging.last_lines.get(n) if file.report.encoding else None for n, file in enumerate(staging.files)]
+    return [staging.files[file].report.name for (file,) in staging.run("cut_off_files", last_lines=lines)]
+
+
+def _clean(staging: Staging, known_cities: Collection[str] = (), forgotten: ForgottenUsers = NOBODY) -> ReadReport:
     """Turn the staged rows into the tables of an `EventLog`."""
     settle_times(staging)
     staging.run("judge_events")
     release_times(staging)
+    mark_forgotten(staging, forgotten)
     staging.run("drop_unusable")
     _give_cities(staging, known_cities)
+    future_rows = drop_future_rows(staging)
     staging.run("drop_duplicates")
+    heavy_users = drop_dominant_users(staging)
     report = _report(staging)
+    report.future_rows, report.heavy_users, report.cut_off_files = future_rows, heavy_users, _cut_off_files(staging)
     staging.run("listed_places")
     staging.connection.execute("DELETE FROM events WHERE listed; DROP TABLE rejected")
     for column in _WORKING_COLUMNS:
@@ -88,17 +101,21 @@ def _clean(staging: Staging, known_cities: Collection[str] = ()) -> ReadReport:
 
 @contextmanager
 def read_events(
-    sources: Sequence[Source], config: ReadConfig, known_places: pa.Table = _NO_PLACES
+    sources: Sequence[Source],
+    config: ReadConfig,
+    known_places: pa.Table = _NO_PLACES,
+    forgotten: ForgottenUsers = NOBODY,
 ) -> Iterator[EventLog]:
     """Read events from files, folders, globs and DataFrames. A mistake in them raises `ChamlError`.
 
     The place table may name or close any of a saved model's `known_places` by its id alone.
+    The rows of `forgotten` users, those in the future and those of a user who dwarfs the others are dropped.
     """
     with Staging(config) as staging:
         stage_events(staging, sources)
         staging.connection.register("known_places", known_places)
         _require_coordinates(staging)
-        report = _clean(staging)
+        report = _clean(staging, forgotten=forgotten)
         if not report.events:
             names = ", ".join(file.name for file in report.files[:5] if file.kind == EVENTS.name)
             raise ChamlError(f"{names or 'The input'}: no events. " + " ".join(report.notes() or ["It has no rows."]))
@@ -124,10 +141,11 @@ def read_history(sources: Sequence[Source], config: ReadConfig, known_places: pa
 
     The input may be empty. The catalogue supplies what a row lacks, and the model's cities stand in for grouping.
     A row labelled with a city that the model lacks, and far from those that it has, keeps its label.
+    Rows in the future are dropped.
     """
     known = KnownPlaces(known_places)
     with Staging(config) as staging:
-        history = clean_history(staging, read_rows(staging, sources, known), known)
+        history = clean_history(staging, read_rows(staging, sources, known), known, latest_time_us())
         report = make_report(staging, history.losses, history.totals())
         staging.connection.from_arrow(history.events_table()).create("events")
         staging.connection.from_arrow(history.places_table()).create("listed_places")

@@ -65,12 +65,14 @@ class History:
         }
 
 
-def clean_history(staging: Staging, rows: Rows, known: KnownPlaces) -> History:
-    """Match the rows to the model, order them, and drop and count those that are unusable or repeated."""
+def clean_history(staging: Staging, rows: Rows, known: KnownPlaces, latest_us: int | None = None) -> History:
+    """Match the rows to the model, order them, and drop and count those unusable, repeated or after `latest_us`."""
     point, time = rows.point, rows.time
     place, city, city_names = match_places(rows, known, staging.config)
     apply_zones(time, lambda at: (point.lat[at], point.lon[at]))
     problem = _first_problems(rows)
+    if latest_us is not None:
+        problem[(problem == 0) & ~rows.listed & (time.clock_us > latest_us)] = Reason.future_time.value
     kept = _ordered_without_repeats(rows, known, place, city, problem)
     losses = _account_for_losses(staging, rows, problem)
 

@@ -26,7 +26,7 @@ EXPLANATIONS = {
     "ambiguous_place": ("a place id that several cities use", "Add a city column, or give --city NAME."),
     "conflicting_place": ("the id of a place that is listed elsewhere", "Add a city column if ids repeat by city."),
 }
-# Any other reason (duplicate, unknown_place, outside_model) is no sign of a misread file.
+# Any other reason (a duplicate, a place or city unknown to the model, or one of screening.py) is no sign of a misread file.
 
 # A shorter file counts as this long, so that one bad row in three does not stop the reading.
 _SHORTEST_FILE = 10
@@ -66,7 +66,21 @@ def write_rejects(staging: Staging, target: Path) -> None:
         raise ChamlError(f"--rejects {target} cannot be written: {error.strerror}.") from error
 
 
+def _refuse_future_files(staging: Staging, losses: list[Loss]) -> None:
+    """A whole file in the future was misread. A few such rows in a file of their own are only dropped."""
+    for loss in (loss for loss in losses if loss.reason == "future_time"):
+        report = staging.files[loss.file].report
+        is_alone = report.rows == sum(file.report.rows for file in staging.files if file.kind is not PLACES)
+        if loss.rows == report.rows and (is_alone or loss.rows >= _SHORTEST_FILE):
+            example = f", such as {loss.value}" if loss.value else ""
+            raise ChamlError(
+                f"{report.name}: every row has a time in the future{example}. "
+                "If the times were misread, give --time-format. Otherwise check this machine's clock."
+            )
+
+
 def check_share(staging: Staging, losses: list[Loss]) -> None:
+    _refuse_future_files(staging, losses)
     share = staging.config.max_bad_share
     # The place table comes first: its faults are the cause of the events that then have no coordinates.
     for number, file in sorted(enumerate(staging.files), key=lambda numbered: numbered[1].kind is not PLACES):

@@ -29,6 +29,15 @@ class FileReport(BaseModel):
     rows: int
 
 
+class HeavyUser(BaseModel):
+    """A user's events in one city: they were all `dropped`, or else they are a large share of the city."""
+
+    user_id: str
+    city: str
+    events: int
+    dropped: bool
+
+
 class ReadReport(BaseModel):
     """The rows of the event files number `events` plus the sum of `dropped`."""
 
@@ -43,6 +52,9 @@ class ReadReport(BaseModel):
     files: list[FileReport] = []
     assumptions: list[str] = []
     warnings: list[str] = []
+    future_rows: dict[str, int] = {}  # by city
+    heavy_users: list[HeavyUser] = []  # most events first
+    cut_off_files: list[str] = []
 
     def notes(self) -> list[str]:
         """Return the few lines that a user should see whenever this input is read."""

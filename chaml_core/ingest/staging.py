@@ -92,6 +92,7 @@ class Staging:
             raise ChamlError("--city is empty. Give the city's name.")
         self.config = config
         self.files: list[StagedFile] = []
+        self.last_lines: dict[int, int] = {}  # by file, the number of its last row
         self.assumptions: list[str] = []
         self.warnings: list[str] = []
         self._resources = ExitStack()
@@ -176,6 +177,7 @@ class Staging:
         self._stage_batch(file)
         self.connection.unregister("batch")
         ragged = [row for batch in batches for row in batch.ragged]
+        self.last_lines[file] = max(pc.max(rows["line"]).as_py() or 0, ragged[-1][0] if ragged else 0)
         if ragged:
             lines, texts = zip(*ragged, strict=True)
             self.connection.register("ragged", pa.table({"line": lines, "text": texts}))

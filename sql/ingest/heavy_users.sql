@@ -1,0 +1,10 @@
+-- The users who were dropped, and each city's heaviest of the others if they have a large share of it.
+SELECT user_id, city, events, true AS dropped FROM dominant_users
+UNION ALL
+SELECT first(user_id ORDER BY events DESC, user_id), city, max(events), false
+FROM (
+    SELECT *, sum(events) OVER (PARTITION BY city) AS total FROM user_sizes ANTI JOIN dominant_users USING (user_id)
+)
+WHERE events >= $min_events AND events >= $min_share * total
+GROUP BY city
+ORDER BY 3 DESC, 2, 1
