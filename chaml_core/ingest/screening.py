@@ -11,10 +11,11 @@ _GRACE_SECONDS = 86_400  # a local time that was read as UTC is up to 14 hours a
 # The bounds of sql/ingest/dominant_users.sql. docs/input.md words them.
 _DOMINANCE = {
     "min_events": 500,
-    "times_fifth": 5,
-    "flood_events": 10_000,
-    "burst_times_fifth": 2,
-    "burst_events_a_day": 500,
+    "outsized": 5,
+    "flood": 10_000,
+    "tireless_a_day": 100,
+    "burst_a_day": 500,
+    "min_rest": 500,
 }
 _LARGE_SHARE = {"min_events": 100, "min_share": 0.25}
 

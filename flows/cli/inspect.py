@@ -1,21 +1,34 @@
 """`chaml inspect`: what is understood of event files, without training."""
 
 import json
+from contextlib import ExitStack
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from rich.cells import cell_len
 
+from chaml.flows.cli.options import home_option, tell
 from chaml.flows.cli.reading import reading_options
+from chaml.tasks.home import Home
+from chaml.flows.cli.champion import has_registry, may_have_champion
 from chaml_core.data.config import RolesConfig, SampleConfig
 from chaml_core.data.plan import Plan, plan_cities
+from chaml_core.data.profile import place_points, profile_events
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.events import read_events
 from chaml_core.ingest.report import FileReport, ReadReport
+from chaml_core.pipeline.data_checks import Finding, check_data
+from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.text import printable
 
+if TYPE_CHECKING:
+    from chaml_core.serving.saved_model import SavedModel
+
+_MODEL_NAME = "chaml"
+_CHAMPION = f"models:/{_MODEL_NAME}@champion"
 _FILES_SHOWN = 5
+_FINDINGS_SHOWN = 20
 _UNUSED_SHOWN = 10
 
 
@@ -27,13 +40,15 @@ def _warnings(report: ReadReport, plan: Plan) -> list[str]:
     return [*report.warnings, *([plan.problem] if plan.problem else [])]
 
 
-def _as_json(report: ReadReport, plan: Plan) -> dict[str, Any]:
+def _as_json(report: ReadReport, plan: Plan, findings: list[Finding], model: str | None) -> dict[str, Any]:
     shown = {"name", "events", "users", "places", "role", "reason"}
-    return report.model_dump(mode="json") | {
+    return report.model_dump(mode="json", exclude={"future_rows", "heavy_users", "cut_off_files"}) | {
         "first": _iso(report.first),
         "last": _iso(report.last),
         "cities": [city.model_dump(include=shown) for city in plan.cities],
         "warnings": _warnings(report, plan),
+        "findings": [finding.model_dump() for finding in findings],
+        "checked_against": model,
     }
 
 
@@ -82,18 +97,54 @@ def _as_text(report: ReadReport, plan: Plan) -> list[str]:
     return lines
 
 
+def _describe_findings(findings: list[Finding], model: str | None) -> list[str]:
+    heading = f"Data checks, against {model}" if model else "Data checks, with no champion to compare with"
+    lines = ["", f"{heading}:" if findings else f"{heading}: nothing found."]
+    lines += [f"{'Serious' if found.serious else 'Warning'}: {found.text}" for found in findings[:_FINDINGS_SHOWN]]
+    if rest := findings[_FINDINGS_SHOWN:]:
+        lines.append(f"Findings not shown: {len(rest):,}. --json lists them all.")
+    return lines
+
+
+def _open_model(location: str, home: str | None, opened: ExitStack) -> "SavedModel":
+    from chaml.tasks.models import open_model  # PyTorch takes seconds to import
+
+    return opened.enter_context(open_model(location, home))
+
+
+def _open_champion(home: str | None, opened: ExitStack) -> "SavedModel | None":
+    """One that cannot be opened is no reason to leave the files uninspected."""
+    try:
+        return _open_model(_CHAMPION, home, opened) if may_have_champion(Home.at(home), _MODEL_NAME) else None
+    except ChamlError as error:
+        tell([f"The events are not compared with a champion. {error}"])
+        return None
+
+
 @click.command()
 @click.argument("events", nargs=-1, required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option(
+    "--model", metavar="DIR|URI", help=f"Check the events against this model's.  [default: {_CHAMPION}, if any]"
+)
+@home_option
 @reading_options
-def inspect(events: tuple[str, ...], as_json: bool, reading: dict[str, Any]) -> None:
+def inspect(
+    events: tuple[str, ...], as_json: bool, model: str | None, home: str | None, reading: dict[str, Any]
+) -> None:
     """Show what is understood of EVENTS: files, folders or globs.
 
-    That is which column is what, the zone assumed, the rows dropped, and each city's size and role.
+    That is which column is what, the zone assumed, the rows dropped, each city's size and role, and what the
+    data checks find.
     """
-    with read_events(events, ReadConfig(**reading)) as log:
+    if model and model.startswith("models:/") and not has_registry(Home.at(home)):
+        raise ChamlError(f"{Home.at(home).path} has no registered models. Check --home, or give a model's folder.")
+    with read_events(events, ReadConfig(**reading)) as log, ExitStack() as opened:
         report, plan = log.report, plan_cities(log.connection, RolesConfig(), SampleConfig())
+        champion = _open_model(model, home, opened) if model else _open_champion(home, opened)
+        findings = check_data(report, profile_events(log.connection), place_points(log.connection), champion)
+    compared = (model or _CHAMPION) if champion else None
     if as_json:
-        click.echo(json.dumps(_as_json(report, plan)))
+        click.echo(json.dumps(_as_json(report, plan, findings, compared)))
     else:
-        click.echo("\n".join(map(printable, _as_text(report, plan))))
+        click.echo("\n".join(map(printable, [*_as_text(report, plan), *_describe_findings(findings, compared)])))

@@ -6,20 +6,21 @@ WITH sizes AS (
     FROM user_sizes
     GROUP BY GROUPING SETS ((city, user_id), (user_id))
 ), crowds AS (
-    SELECT city, sum(events) AS total, max(events, 5) AS heaviest FROM sizes GROUP BY city HAVING count(*) > 5
-), compared AS (
     SELECT
-        user_id, events, days,
-        events / heaviest[5] AS times_fifth,
-        total - list_sum(list_transform(heaviest, lambda n: if(n > $times_fifth * heaviest[5], n, 0))) AS ordinary
-    FROM sizes JOIN crowds ON sizes.city IS NOT DISTINCT FROM crowds.city
-    WHERE events >= $min_events
-)
-SELECT city, user_id, events
-FROM user_sizes
-WHERE user_id IN (
+        city,
+        max(events, 5) AS heaviest,
+        sum(events) - list_sum(list_transform(heaviest, lambda n: if(n > $outsized * heaviest[5], n, 0))) AS ordinary
+    FROM sizes
+    GROUP BY city
+    HAVING count(*) > 5
+), dominant AS (
     SELECT user_id
-    FROM compared
-    WHERE times_fifth > $times_fifth AND (events > ordinary OR events >= $flood_events)
-        OR times_fifth > $burst_times_fifth AND events / days >= $burst_events_a_day
+    FROM sizes JOIN crowds ON sizes.city IS NOT DISTINCT FROM crowds.city
+    WHERE events >= $min_events AND CASE
+        WHEN events <= $outsized * heaviest[5] THEN events > 2 * heaviest[5] AND events / days >= $burst_a_day
+        WHEN events / days >= $tireless_a_day THEN true
+        -- At a person's pace, the heavy user of a tiny log is its data.
+        ELSE (events > ordinary OR events >= $flood) AND (SELECT ordinary FROM crowds WHERE city IS NULL) >= $min_rest
+    END
 )
+SELECT city, user_id, events FROM user_sizes SEMI JOIN dominant USING (user_id)
