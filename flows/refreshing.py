@@ -22,6 +22,7 @@ from chaml_core.pipeline.data_checks import Finding
 from chaml_core.pipeline.event_tables import read_event_tables
 from chaml_core.pipeline.refreshing import Refresh
 from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.text import counted
 from chaml_core.storage.digests import code_digest, digest_of
 
 
@@ -67,10 +68,11 @@ def _publish(home: Home, work: Refresh, champion: ModelVersion, findings: list[F
             create_link_artifact(run.url, "Open the run in MLflow", key="mlflow-run")
         run.params({"refreshed_version": number, "data_digest": work.tables.cache_key, "cities": len(work.changed)})
         is_sound = not any(finding.serious for finding in findings)
-        if monitoring := refreshing.score_champion(home, run, name, number, work, is_sound):
-            logger.info("%s", monitoring.summary())
-            announce(monitoring.falls)
-            findings = [*monitoring.falls, *findings]
+        score, falls = refreshing.score_champion(home, run, name, number, work, is_sound)
+        if score:
+            figures = f"NDCG@10 is {score.ndcg:.3f}, and the best rule's {score.best_rule:.3f}"
+            logger.info("On %s since version %s, its %s.", counted(score.requests, "request"), number, figures)
+        announce(falls)
         for warning in refreshing.write_model(work, model := Path(scratch, "model")):
             logger.warning("%s", warning)
-        return refreshing.register_and_promote(home, run, model, champion, work.summary(), findings, monitoring)
+        return refreshing.register_and_promote(home, run, model, champion, work.summary(), falls + findings, score)

@@ -21,6 +21,7 @@ from chaml_core.serving.saved_model import SavedModel
 
 DECISION_TAG, OUTCOME_TAG, SCORE_TAG = "chaml.decision", "gate", "ndcg_at_10"
 HELD = "held"  # for its data, and so judged again when they are no longer at fault
+FINDINGS = TypeAdapter(list[Finding])
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def current_champion(home: Home, name: str) -> Iterator[Champion]:
 
 def log_findings(run: TrackedRun, findings: Sequence[Finding]) -> None:
     serious = sum(finding.serious for finding in findings)
-    run.text("findings.json", TypeAdapter(list[Finding]).dump_json(list(findings), indent=1).decode())
+    run.text("findings.json", FINDINGS.dump_json(list(findings), indent=1).decode())
     run.metrics({"findings/serious": serious, "findings/warnings": len(findings) - serious})
 
 

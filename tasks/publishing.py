@@ -15,7 +15,7 @@ from chaml.tasks.verdict import Verdict
 from chaml_core.pipeline.data_checks import Finding
 from chaml_core.pipeline.finishing import example_in
 from chaml_core.pipeline.gate import Decision, judge
-from chaml_core.pipeline.monitoring import usual_scores
+from chaml_core.pipeline.monitoring import ScoreWatch
 from chaml_core.pipeline.training import Pipeline
 from chaml_core.reports.training_report import render_report
 from chaml_core.serving.saved_model import INITIAL_WEIGHTS, SavedModel
@@ -59,5 +59,5 @@ def register_and_gate(home: Home, run: TrackedRun, pipeline: Pipeline, findings:
     verdict = register_and_judge(home, run, pipeline.saved_model.folder, name, findings, judge_weights)
     if verdict.decision and verdict.decision.promote and verdict.decision.cities:
         # What is usual starts from the gate's figures, so that the first refresh can see a fall too.
-        MonitoringState(usual=usual_scores({}, verdict.decision.cities)).write(home, name)
+        MonitoringState(watch=ScoreWatch.starting_from(verdict.decision.cities)).write(home, name)
     return verdict

@@ -1,4 +1,4 @@
-"""The tasks of a refresh: score the champion on the new events, bring its cities up to date, and register the result."""
+"""The tasks of a refresh: score the champion on the new events, update its cities, and register the result."""
 
 import hashlib
 import re
@@ -10,19 +10,19 @@ from mlflow.entities import Metric
 from mlflow.entities.model_registry import ModelVersion
 
 from chaml.tasks.home import Home
-from chaml.tasks.promotion import SCORE_TAG, Champion, register_and_judge
+from chaml.tasks.promotion import FINDINGS, SCORE_TAG, Champion, register_and_judge
 from chaml.tasks.state import MonitoringState
 from chaml.tasks.task import uncached_task
 from chaml.tasks.tracking import KIND_TAG, TrackedRun, tracked_run
-from chaml.tasks.verdict import Verdict
+from chaml.tasks.verdict import FINDINGS_SHOWN, Verdict
 from chaml_core.pipeline.data_checks import Finding
 from chaml_core.pipeline.gate import Decision
-from chaml_core.pipeline.monitoring import MIN_REQUESTS, Monitoring, monitor, usual_scores
+from chaml_core.pipeline.later_events import CityScore, city_scores
+from chaml_core.pipeline.monitoring import MIN_REQUESTS, rank_new_events
 from chaml_core.pipeline.refreshing import Refresh
 from chaml_core.storage.digests import digest_of
 
-OVERALL = "monitor/ndcg_at_10"
-MONITORED_TAG = "chaml.monitored"
+FALLS_TAG = "chaml.falls"
 
 
 def experiment_of(name: str) -> str:
@@ -33,21 +33,24 @@ def experiment_of(name: str) -> str:
 @uncached_task(name="monitor", task_run_name="score the champion")
 def score_champion(
     home: Home, run: TrackedRun, name: str, number: str | None, refresh: Refresh, data_is_sound: bool
-) -> Monitoring | None:
-    """`number` is the champion's version. Only sound data and a score that held move what is usual."""
-    state = MonitoringState.read(home, name)
+) -> tuple[CityScore | None, list[Finding]]:
+    """The score of the champion, version `number`, and any clear fall. Only sound data move what is usual."""
+    ranks = rank_new_events(refresh.champion, refresh.tables, refresh.changed)
+    if ranks is None:
+        return None, []
+    state, score = MonitoringState.read(home, name), CityScore.of(ranks)
     if state.fell_under not in (None, number):  # whoever replaced that champion accepted its fall
         state = MonitoringState()
-    monitoring = monitor(refresh.champion, refresh.tables, refresh.changed, state.usual)
-    if monitoring is None or MONITORED_TAG in run.tags():
-        return monitoring
-    _log_point(home, name, monitoring)
-    if monitoring.falls:
-        MonitoringState(usual=state.usual, fell_under=number).write(home, name)
+    if recorded := run.tags().get(FALLS_TAG):  # a repeat of the run adds no second point
+        return score, FINDINGS.validate_json(recorded)
+    watch, falls = state.watch.after(ranks)
+    _log_point(home, name, score, city_scores(ranks))
+    if falls:
+        MonitoringState(watch=state.watch, fell_under=number).write(home, name)
     elif data_is_sound:
-        MonitoringState(usual=usual_scores(state.usual, monitoring.cities)).write(home, name)
-    run.tag(MONITORED_TAG, "yes")
-    return monitoring
+        MonitoringState(watch=watch).write(home, name)
+    run.tag(FALLS_TAG, FINDINGS.dump_json(falls[:FINDINGS_SHOWN]).decode())
+    return score, falls
 
 
 def metric_name(city: str) -> str:
@@ -56,10 +59,13 @@ def metric_name(city: str) -> str:
     return plain if plain == city else f"{plain}-{hashlib.sha256(city.encode()).hexdigest()[:6]}"
 
 
-def _log_point(home: Home, name: str, monitoring: Monitoring) -> None:
-    overall = monitoring.overall
-    values = {OVERALL: overall.ndcg, "monitor/best_rule": overall.best_rule, "monitor/requests": overall.requests}
-    for city, score in monitoring.cities.items():
+def _log_point(home: Home, name: str, overall: CityScore, cities: dict[str, CityScore]) -> None:
+    values = {
+        "monitor/ndcg_at_10": overall.ndcg,
+        "monitor/best_rule": overall.best_rule,
+        "monitor/requests": overall.requests,
+    }
+    for city, score in cities.items():
         prefix = f"monitor/cities/{metric_name(city)}"
         values |= {f"{prefix}/ndcg_at_10": score.ndcg, f"{prefix}/best_rule": score.best_rule}
     with tracked_run(home, experiment_of(name), digest_of("monitoring", name), "monitoring") as series:
@@ -82,12 +88,12 @@ def register_and_promote(
     refreshed: ModelVersion,
     summary: str,
     findings: Sequence[Finding],
-    monitoring: Monitoring | None,
+    latest: CityScore | None,
 ) -> Verdict:
     """Its score is that of the same weights on the new events, or with too few of those, the one before."""
     score = float(refreshed.tags[SCORE_TAG]) if SCORE_TAG in refreshed.tags else None
-    if monitoring and monitoring.overall.requests >= MIN_REQUESTS:
-        score = monitoring.overall.ndcg
+    if latest and latest.requests >= MIN_REQUESTS:
+        score = latest.ndcg
 
     def judge(champion: Champion, version: ModelVersion) -> Decision:
         if champion.number != str(refreshed.version):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from chaml.tasks.home import Home
 from chaml.tasks.models import open_model
 from chaml.tasks.task import uncached_task
 from chaml_core.ingest.config import ReadConfig
@@ -15,7 +16,7 @@ from chaml_core.serving.output import recommend_to_file
 @uncached_task(name="adapt", task_run_name="adapt")
 def adapt(model: str, events: Sequence[str], export: Path, reading: ReadConfig, home: str | None) -> list[str]:
     with open_model(model, home) as saved:
-        return adapt_model(saved, events, export, reading)
+        return adapt_model(saved, events, export, reading, Home.at(home).forgotten())
 
 
 @uncached_task(name="recommend", task_run_name="recommend")

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from chaml.tasks.home import Home
 from chaml_core.data.plan import Plan
-from chaml_core.pipeline.monitoring import UsualScore
+from chaml_core.pipeline.monitoring import ScoreWatch
 from chaml_core.storage.files import write_text
 
 
@@ -40,5 +40,5 @@ class TrainingState(_State):
 class MonitoringState(_State):
     SUFFIX: ClassVar[str] = "monitoring"
 
-    usual: dict[str, UsualScore] = {}
+    watch: ScoreWatch = ScoreWatch()
     fell_under: str | None = None  # the champion whose score fell, until it is replaced or recovers

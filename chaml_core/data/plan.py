@@ -164,7 +164,7 @@ def time_cut(connection: DuckDBPyConnection, samples: SampleConfig) -> int | Non
 
 
 def _give_roles(usable: list[CityPlan], kept: dict[str, Role]) -> None:
-    """Unless a role is `kept`, the smallest third are targets, the next sixth validate, and the rest are base cities."""
+    """Unless a role is `kept`, the smallest third are targets, the next sixth validate, and the rest are base."""
     targets, validating = max(len(usable) // 3, 1), (len(usable) + 1) // 6
     for from_smallest, city in enumerate(reversed(usable)):
         if not city.named and kept.get(city.name, "unused") != "unused":

@@ -47,7 +47,7 @@ def _adapted_cities(adapter: CityAdapter, log: EventLog) -> Iterator[tuple[CityM
 def export_adapted(
     model: SavedModel, adapter: CityAdapter, cities: Iterable[tuple[CityModel, str]], target: Path, **manifest: Any
 ) -> list[str]:
-    """Write `model` with `cities` in place of its own, and these entries of its `manifest`. Returns the cities' notes."""
+    """Write `model` with `cities` in place of its own, and these entries of its `manifest`. Returns their notes."""
     writers: dict[str, CityWriter] = {}
     notes = []
     with tempfile.TemporaryDirectory(prefix="chaml-") as scratch:

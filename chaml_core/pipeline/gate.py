@@ -10,7 +10,7 @@ from chaml_core.data.clock import to_iso
 from chaml_core.data.config import SampleConfig
 from chaml_core.data.plan import time_cut
 from chaml_core.evaluation.intervals import Difference
-from chaml_core.evaluation.ranks import MODEL, CityRanks, rank_answers
+from chaml_core.evaluation.ranks import MODEL, rank_answers
 from chaml_core.evaluation.summary import compare, figures_of
 from chaml_core.pipeline.city_adapter import CityAdapter
 from chaml_core.pipeline.config import GateConfig
@@ -64,33 +64,30 @@ def judge(pipeline: Pipeline, champion: SavedModel | None) -> Decision:
     if cut_us is None:
         reason = "the paper's split has no cut in time, so no request is known to be fresh"
         return Decision(promote=False, reason=reason, remedy="Train with samples.split=time.")
-    if champion is None:
-        tests = [CityRanks.read(test.folder).requests for test in pipeline.tests.values()]
-        return decide(tests, cut_us - 1, config, has_champion=False)
-
     challenger = SavedModel(pipeline.saved_model.folder)
-    lost = sorted(champion.manifest.cities.keys() - challenger.manifest.cities.keys())
+    lost = sorted(champion.manifest.cities.keys() - challenger.manifest.cities.keys()) if champion else []
     if lost and not config.may_drop_cities:
         reason = f"it lacks cities that the champion serves ({len(lost)}), such as {lost[0]!r}"
         remedy = "Give their events or their place table too, or set gate.may_drop_cities."
         return Decision(promote=False, reason=reason, remedy=remedy)
-    from_us = max(cut_us, learnt_until(champion, tables))
-    rank_city = partial(_ranks_of_both, CityAdapter(challenger), CityAdapter(champion), tables, from_us)
+    from_us = max(cut_us, learnt_until(champion, tables)) if champion else cut_us
+    rank_city = partial(_ranks, CityAdapter(challenger), CityAdapter(champion) if champion else None, tables, from_us)
     ranks = [table for table in in_parallel(rank_city, pipeline.plans) if table is not None]
-    return decide(ranks, from_us - 1, config, has_champion=True)
+    return decide(ranks, from_us - 1, config, has_champion=champion is not None)
 
 
-def _ranks_of_both(
-    challenger: CityAdapter, champion: CityAdapter, tables: EventTables, from_us: int, city: str
+def _ranks(
+    challenger: CityAdapter, champion: CityAdapter | None, tables: EventTables, from_us: int, city: str
 ) -> pd.DataFrame | None:
     events, listed = tables.events(city).read(), tables.listed(city).read()
     asked = sampled_requests(city, events, from_us - 1)
     if not asked.any():
         return None
     ranks = rank_answers(challenger.fit(city, events, listed, from_us), events, asked).requests
-    rival, rows = champion.fit(city, events, listed, from_us), torch.from_numpy(asked.nonzero()[0])
-    visits = rival.catalogue.encode(events).visits
-    ranks[CHAMPION] = full_ranks(rival.rank(visits, visits.requests[rows]), visits.place[rows])[0].numpy()
+    if champion:
+        rival, rows = champion.fit(city, events, listed, from_us), torch.from_numpy(asked.nonzero()[0])
+        visits = rival.catalogue.encode(events).visits
+        ranks[CHAMPION] = full_ranks(rival.rank(visits, visits.requests[rows]), visits.place[rows])[0].numpy()
     return ranks
 
 

@@ -1,64 +1,32 @@
 """How well the champion ranked the events that came after it, and whether that is a clear fall."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from chaml_core.evaluation.intervals import paired_difference
 from chaml_core.evaluation.ranks import MODEL, rank_answers
-from chaml_core.evaluation.summary import figures_of
 from chaml_core.pipeline.data_checks import Finding
 from chaml_core.pipeline.event_tables import EventTables
-from chaml_core.pipeline.later_events import CityScore, city_scores, sampled_requests
+from chaml_core.pipeline.later_events import CityScore, sampled_requests
 from chaml_core.ranking.metrics import ndcg
 from chaml_core.runtime.cores import in_parallel, one_thread
 from chaml_core.serving.saved_model import SavedModel
 
 # A fall is clear if its whole 95% interval lies beyond so much NDCG@10, over at least so many requests.
-FALL, FALL_IN_A_CITY, MIN_REQUESTS = 0.05, 0.10, 200
-MEMORY = 2000  # a city's usual score is a mean over about so many of its latest requests
+FALL, FALL_IN_A_CITY, MIN_REQUESTS = 0.05, 0.12, 200
+USUAL_FROM, USUAL_OVER = 100, 2000  # a city's usual score needs so many requests, and is a mean of about the latest
+ALL_CITIES = ""
 REMEDY = (
     "Check the latest events' place ids, user ids and times. If they are right, `chaml train` learns from them, "
     "and `chaml promote VERSION` accepts the lower score."
 )
 
 
-class UsualScore(BaseModel):
-    ndcg: float
-    requests: int
-
-    def followed_by(self, score: CityScore) -> "UsualScore":
-        requests = self.requests + score.requests
-        mean = (self.ndcg * self.requests + score.ndcg * score.requests) / requests
-        return UsualScore(ndcg=mean, requests=min(requests, MEMORY))
-
-
-def usual_scores(earlier: Mapping[str, UsualScore], latest: Mapping[str, CityScore]) -> dict[str, UsualScore]:
-    nothing = UsualScore(ndcg=0, requests=0)
-    return {**earlier} | {city: earlier.get(city, nothing).followed_by(score) for city, score in latest.items()}
-
-
-@dataclass(frozen=True)
-class Monitoring:
-    overall: CityScore
-    cities: dict[str, CityScore]
-    falls: list[Finding]
-
-    def summary(self) -> str:
-        score = self.overall
-        return (
-            f"On {score.requests:,} requests since its last refresh, the champion's NDCG@10 was {score.ndcg:.3f}, "
-            f"and the best rule's {score.best_rule:.3f}."
-        )
-
-
 @one_thread()
-def monitor(
-    champion: SavedModel, tables: EventTables, cities: Iterable[str], usual: Mapping[str, UsualScore]
-) -> Monitoring | None:
-    """Score the champion in those of `cities` that it has, each after its last event. None if there is no request."""
+def rank_new_events(champion: SavedModel, tables: EventTables, cities: Iterable[str]) -> pd.DataFrame | None:
+    """The table of `CityRanks` for those of `cities` that the champion has, each after its last event there."""
 
     def ranks_in(city: str) -> pd.DataFrame | None:
         events = tables.events(city).read()
@@ -67,40 +35,72 @@ def monitor(
 
     known = [city for city in cities if city in champion.manifest.cities]
     found = [table for table in in_parallel(ranks_in, known) if table is not None]
-    if not found:
-        return None
-    ranks = pd.concat(found, ignore_index=True)
-    return Monitoring(CityScore.of(ranks), city_scores(ranks), find_falls(ranks, usual))
+    return pd.concat(found, ignore_index=True) if found else None
 
 
-def find_falls(ranks: pd.DataFrame, usual: Mapping[str, UsualScore]) -> list[Finding]:
-    """Each request is set against its own city's usual score, so that a change in the mix of cities is no fall."""
-    expected = {city: score.ndcg for city, score in usual.items() if score.requests >= MIN_REQUESTS}
-    table = ranks.assign(ndcg=ndcg(ranks[f"{MODEL}/full"].to_numpy(), 10), usual=ranks["city"].map(expected))
-    table = table.dropna(subset="usual")
-    falls = [_fall(None, table, FALL), *(_fall(city, rows, FALL_IN_A_CITY) for city, rows in table.groupby("city"))]
-    return [finding for finding in (*falls, _behind_the_rule(ranks)) if finding]
+class Usual(BaseModel):
+    ndcg: float = 0
+    requests: int = 0
+
+    def followed_by(self, gains: pd.Series) -> "Usual":
+        requests = self.requests + len(gains)
+        return Usual(ndcg=(self.ndcg * self.requests + gains.sum()) / requests, requests=min(requests, USUAL_OVER))
 
 
-def _fall(city: str | None, rows: pd.DataFrame, bound: float) -> Finding | None:
-    if len(rows) < MIN_REQUESTS:
-        return None
-    change = paired_difference((rows["ndcg"] - rows["usual"]).to_numpy(), pd.factorize(rows["user_id"])[0])
-    if change.high is None or change.high >= -bound:
-        return None
+class Change(BaseModel):
+    """Sums over users, from which the mean change from the usual score and its interval follow. They hold no id."""
+
+    requests: float = 0
+    total: float = 0
+    products: tuple[float, float, float] = (0, 0, 0)  # of each user's total and requests: t·t, t·n and n·n
+
+    def followed_by(self, rows: pd.DataFrame) -> "Change":
+        total, count = rows.groupby("user_id")["change"].agg(["sum", "size"]).to_numpy(np.float64).T
+        products = np.add(self.products, [total @ total, total @ count, count @ count])
+        return Change(requests=self.requests + count.sum(), total=self.total + total.sum(), products=tuple(products))
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.requests
+
+    @property
+    def high(self) -> float:
+        """The upper end of the 95% interval, with each user's requests taken as one draw."""
+        spread = np.dot(self.products, [1, -2 * self.mean, self.mean**2])
+        return self.mean + 1.96 * float(np.sqrt(max(spread, 0))) / self.requests
+
+
+class ScoreWatch(BaseModel):
+    """Each city's usual score, and the changes that are still too few to judge: an hour may bring only a handful."""
+
+    usual: dict[str, Usual] = {}
+    pending: dict[str, Change] = {}  # by city, and for ALL_CITIES
+
+    @classmethod
+    def starting_from(cls, scores: Mapping[str, CityScore]) -> "ScoreWatch":
+        return cls(usual={city: Usual(ndcg=score.ndcg, requests=score.requests) for city, score in scores.items()})
+
+    def after(self, ranks: pd.DataFrame) -> tuple["ScoreWatch", list[Finding]]:
+        """Each request is set against its own city's usual score, so that a change in the mix of cities is no fall."""
+        table = ranks.assign(gain=ndcg(ranks[f"{MODEL}/full"].to_numpy(), 10))
+        expected = {city: one.ndcg for city, one in self.usual.items() if one.requests >= USUAL_FROM}
+        judged = table.assign(change=table["gain"] - table["city"].map(expected)).dropna(subset="change")
+        pending, falls = dict(self.pending), []
+        for city, rows in [(ALL_CITIES, judged), *judged.groupby("city")]:
+            change = pending.pop(city, Change()).followed_by(rows)
+            if change.requests < MIN_REQUESTS:
+                pending[city] = change
+            elif change.high < -(FALL_IN_A_CITY if city else FALL):
+                falls.append(_fall(city, change))
+        usual = {
+            city: self.usual.get(city, Usual()).followed_by(gains) for city, gains in table.groupby("city")["gain"]
+        }
+        return ScoreWatch(usual=self.usual | usual, pending=pending), falls
+
+
+def _fall(city: str, change: Change) -> Finding:
     message = (
-        f"The champion's NDCG@10 {f'in {city}' if city else 'over all cities'} fell from its usual "
-        f"{rows['usual'].mean():.3f} to {rows['ndcg'].mean():.3f}, on {len(rows):,} new requests."
+        f"The champion's NDCG@10 in {city or 'all cities together'} is {-change.mean:.3f} below its usual score, "
+        f"on {change.requests:,.0f} new requests."
     )
-    return Finding(kind="score_fell", city=city, serious=True, message=message, remedy=REMEDY)
-
-
-def _behind_the_rule(ranks: pd.DataFrame) -> Finding | None:
-    figures = figures_of(ranks)
-    if len(ranks) < MIN_REQUESTS or figures.lead.high is None or figures.lead.high >= -FALL:
-        return None
-    message = (
-        f"The champion fell behind the rule {figures.best_rule}: its lead in NDCG@10 is {figures.lead}, "
-        f"on {len(ranks):,} new requests."
-    )
-    return Finding(kind="score_fell", city=None, serious=True, message=message, remedy=REMEDY)
+    return Finding(kind="score_fell", city=city or None, serious=True, message=message, remedy=REMEDY)

@@ -1,47 +1,84 @@
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 
 from chaml_core.evaluation.ranks import METHODS, PROTOCOLS
 from chaml_core.pipeline.config import GateConfig
-from chaml_core.pipeline.gate import decide, judge
+from chaml_core.pipeline.gate import decide, judge, learnt_until
 from chaml_core.pipeline.training import Pipeline
 from chaml_core.serving.saved_model import SavedModel
-from helpers import BASE, TARGET, quick_config, run_stages
+from helpers import BASE, CUT, quick_config, run_stages
 
 
-def ranks(model, rule, champion, count=200):
+def ranks(model, rule, champion, count=200, city="A"):
     columns = {
         f"{method}/{protocol}": model if method == "model" else rule for method in METHODS for protocol in PROTOCOLS
     }
-    return pd.DataFrame({"user_id": range(count), "champion/full": champion, **columns}).astype(float)
+    table = pd.DataFrame({"user_id": range(count), "champion/full": champion, **columns}).astype(float)
+    return table.assign(city=city)
 
 
 @pytest.mark.parametrize(
-    ("table", "has_champion", "promote", "reason"),
+    ("cities", "has_champion", "promote", "reason"),
     [
-        (ranks(1, 3, 1), True, True, "+0.500 over the rule popular and +0.000 over the champion"),
-        (ranks([1] * 199 + [3], 7, 1), True, True, "-0.003 over the champion"),
-        (ranks(3, 7, 1), True, False, "trails the champion by 0.500"),
-        (ranks(3, 3, 7), True, False, "does not beat the rule"),
-        (ranks(1, 3, 7, count=199), True, False, "too few fresh requests: 199"),
-        (ranks(1, 3, None), True, False, "too few fresh requests: 0"),
-        (ranks(1, 3, None, count=5), False, True, "no champion"),
-        (ranks(3, 1, None), False, False, "does not beat the rule"),
+        ([ranks(1, 3, 1)], True, True, "+0.500 over the rule popular and +0.000 over the champion"),
+        ([ranks([1] * 199 + [3], 7, 1)], True, True, "-0.003 over the champion"),
+        ([ranks(3, 7, 1)], True, False, "trails the champion by 0.500"),
+        ([ranks(3, 3, 7)], True, False, "does not beat the rule"),
+        ([ranks(1, 3, 7, count=199)], True, False, "too few fresh requests: 199"),
+        ([], True, False, "too few fresh requests: 0"),
+        ([ranks(1, 3, None, count=5)], False, True, "no champion"),
+        ([ranks(3, 1, None)], False, False, "does not beat the rule"),
+        ([ranks(1, 7, 3, count=900), ranks(3, 7, 1, city="B")], True, False, "it harms B"),
+        ([ranks(1, 7, 3, count=900), ranks(3, 7, 1, count=50, city="B")], True, True, "over the champion"),
+        ([ranks(1, 7, 3), ranks([1, 3] * 96 + [3] * 8, 7, [3, 1] * 96 + [1] * 8, city="B")], True, True, "over the"),
     ],
 )
-def test_decisions(table, has_champion, promote, reason):
-    decision = decide(table, 0, has_champion, GateConfig())
-    assert decision.promote == promote
+def test_decisions(cities, has_champion, promote, reason):
+    decision = decide(cities, 0, GateConfig(), has_champion=has_champion)
+    assert (decision.promote, bool(decision.remedy)) == (promote, not promote)
     assert reason in decision.reason
 
 
-def test_only_requests_later_than_both_models_count(trained, events, tmp_path):
-    later = events["timestamp"] >= "2024-04-20"
-    champion = SavedModel(run_stages(tmp_path, events[~later], quick_config("steps=1")).saved_model.folder)
-    lenient = Pipeline(trained.runner, trained.dataset, quick_config("steps=60", "gate.min_requests=10"))
-    decision = judge(lenient, champion)
-    assert decision.requests == (later & (events["city"] == TARGET)).sum()
-    assert decision.lead_over_champion.mean > 0
-    assert judge(trained, SavedModel(trained.saved_model.folder)).requests == 0
-    without_base = Pipeline(trained.runner, trained.dataset, trained.config, roles=["valid", "target"])
-    assert f"such as '{BASE[0]}'" in judge(without_base, champion).reason
+def requests_from(events, time):
+    return ((events["timestamp"] >= time) & (events.groupby(["city", "user_id"]).cumcount() > 0)).sum()
+
+
+@pytest.fixture(scope="module")
+def untrained(trained):
+    return Pipeline(trained.runner, trained.dataset, quick_config("steps=1"))
+
+
+def test_a_rerun_on_the_same_events_wins_or_loses_on_its_figures_in_all_cities(trained, untrained, events):
+    good, poor = (SavedModel(run.saved_model.folder) for run in (trained, untrained))
+    won, lost, tied = judge(trained, poor), judge(untrained, good), judge(trained, good)
+    assert (won.promote, lost.promote, tied.promote) == (True, False, True)
+    assert won.requests == requests_from(events, CUT) and list(won.cities) == list(good.manifest.cities)
+    assert (
+        won.lead_over_champion.mean == pytest.approx(-lost.lead_over_champion.mean) and won.lead_over_champion.low > 0
+    )
+    # The champion's refit saw every answer. Had it been tested in place of its starting weights, it would lead.
+    assert tied.lead_over_champion.mean == 0
+
+
+def test_neither_weights_were_trained_on_the_requests(trained, events, tmp_path):
+    later = "2024-04-15T00:00:00Z"
+    run = run_stages(tmp_path, events, quick_config("steps=1", f"samples.cut={later}"))
+    assert judge(trained, SavedModel(run.saved_model.folder)).requests == requests_from(events, later)
+    assert judge(run, SavedModel(trained.saved_model.folder)).requests == requests_from(events, later)
+
+
+def test_the_cut_of_a_model_that_does_not_record_it_is_found_again(trained, events, tmp_path):
+    run = run_stages(tmp_path, events[events["timestamp"] < "2024-04-15"], quick_config("steps=1", "samples.cut=null"))
+    model = SavedModel(run.saved_model.folder)
+    model.manifest.learnt_until_us = None
+    assert learnt_until(model, trained.dataset.tables) == run.dataset.plan.cut_us
+
+
+def test_a_model_that_lacks_a_city_is_refused_unless_it_serves_it_as_a_small_one(trained):
+    champion, plan = SavedModel(trained.saved_model.folder), trained.dataset.plan.model_copy(deep=True)
+    next(city for city in plan.cities if city.name == BASE[0]).role = "unused"
+    arguments = trained.runner, replace(trained.dataset, plan=plan), quick_config("steps=1")
+    assert f"such as '{BASE[0]}'" in judge(Pipeline(*arguments), champion).reason
+    assert judge(Pipeline(*arguments, also_serve=BASE), champion).lead_over_champion
