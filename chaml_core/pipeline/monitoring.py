@@ -100,7 +100,7 @@ class ScoreWatch(BaseModel):
 
 def _fall(city: str, change: Change) -> Finding:
     message = (
-        f"The champion's NDCG@10 in {city or 'all cities together'} is {-change.mean:.3f} below its usual score, "
+        f"The champion's NDCG@10 {'here' if city else 'over all cities'} is {-change.mean:.3f} below its usual score, "
         f"on {change.requests:,.0f} new requests."
     )
     return Finding(kind="score_fell", city=city or None, serious=True, message=message, remedy=REMEDY)
