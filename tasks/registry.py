@@ -73,27 +73,33 @@ def roll_back(home: Home, name: str) -> tuple[str, str]:
     return str(champion.version), previous
 
 
-def _version_at(client: MlflowClient, uri: str) -> ModelVersion:
+def version_at(client: MlflowClient, uri: str) -> ModelVersion:
     """Resolved here, because MLflow's own download looks in the process's global registry and not the client's."""
     match = re.fullmatch(r"models:/(\w[\w.-]*)(?:@([\w-]+)|/(\d+))", uri)
     if match is None:
         raise ChamlError(f"Give a registered model as models:/NAME@ALIAS or models:/NAME/VERSION, not {uri!r}.")
     name, alias, number = match.groups()
-    if alias == CHAMPION and champion_of(client, name) is None:
+    try:
+        if alias != CHAMPION:
+            return client.get_model_version_by_alias(name, alias) if alias else client.get_model_version(name, number)
+        champion = champion_of(client, name)
+    except (MlflowException, OSError) as error:
+        raise ChamlError(f"{uri} cannot be loaded: {error}") from None
+    if champion is None:
         raise ChamlError(
             f"No version of {name!r} has passed the gate in this registry. "
             f"Check --home, or name a version: models:/{name}/1."
         )
-    return client.get_model_version_by_alias(name, alias) if alias else client.get_model_version(name, number)
+    return champion
 
 
 @contextmanager
 def fetched(home: Home, uri: str) -> Iterator[SavedModel]:
     """The saved model inside a registered version, in a temporary folder."""
     client = open_client(home)
+    found = version_at(client, uri)
     with tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
         try:
-            found = _version_at(client, uri)
             source = client.get_model_version_download_uri(found.name, found.version)
             folder = Path(download_artifacts(source, dst_path=scratch, tracking_uri=client.tracking_uri))
         except (MlflowException, OSError) as error:

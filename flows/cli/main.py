@@ -21,7 +21,7 @@ COMMANDS = {
     "recommend": "Write the best places for each request.",
     "evaluate": "Score a saved model on later events.",
     "adapt": "Give a saved model new cities or places.",
-    "serve": "Answer requests over HTTP with a registered model.",
+    "serve": "Answer requests over HTTP with a saved or registered model.",
     "sequence": "Train context-aware GRUs to predict what follows a sequence.",
     "predict": "Write the likeliest next labels, with a model of `sequence`.",
     "up": "Start Prefect, a worker and the MLflow UI on this machine.",
