@@ -192,7 +192,7 @@ def test_the_champion_gives_the_same_lists_in_a_batch_run_and_over_http(services
         faults = {
             "Atlantis": bare | {"city": "Atlantis"},
             "yesterday": bare | {"timestamp": "yesterday"},
-            "timestamp": {"request_id": "1"},
+            "timestamp": {"request_id": "1", "history": []},
         }
         for cause, row in faults.items():
             assert (post(row).status_code, cause in post(row).json()["message"]) == (400, True)

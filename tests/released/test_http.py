@@ -1,6 +1,8 @@
 """The requests that a release's server answered, sent to today's `chaml serve` on that release's champion."""
 
 import re
+from contextlib import ExitStack
+from functools import cache
 
 import pytest
 from released.observing import http_server
@@ -17,13 +19,23 @@ def exchanges(wanted):
 
 
 def replaying(wanted):
-    return pytest.mark.parametrize(("release", "sent", "then"), exchanges(wanted), indirect=["release"])
+    return pytest.mark.parametrize(("release", "sent", "then"), exchanges(wanted))
 
 
 @pytest.fixture(scope="module")
-def send(folder):
-    with http_server(folder / "home") as send:
-        yield send
+def server_of(tmp_path_factory):
+    """One for each release. A parametrized fixture would be torn down between the cases."""
+    with ExitStack() as servers:
+        yield cache(
+            lambda release: servers.enter_context(
+                http_server(release.unpack(tmp_path_factory.mktemp("released")) / "home")
+            )
+        )
+
+
+@pytest.fixture
+def send(server_of, release):
+    return server_of(release)
 
 
 @replaying(lambda sent, then: "get" in sent)
