@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,30 +15,73 @@ from mlflow.exceptions import MlflowException
 
 from chaml.tasks.home import Home
 from chaml.tasks.logged_model import save_pyfunc
-from chaml.tasks.tracking import TrackedRun, open_client
+from chaml.tasks.model_folders import ROLLED_BACK_WEIGHTS_TAG, WEIGHTS_TAG, link_tree, new_model_folder
+from chaml.tasks.tracking import TrackedRun, experiment_id, local_artifacts, open_client
 from chaml_core.runtime.errors import ChamlError
-from chaml_core.serving.saved_model import ModelManifest, SavedModel
+from chaml_core.serving.saved_model import INITIAL_WEIGHTS, ModelManifest, SavedModel
+from chaml_core.storage.files import file_digest
 
 CHAMPION = "champion"
 REPLACED_TAG = "chaml.replaced"  # the version that was champion before this one
+CHAMPION_AT_TAG = "chaml.champion_at"  # when it was last known to be champion, in microseconds since 1970
+LOGGED_MODEL_TAG = "chaml.logged_model"  # holds the version's files on a server
+MODELS_EXPERIMENT = "chaml-registered-models"
 
 
 def register(run: TrackedRun, home: Home, model: Path, name: str) -> ModelVersion:
-    """Log the saved model as a pyfunc and make it a version of `name`, unless this run already has one."""
+    """Log the saved model as a pyfunc and make it a version of `name`, unless this run has one that loads.
+
+    The version's files are kept apart from the run's, which `mlflow gc` deletes whatever is registered.
+    """
     client = run.client
-    with FileLock(home.lock("registry")):
+    with FileLock(home.lock("models")):
         if not _exists(client, name):
             client.create_registered_model(name, description="Next-place recommender, trained by chaml.")
-    if earlier := client.search_model_versions(f"name = '{name}' AND run_id = '{run.id}'"):
-        return earlier[0]
+    for earlier in client.search_model_versions(f"name = '{name}' AND run_id = '{run.id}'"):
+        if is_loadable(client, earlier):
+            return earlier
+    saved = SavedModel(model)
+    tags = {WEIGHTS_TAG: saved.manifest.files[INITIAL_WEIGHTS]}
+    create = _create_in_home if home.uses_own_store else _create_on_server
+    return create(run, home, saved, name, tags)
+
+
+def _create_in_home(run: TrackedRun, home: Home, model: SavedModel, name: str, tags: dict[str, str]) -> ModelVersion:
+    with new_model_folder(home) as folder:
+        save_pyfunc(model, folder)
+        if artifacts := local_artifacts(run.run):
+            link_tree(folder, artifacts / "model")
+        else:
+            run.folder("model", folder)
+        return run.client.create_model_version(name, folder.as_uri(), run.id, tags)
+
+
+def _create_on_server(run: TrackedRun, home: Home, model: SavedModel, name: str, tags: dict[str, str]) -> ModelVersion:
+    """A server registers only the files of a run or of a logged model. The latter outlive the run."""
+    client = run.client
     with tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
-        save_pyfunc(SavedModel(model), Path(scratch, "pyfunc"))
-        run.folder("model", Path(scratch, "pyfunc"))
-    return client.create_model_version(name, f"{run.run.info.artifact_uri}/model", run.id)
+        folder = Path(scratch, "pyfunc")
+        save_pyfunc(model, folder)
+        run.folder("model", folder)
+        logged = client.create_logged_model(experiment_id(client, home, MODELS_EXPERIMENT), "model", run.id)
+        client.log_model_artifacts(logged.model_id, str(folder))
+    client.finalize_logged_model(logged.model_id, "READY")
+    tags = tags | {LOGGED_MODEL_TAG: logged.model_id}
+    return client.create_model_version(name, logged.artifact_location, run.id, tags, model_id=logged.model_id)
 
 
 def _exists(client: MlflowClient, name: str) -> bool:
     return bool(client.search_registered_models(f"name = '{name}'"))
+
+
+def versions_of(client: MlflowClient, name: str) -> list[ModelVersion]:
+    """Newest first."""
+    page = client.search_model_versions(f"name = '{name}'")
+    versions = list(page)
+    while page.token:
+        page = client.search_model_versions(f"name = '{name}'", page_token=page.token)
+        versions += page
+    return sorted(versions, key=lambda version: -int(version.version))
 
 
 def champion_of(client: MlflowClient, name: str) -> ModelVersion | None:
@@ -46,31 +90,21 @@ def champion_of(client: MlflowClient, name: str) -> ModelVersion | None:
 
 
 def promote(client: MlflowClient, challenger: ModelVersion, champion: ModelVersion | None) -> None:
-    if champion:
-        client.set_model_version_tag(challenger.name, challenger.version, REPLACED_TAG, champion.version)
-    client.set_registered_model_alias(challenger.name, CHAMPION, challenger.version)
+    """The caller holds the home's lock `registry`."""
+    name, now = challenger.name, time.time_ns() // 1000
+    if champion:  # which may have got the alias in MLflow's UI
+        client.set_model_version_tag(name, champion.version, CHAMPION_AT_TAG, now - 1)
+        client.set_model_version_tag(name, challenger.version, REPLACED_TAG, champion.version)
+    client.set_registered_model_alias(name, CHAMPION, challenger.version)
+    client.set_model_version_tag(name, challenger.version, CHAMPION_AT_TAG, now)
 
 
-def roll_back(home: Home, name: str) -> tuple[str, str]:
-    """Give the alias back to the version that the champion replaced. Returns both version numbers."""
-    client = open_client(home)
-    with FileLock(home.lock("registry")):
-        champion = champion_of(client, name)
-        if champion is None:
-            raise ChamlError(f"The model {name!r} has no champion in this registry. Check --home and the name.")
-        if REPLACED_TAG not in champion.tags:
-            raise ChamlError(
-                f"Version {champion.version} is the first champion of {name!r}: there is none to go back to."
-            )
-        previous = champion.tags[REPLACED_TAG]
-        try:
-            client.set_registered_model_alias(name, CHAMPION, previous)
-        except MlflowException as error:
-            raise ChamlError(
-                f"Version {previous}, the previous champion, cannot be restored: {error.message}"
-            ) from None
-        client.set_model_version_tag(name, champion.version, "gate", "rolled back")
-    return str(champion.version), previous
+def weights_were_rolled_back(client: MlflowClient, name: str, digest: str) -> bool:
+    """Whether a rollback gave up these starting weights, and nobody has brought them back. It outlives versions."""
+    if not _exists(client, name) or ROLLED_BACK_WEIGHTS_TAG + digest not in client.get_registered_model(name).tags:
+        return False
+    champion = champion_of(client, name)
+    return champion is None or champion.tags.get(WEIGHTS_TAG) != digest
 
 
 def version_at(client: MlflowClient, uri: str) -> ModelVersion:
@@ -97,11 +131,32 @@ def version_at(client: MlflowClient, uri: str) -> ModelVersion:
 def fetched(home: Home, uri: str) -> Iterator[SavedModel]:
     """The saved model inside a registered version, in a temporary folder."""
     client = open_client(home)
-    found = version_at(client, uri)
+    with _downloaded(client, version_at(client, uri), uri) as model:
+        yield model
+
+
+@contextmanager
+def _downloaded(client: MlflowClient, version: ModelVersion, uri: str) -> Iterator[SavedModel]:
     with tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
         try:
-            source = client.get_model_version_download_uri(found.name, found.version)
+            source = client.get_model_version_download_uri(version.name, version.version)
             folder = Path(download_artifacts(source, dst_path=scratch, tracking_uri=client.tracking_uri))
         except (MlflowException, OSError) as error:
             raise ChamlError(f"{uri} cannot be loaded: {error}") from None
         yield SavedModel(next((path.parent for path in folder.rglob(ModelManifest.FILE)), folder))
+
+
+def require_loadable(client: MlflowClient, version: ModelVersion) -> None:
+    uri = f"models:/{version.name}/{version.version}"
+    with _downloaded(client, version, uri) as model:
+        for name, digest in model.manifest.files.items():
+            if not (model.folder / name).is_file() or file_digest(model.folder / name) != digest:
+                raise ChamlError(f"{uri} cannot be loaded: its file {name} is missing or damaged.")
+
+
+def is_loadable(client: MlflowClient, version: ModelVersion) -> bool:
+    try:
+        require_loadable(client, version)
+    except ChamlError:
+        return False
+    return True

@@ -3,15 +3,21 @@
 import os
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run
+from mlflow.exceptions import MlflowException
+from mlflow.utils.file_utils import local_file_uri_to_path
 
+from chaml.tasks.cache_uses import recorded_use
 from chaml.tasks.home import Home
+from chaml.tasks.mlflow_schema import upgrade_schema
+from chaml.tasks.model_folders import separate_from_runs
+from chaml.tasks.relocation import EXPERIMENT_KIND, adopt_paths
 from chaml_core.runtime.errors import ChamlError
 
 KEY_TAG = "chaml.key"
@@ -19,23 +25,40 @@ PARENT_TAG = "mlflow.parentRunId"
 
 
 def open_client(home: Home) -> MlflowClient:
+    """Also brings the home's own stores up to date: their schema, their paths, and the versions' files."""
     # Two processes that create the same SQLite database at once break its migration.
     with FileLock(home.create().lock("mlflow")):
-        client = MlflowClient(home.tracking_uri, os.environ.get("MLFLOW_REGISTRY_URI") or home.tracking_uri)
+        if home.own_tracking_uri in (home.tracking_uri, home.registry_uri):
+            upgrade_schema(home)
+        adopt_paths(home)
+        client = MlflowClient(home.tracking_uri, home.registry_uri)
         client.search_experiments(max_results=1)
+        if home.uses_own_store:
+            separate_from_runs(client, home)
     return client
 
 
 def experiment_id(client: MlflowClient, home: Home, name: str) -> str:
     with FileLock(home.lock("mlflow")):
         experiment = client.get_experiment_by_name(name)
-        if experiment is None:
-            is_server = home.tracking_uri.startswith(("http", "databricks"))
-            location = None if is_server else home.artifacts.as_uri()
-            return client.create_experiment(name, location, {"mlflow.experimentKind": "custom_model_development"})
-    if experiment.lifecycle_stage != "active":
-        raise ChamlError(f"The MLflow experiment {name!r} is deleted. Restore it, or set another gate.model_name.")
-    return experiment.experiment_id
+        if experiment and experiment.lifecycle_stage == "active":
+            return experiment.experiment_id
+        if experiment:  # a deleted one keeps its name, and only an active one can be renamed
+            client.restore_experiment(experiment.experiment_id)
+            client.rename_experiment(experiment.experiment_id, f"{name} (deleted, {experiment.experiment_id})")
+            client.delete_experiment(experiment.experiment_id)
+        is_server = home.tracking_uri.startswith(("http", "databricks"))
+        return client.create_experiment(name, None if is_server else home.artifacts.as_uri(), dict([EXPERIMENT_KIND]))
+
+
+def local_artifacts(run: Run) -> Path | None:
+    uri = run.info.artifact_uri
+    return Path(local_file_uri_to_path(uri)) if uri.startswith("file:") else None
+
+
+def run_lock(home: Home, key: str) -> Path:
+    """Held while the run of `key` is under way."""
+    return home.lock(f"run-{key[:32]}")
 
 
 @dataclass(frozen=True)
@@ -103,20 +126,51 @@ class TrackedRun:
 def tracked_run(
     home: Home, experiment: str, key: str, name: str, parent: TrackedRun | None = None
 ) -> Iterator[TrackedRun]:
-    """The one run of `key`: a retry, or the same command again, continues it. Two such runs take turns."""
+    """The one run of `key`: a retry, or the same command again, continues it. Two such runs take turns.
+
+    A deleted run is not continued: a new one takes its place.
+    """
     client = parent.client if parent else open_client(home)
     experiment = experiment_id(client, home, experiment)
     tags = {KEY_TAG: key} | ({PARENT_TAG: parent.id} if parent else {})
-    with FileLock(home.lock(f"run-{key[:32]}")):
+    with FileLock(run_lock(home, key)):
         earlier = client.search_runs([experiment], f"tags.`{KEY_TAG}` = '{key}'", max_results=1)
         run = earlier[0] if earlier else client.create_run(experiment, int(time.time() * 1000), tags, name[:250])
-        if run.info.status == "FINISHED":
+        with (
+            nullcontext() if parent else recorded_use(home, run_lock(home, key), run.info.run_id),
+            _running(client, run),
+        ):
             yield TrackedRun(client, run)
-            return
-        client.update_run(run.info.run_id, "RUNNING")
-        try:
-            yield TrackedRun(client, run)
-        except BaseException as error:
-            client.set_terminated(run.info.run_id, "FAILED" if isinstance(error, Exception) else "KILLED")
+
+
+@contextmanager
+def _running(client: MlflowClient, run: Run) -> Iterator[None]:
+    if run.info.status == "FINISHED":
+        yield
+        return
+    run_id = run.info.run_id
+    client.update_run(run_id, "RUNNING")
+    try:
+        yield
+        client.set_terminated(run_id)
+    except BaseException as error:
+        if isinstance(error, MlflowException) and _is_deleted(client, run_id):
+            raise ChamlError(f"The MLflow run {run_id} was deleted while it ran. Run again.") from None
+        with suppress(MlflowException):  # the first error says more
+            client.set_terminated(run_id, "FAILED" if isinstance(error, Exception) else "KILLED")
+        raise
+
+
+def find_run(client: MlflowClient, run_id: str) -> Run | None:
+    """None once it is deleted for good."""
+    try:
+        return client.get_run(run_id)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
             raise
-        client.set_terminated(run.info.run_id)
+        return None
+
+
+def _is_deleted(client: MlflowClient, run_id: str) -> bool:
+    run = find_run(client, run_id)
+    return run is None or run.info.lifecycle_stage != "active"

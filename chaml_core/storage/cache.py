@@ -4,7 +4,8 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -57,26 +58,54 @@ class Cache:
             self.scratch(kind, *key).unlink(missing_ok=True)
             return made
 
+    def last_used(self) -> dict[str, float]:
+        """By the entry's name, which also stands for its checkpoint and for what a killed build left."""
+        times: dict[str, float] = {}
+        for path in self._contents():
+            with suppress(FileNotFoundError):
+                times[_entry_name(path)] = max(path.stat().st_mtime, times.get(_entry_name(path), 0))
+        return times
+
     def prune(self, unused_days: float) -> tuple[int, int]:
         """Delete what has not been used for so long and is not being built. Returns the count and the bytes freed."""
+        return self.discard(time.time() - unused_days * 86_400)
+
+    def discard(self, used_before: float, keep: Container[str] = (), wait: bool = False) -> tuple[int, int]:
+        """As `prune`, but for the entries named in `keep`. With `wait`, what is being built goes when it is done."""
         count = size = 0
-        for path in list(self.root.glob("*")):
-            lock = self.root / (path.name.lstrip(".").split(".")[0] + ".lock")
-            if path.suffix == ".lock":
+        for path in self._contents():
+            name = _entry_name(path)
+            if name in keep:
                 continue
             try:
-                with FileLock(lock, timeout=0):
-                    if path.stat().st_mtime > time.time() - unused_days * 86_400:
-                        continue
-                    size += sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
-                    count += 1
-                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+                with FileLock(self.root / f"{name}.lock", timeout=-1 if wait else 0):
+                    # A build that was waited for has become its entry by now.
+                    for found in {path, self.root / name} if wait else {path}:
+                        if found.exists() and found.stat().st_mtime <= used_before:
+                            size += sum(file.stat().st_size for file in [found, *found.rglob("*")] if file.is_file())
+                            count += 1
+                            shutil.rmtree(found) if found.is_dir() else found.unlink()
             except (Timeout, FileNotFoundError):
                 continue
+        self._discard_locks()
         return count, size
+
+    def _discard_locks(self) -> None:
+        for name in set(map(_entry_name, self.root.glob("*.lock"))) - set(self.last_used()):
+            with suppress(Timeout), FileLock(self.root / f"{name}.lock", timeout=0):
+                (self.root / f".{name}.lock").unlink(missing_ok=True)
+                with suppress(OSError):  # Windows keeps an open file
+                    (self.root / f"{name}.lock").unlink()
+
+    def _contents(self) -> list[Path]:
+        return [path for path in self.root.glob("*") if path.suffix != ".lock"]
 
     def _folder(self, kind: str, key: object) -> Path:
         return self.root / f"{kind}-{digest_of(kind, key, code_digest())[:32]}"
+
+
+def _entry_name(path: Path) -> str:
+    return path.name.lstrip(".").split(".")[0]
 
 
 def _intact_entry(folder: Path) -> Entry | None:

@@ -17,6 +17,7 @@ COMMANDS = {
     "demo": "Train on simulated cities and show some recommendations.",
     "inspect": "Show what is understood of event files, without training.",
     "train": "Train on events, evaluate, and save a model.",
+    "refresh": "Bring the champion's cities up to date, keeping its weights.",
     "compare": "Run a study over several seeds, or search for settings.",
     "recommend": "Write the best places for each request.",
     "evaluate": "Score a saved model on later events.",
@@ -25,8 +26,10 @@ COMMANDS = {
     "sequence": "Train context-aware GRUs to predict what follows a sequence.",
     "predict": "Write the likeliest next labels, with a model of `sequence`.",
     "up": "Start Prefect, a worker and the MLflow UI on this machine.",
+    "promote": "Make a version champion, whatever the gate decided.",
     "rollback": "Give the alias champion back to the previous champion.",
-    "prune": "Delete cached results that have not been used lately.",
+    "prune": "Delete cached results that have not been used lately, or set what is kept.",
+    "forget": "Remove users from the home folder, and keep them out of later runs.",
 }
 
 

@@ -1,0 +1,77 @@
+"""Homes with a past, made by registering a model directly."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+from click.testing import CliRunner
+from mlflow.cli import gc
+from mlflow.tracking._tracking_service.utils import _use_tracking_uri
+
+from chaml.flows.cli.main import main
+from chaml.tasks import registry
+from chaml.tasks.home import Home
+from chaml.tasks.tracking import open_client, tracked_run
+from chaml_core.storage.cache import Cache
+from chaml_core.storage.files import write_text
+
+NAME = "chaml"
+
+
+@dataclass
+class Site:
+    home: Home
+    models: dict[str, Path]  # by the name of their starting weights
+
+    @property
+    def client(self):
+        return open_client(self.home)
+
+    def cached(self, kind, key=None):
+        build = lambda folder: (folder / "file").write_bytes(bytes(1000))  # noqa: E731
+        return Cache(self.home.cache).entry(kind, build, key or uuid4().hex).folder
+
+    def run(self, kind="train", weights=None, promote=True, key=None):
+        """As a flow does. With `weights`, it registers a version. Returns the run's id."""
+        self.cached("events")
+        with tracked_run(self.home, NAME, key or uuid4().hex, kind) as run:
+            run.tag("chaml.kind", kind)
+            self.cached("model" if kind == "train" else "refit")
+            run.child("Lyon").text("notes.txt", "of the city")
+            write_text(self.home.path / "reports" / f"{run.id}.html", "report")
+            if weights:
+                version = registry.register(run, self.home, self.models[weights], NAME)
+                if promote:
+                    registry.promote(run.client, version, registry.champion_of(run.client, NAME))
+        return run.id
+
+    def chaml(self, *arguments, status=0):
+        result = CliRunner().invoke(main, [*map(str, arguments), "--home", str(self.home.path)], catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result.output
+
+    @property
+    def champion(self):
+        found = registry.champion_of(self.client, NAME)
+        return found and int(found.version)
+
+    @property
+    def versions(self):
+        return sorted(int(version.version) for version in registry.versions_of(self.client, NAME))
+
+    def version(self, number):
+        return self.client.get_model_version(NAME, number)
+
+    def load_champion(self):
+        with registry.fetched(self.home, f"models:/{NAME}@champion") as model:
+            model.load_all()
+            return model.manifest
+
+    def gc(self):
+        with _use_tracking_uri(self.home.tracking_uri):
+            result = CliRunner().invoke(gc, ["--backend-store-uri", self.home.own_tracking_uri], catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
