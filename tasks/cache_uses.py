@@ -53,6 +53,15 @@ def recorded_use(home: Home, run_lock: Path, run_id: str) -> Iterator[None]:
             write_text(path, use.ended(cache).model_dump_json())
 
 
+def recorded_uses(home: Home) -> dict[Path, CacheUse]:
+    """By their runs' locks, latest first."""
+    uses = {}
+    for path in uses_folder(home).glob("*.json"):
+        with suppress(FileNotFoundError, ValueError):
+            uses[home.lock(path.stem)] = CacheUse.model_validate_json(path.read_bytes())
+    return dict(sorted(uses.items(), key=lambda item: -item[1].began))
+
+
 def is_held(lock: Path) -> bool:
     try:
         with FileLock(lock, timeout=0):

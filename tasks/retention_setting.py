@@ -1,6 +1,7 @@
 """How much a home keeps of its past. A home without the file keeps everything."""
 
 import json
+import time
 from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 
@@ -35,6 +36,11 @@ class Retention:
     @staticmethod
     def turn_off(home: Path) -> None:
         (home / FILE).unlink(missing_ok=True)
+
+    @property
+    def oldest(self) -> float:
+        """In seconds since 1970."""
+        return time.time() - self.days * 86_400
 
     def count(self, kind: str) -> int:
         return self.refreshes if kind == "refresh" else self.trainings

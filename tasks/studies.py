@@ -51,7 +51,7 @@ class StudyJob:
 
 @uncached_task(name="study-cities", task_run_name="read events and make samples")
 def read_data(home: Home, events: Sequence[str], design: Design) -> StudyData:
-    return read_study_data(Runner(Cache(home.cache)), events, design)
+    return read_study_data(Runner(Cache(home.cache)), events, design, home.forgotten())
 
 
 @cached_task(name="study-run", task_run_name="{position}: {row}, seed {config.seed}")

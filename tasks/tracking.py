@@ -21,6 +21,7 @@ from chaml.tasks.relocation import EXPERIMENT_KIND, adopt_paths
 from chaml_core.runtime.errors import ChamlError
 
 KEY_TAG = "chaml.key"
+KIND_TAG = "chaml.kind"  # train, refresh or monitoring
 PARENT_TAG = "mlflow.parentRunId"
 
 
@@ -169,6 +170,14 @@ def find_run(client: MlflowClient, run_id: str) -> Run | None:
         if error.error_code != "RESOURCE_DOES_NOT_EXIST":
             raise
         return None
+
+
+def kind_of(run: Run | None) -> str:
+    """An earlier chaml did not tag its training runs."""
+    if run is None:
+        return "unknown"
+    is_training = "data_digest" in run.data.params and "study" not in run.data.params
+    return run.data.tags.get(KIND_TAG) or ("train" if is_training else "other")
 
 
 def _is_deleted(client: MlflowClient, run_id: str) -> bool:

@@ -10,6 +10,7 @@ import pandas as pd
 from chaml_core.data.config import Role
 from chaml_core.evaluation.ranks import CityRanks, candidate_digest
 from chaml_core.evaluation.study_results import TARGET, VALID
+from chaml_core.ingest.forgotten import NOBODY, ForgottenUsers
 from chaml_core.pipeline.config import TrainConfig
 from chaml_core.pipeline.dataset import Dataset, read_dataset
 from chaml_core.pipeline.stage import Runner
@@ -30,10 +31,12 @@ class StudyData:
     cache_key: str
 
 
-def read_study_data(runner: Runner, events: Sequence[str], design: Design) -> StudyData:
+def read_study_data(
+    runner: Runner, events: Sequence[str], design: Design, forgotten: ForgottenUsers = NOBODY
+) -> StudyData:
     """A search gets no target city at all, so nothing that it does can depend on one."""
     config = max(design.rows.values(), key=lambda row: row.parts.pretraining.uses_base_cities)  # asks most of the roles
-    is_search, dataset = design.study.search is not None, read_dataset(runner, events, config)
+    is_search, dataset = design.study.search is not None, read_dataset(runner, events, config, forgotten)
     roles: list[Role] = ["base", "valid"] if is_search else ["base", "valid", "target"]
     pipeline = Pipeline(runner, dataset, config, roles=roles)
     valid, targets = pipeline.validation_cities(), pipeline.testable("target")

@@ -79,7 +79,7 @@ def compare(
         return
     tell([design.announcement])
     # A mistake should not wait for Prefect to start. The flow then finds the samples in the cache.
-    read_study_data(Runner(Cache(folder.create().cache)), sources, design)
+    read_study_data(Runner(Cache(folder.create().cache)), sources, design, folder.forgotten())
     target, source = prepare_folder(out), study if study in BUILT_IN else absolute([study])[0]
     try:
         result = run_flow(
