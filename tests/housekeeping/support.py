@@ -1,9 +1,15 @@
 """Homes with a past, made by registering a model directly."""
 
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
+import httpx
 from click.testing import CliRunner
 from mlflow.cli import gc
 from mlflow.tracking._tracking_service.utils import _use_tracking_uri
@@ -11,9 +17,11 @@ from mlflow.tracking._tracking_service.utils import _use_tracking_uri
 from chaml.flows.cli.main import main
 from chaml.tasks import registry
 from chaml.tasks.home import Home
+from chaml.tasks.sqlite_files import opened
 from chaml.tasks.tracking import open_client, tracked_run
 from chaml_core.storage.cache import Cache
 from chaml_core.storage.files import write_text
+from pipeline.support import eventually, free_port
 
 NAME = "chaml"
 
@@ -34,7 +42,7 @@ class Site:
     def run(self, kind="train", weights=None, promote=True, key=None):
         """As a flow does. With `weights`, it registers a version. Returns the run's id."""
         self.cached("events")
-        with tracked_run(self.home, NAME, key or uuid4().hex, kind) as run:
+        with tracked_run(self.home, NAME if kind == "train" else f"{NAME}-refresh", key or uuid4().hex, kind) as run:
             run.tag("chaml.kind", kind)
             self.cached("model" if kind == "train" else "refit")
             run.child("Lyon").text("notes.txt", "of the city")
@@ -67,10 +75,35 @@ class Site:
             model.load_all()
             return model.manifest
 
-    def gc(self):
+    def gc(self, database=None):
+        store = f"sqlite:///{database or self.home.database}"
         with _use_tracking_uri(self.home.tracking_uri):
-            result = CliRunner().invoke(gc, ["--backend-store-uri", self.home.own_tracking_uri], catch_exceptions=False)
+            result = CliRunner().invoke(gc, ["--backend-store-uri", store], catch_exceptions=False)
         assert result.exit_code == 0, result.output
+
+
+@contextmanager
+def mlflow_server(database, artifacts):
+    port = free_port()
+    options = ["--backend-store-uri", f"sqlite:///{database}", "--artifacts-destination", str(artifacts)]
+    command = [sys.executable, "-m", "mlflow", "server", "--port", str(port), "--workers", "1", *options]
+    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+
+    def is_up():
+        with suppress(httpx.TransportError):
+            return httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
+
+    with subprocess.Popen(command, env=environment, cwd=database.parent, start_new_session=True) as server:
+        try:
+            eventually(lambda: server.poll() is not None or is_up())
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
+
+
+def rows(database, query, *values):
+    with opened(database) as db:
+        return db.execute(query, values).fetchall()
 
 
 def contents(folder):
