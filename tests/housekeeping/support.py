@@ -1,0 +1,110 @@
+"""Homes with a past, made by registering a model directly."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+import httpx
+from click.testing import CliRunner
+from mlflow.cli import gc
+from mlflow.tracking._tracking_service.utils import _use_tracking_uri
+
+from chaml.flows.cli.main import main
+from chaml.tasks import registry
+from chaml.tasks.home import Home
+from chaml.tasks.sqlite_files import opened
+from chaml.tasks.tracking import open_client, tracked_run
+from chaml_core.storage.cache import Cache
+from chaml_core.storage.files import write_text
+from pipeline.support import eventually, free_port
+
+NAME = "chaml"
+
+
+@dataclass
+class Site:
+    home: Home
+    models: dict[str, Path]  # by the name of their starting weights
+
+    @property
+    def client(self):
+        return open_client(self.home)
+
+    def cached(self, kind, key=None):
+        build = lambda folder: (folder / "file").write_bytes(bytes(1000))  # noqa: E731
+        return Cache(self.home.cache).entry(kind, build, key or uuid4().hex).folder
+
+    def run(self, kind="train", weights=None, promote=True, key=None):
+        """As a flow does. With `weights`, it registers a version. Returns the run's id."""
+        self.cached("events")
+        with tracked_run(self.home, NAME if kind == "train" else f"{NAME}-refresh", key or uuid4().hex, kind) as run:
+            run.tag("chaml.kind", kind)
+            self.cached("model" if kind == "train" else "refit")
+            run.child("Lyon").text("notes.txt", "of the city")
+            write_text(self.home.path / "reports" / f"{run.id}.html", "report")
+            if weights:
+                version = registry.register(run, self.home, self.models[weights], NAME)
+                if promote:
+                    registry.promote(run.client, version, registry.champion_of(run.client, NAME))
+        return run.id
+
+    def chaml(self, *arguments, status=0):
+        result = CliRunner().invoke(main, [*map(str, arguments), "--home", str(self.home.path)], catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result.output
+
+    @property
+    def champion(self):
+        found = registry.champion_of(self.client, NAME)
+        return found and int(found.version)
+
+    @property
+    def versions(self):
+        return sorted(int(version.version) for version in registry.versions_of(self.client, NAME))
+
+    def version(self, number):
+        return self.client.get_model_version(NAME, number)
+
+    def load_champion(self):
+        with registry.fetched(self.home, f"models:/{NAME}@champion") as model:
+            model.load_all()
+            return model.manifest
+
+    def gc(self, database=None):
+        store = f"sqlite:///{database or self.home.database}"
+        with _use_tracking_uri(self.home.tracking_uri):
+            result = CliRunner().invoke(gc, ["--backend-store-uri", store], catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+
+
+@contextmanager
+def mlflow_server(database, artifacts):
+    port = free_port()
+    options = ["--backend-store-uri", f"sqlite:///{database}", "--artifacts-destination", str(artifacts)]
+    command = [sys.executable, "-m", "mlflow", "server", "--port", str(port), "--workers", "1", *options]
+    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+
+    def is_up():
+        with suppress(httpx.TransportError):
+            return httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
+
+    with subprocess.Popen(command, env=environment, cwd=database.parent, start_new_session=True) as server:
+        try:
+            eventually(lambda: server.poll() is not None or is_up())
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
+
+
+def rows(database, query, *values):
+    with opened(database) as db:
+        return db.execute(query, values).fetchall()
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
