@@ -49,6 +49,8 @@ def answer(served: ServedModel, records: list[Any], params: Params, limits: Limi
         lists = recommend_records(served.model, records, params.k, params.controls, params.details)
     except ChamlError as error:
         raise (malformed if _INCOMPLETE_VISIT.search(str(error)) else invalid)(str(error)) from None
+    id_length = sum(map(len, lists.columns["request_id"]))
+    require_at_most(limits.max_body_bytes, id_length, "characters of request_id, counted once for each row to answer")
     content = {"predictions": lists.records(), "model_version": served.version}
     if lists.notes:
         content["warnings"] = lists.notes

@@ -133,6 +133,7 @@ def test_notes_come_as_warnings(server):
         (body_of(REQUEST | {"history": [VISIT] * 5001}), 413, "5,001 visits"),
         (body_of(*[REQUEST] * 50, k=41), 413, "2,050 rows"),
         (body_of(*[REQUEST] * 50, exclude=list(range(21))), 413, "1,050 items"),
+        (body_of(REQUEST | {"request_id": "x" * 2 * MB}), 413, "characters of request_id"),
         (body_of(REQUEST, padding=[{}] * 30_000), 413, "objects and lists"),
     ],
     ids=lambda value: str(value)[:24].encode("ascii", "replace").decode(),
