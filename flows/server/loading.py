@@ -1,11 +1,14 @@
 """A model that is ready for traffic."""
 
+import time
 from dataclasses import dataclass
 from typing import Any
 
 from chaml_core.ranking.city_model import CityModel
 from chaml_core.serving.recommending import recommend_records
 from chaml_core.serving.saved_model import SavedModel
+
+WARMING_SECONDS = 4  # so that a model of very many cities does not hold up a promotion
 
 
 @dataclass(frozen=True)
@@ -18,11 +21,18 @@ class ServedModel:
 def make_ready(version: str, model: SavedModel) -> ServedModel:
     """A city's first request builds indexes and loads compiled code, so it is asked here and not by a client."""
     model.load_all()
-    cities = [model.city(name) for name in model.manifest.cities]
-    for city in cities:
-        for request in _trial_requests(city):
-            recommend_records(model, [request], k=10, details=True)
-    return ServedModel(version, model, max(len(city.catalogue) for city in cities))
+    largest, *others = sorted(map(model.city, model.manifest.cities), key=lambda city: -len(city.catalogue))
+    _try_out(model, largest)
+    deadline = time.monotonic() + WARMING_SECONDS
+    for city in others:
+        if time.monotonic() < deadline:
+            _try_out(model, city)
+    return ServedModel(version, model, len(largest.catalogue))
+
+
+def _try_out(model: SavedModel, city: CityModel) -> None:
+    for request in _trial_requests(city):
+        recommend_records(model, [request], k=10, details=True)
 
 
 def _trial_requests(city: CityModel) -> list[dict[str, Any]]:
