@@ -1,6 +1,7 @@
 """What a log of events was like, city by city. A model keeps it, so that later data can be checked against it."""
 
 from collections.abc import Iterator
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from chaml_core.storage.database import statement
 
 MOVED_KM = 1.0
 STRAGGLER_GAP_DAYS = 30
-_USUAL_DAYS = 28  # a city's usual pace is that of so many days before it went quiet
+_USUAL_DAYS = 56  # a city's usual pace is that of so many days before it went quiet
 _QUIET_SHARE = 0.1  # of the city's median day
 _MIN_DATES = 10
 
@@ -113,13 +114,19 @@ def _quiet_spell(own: np.ndarray, others: np.ndarray) -> tuple[int, int]:
 
     The other cities are the clock, so a pause or a decline of the whole log makes no city quiet.
     """
-    most_from = np.maximum.accumulate(own[::-1])[::-1]
-    for start in np.flatnonzero(np.diff(most_from)) + 1:
-        usual = slice(max(start - _USUAL_DAYS, 0), start)
-        if most_from[start] <= _QUIET_SHARE * min(np.median(own[usual]), own[start - 1] * 2):
-            pace = min(others[start:].sum() / max(others[usual].sum(), 1), (len(own) - start) / len(own[usual]))
-            return len(own) - int(start), max(round(pace * own[usual].sum() - own[start:].sum()), 0)
+    most_from, first = np.maximum.accumulate(own[::-1])[::-1], int(own.nonzero()[0][0])
+    for start in (np.flatnonzero(np.diff(most_from)) + 1).tolist():
+        usual = slice(max(start - _USUAL_DAYS, first), start)
+        if most_from[start] <= _QUIET_SHARE * np.median(own[usual]):
+            days = min(len(own) - start, others[start:].sum() / max(others[usual].mean(), 1e-9))
+            return len(own) - start, max(round(days * _usual_day(own[usual]) - own[start:].sum()), 0)
     return 0, 0
+
+
+def _usual_day(events: np.ndarray) -> float:
+    """The mean day of the median week, so that the calm after a festival is no quiet spell."""
+    weeks = np.array_split(events, max(len(events) // 7, 1))
+    return median_low(float(week.mean()) for week in weeks)
 
 
 def _dates_only(days: _Days) -> int:

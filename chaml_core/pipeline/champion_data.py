@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 Cities = dict[str, CityEvents]
 
 # A city has been quiet for long when both are reached.
-QUIET_DAYS, QUIET_EVENTS = 7, 50
+QUIET_DAYS, QUIET_EVENTS = 7, 40
 
 
 def end_of(cities: Cities) -> int:
@@ -21,14 +21,15 @@ def end_of(cities: Cities) -> int:
 
 
 def champion_cities(model: "SavedModel") -> Cities:
-    """Its profile's cities. Those that the profile lacks, as all do in an older model, are told from their counts."""
-    profiled = model.manifest.data.cities if model.manifest.data else {}
-    derived = {name: _from_counts(model, name) for name in model.manifest.cities if name not in profiled}
-    _forget_late_ends(derived)
-    cities = profiled | derived
-    end = end_of(cities)
-    for city in derived.values():
-        if city.last_us and end - city.last_us >= QUIET_DAYS * DAY_US:
+    """For a model from before profiles, what its counts and each city's last event still tell."""
+    if model.manifest.data:
+        return model.manifest.data.cities
+    cities = {name: _from_counts(model, name) for name in model.manifest.cities}
+    end = _usual_end([city.last_us for city in cities.values() if city.last_us])
+    for city in cities.values():
+        if city.last_us and city.last_us > end:
+            city.last_us = None
+        elif city.last_us and end - city.last_us >= QUIET_DAYS * DAY_US:
             city.quiet_days, city.missed_events = (end - city.last_us) // DAY_US, QUIET_EVENTS
     return cities
 
@@ -42,14 +43,9 @@ def _from_counts(model: "SavedModel", name: str) -> CityEvents:
     )
 
 
-def _forget_late_ends(cities: Cities) -> None:
-    """An older model may end on a row in the future or a straggler, which says nothing of where its log ended."""
-    latest_first = sorted(cities.values(), key=lambda city: -(city.last_us or 0))
-    dated = [city for city in latest_first if city.last_us and city.last_us <= latest_time_us()]
-    ends = [city.last_us or 0 for city in dated]
-    if len(ends) > 2 and ends[0] - ends[1] > STRAGGLER_GAP_DAYS * DAY_US:
-        dated = dated[1:]
-    end = dated[0].last_us or 0 if dated else 0
-    for city in latest_first:
-        if (city.last_us or 0) > end:
-            city.last_us = None
+def _usual_end(ends: list[int]) -> int:
+    """A city of an older model may end on a row in the future or a straggler, which is not where its log ended."""
+    past = sorted(end for end in ends if end <= latest_time_us())
+    if len(past) > 2 and past[-1] - past[-2] > STRAGGLER_GAP_DAYS * DAY_US:
+        past.pop()
+    return max(past, default=0)

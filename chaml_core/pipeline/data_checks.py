@@ -128,7 +128,7 @@ def _is_long_quiet(city: CityEvents) -> bool:
 
 def _quiet_cities(now: Cities, before: Cities) -> Iterator[Finding]:
     for name, city in now.items():
-        if city.quiet_days >= 2 and city.missed_events >= _MIN_LOST:
+        if city.quiet_days >= 2 and city.missed_events >= QUIET_EVENTS / 4:
             message = (
                 f"Next to no events on the log's last {city.quiet_days:,} days, while the other cities went on. "
                 f"About {city.missed_events:,} are missing."

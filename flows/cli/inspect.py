@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import click
 from rich.cells import cell_len
 
+from chaml.flows.cli.champion import has_registry, may_have_champion
 from chaml.flows.cli.options import home_option, tell
 from chaml.flows.cli.reading import reading_options
 from chaml.tasks.home import Home
-from chaml.flows.cli.champion import has_registry, may_have_champion
 from chaml_core.data.config import RolesConfig, SampleConfig
 from chaml_core.data.plan import Plan, plan_cities
 from chaml_core.data.profile import place_points, profile_events
