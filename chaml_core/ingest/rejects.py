@@ -26,7 +26,7 @@ EXPLANATIONS = {
     "ambiguous_place": ("a place id that several cities use", "Add a city column, or give --city NAME."),
     "conflicting_place": ("the id of a place that is listed elsewhere", "Add a city column if ids repeat by city."),
 }
-# Any other reason (a duplicate, a place or city unknown to the model, or one of screening.py) is no sign of a misread file.
+# Any other reason (duplicate, unknown_place, outside_model, those of screening.py) is no sign of a misread file.
 
 # A shorter file counts as this long, so that one bad row in three does not stop the reading.
 _SHORTEST_FILE = 10
