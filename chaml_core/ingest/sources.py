@@ -1,10 +1,13 @@
 """Resolves files, folders and globs to files."""
 
 import glob
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union
+
+from pydantic import TypeAdapter
 
 from chaml_core.runtime.errors import ChamlError
 
@@ -13,6 +16,7 @@ if TYPE_CHECKING:
 
 Source: TypeAlias = Union[str, Path, "pandas.DataFrame"]
 
+LIST_SUFFIX = ".chaml-paths"  # a JSON list of files, folders and globs, read in their place
 _DATA_SUFFIXES = (".parquet", ".pq", ".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".inter")
 
 
@@ -28,6 +32,24 @@ def _files_in(folder: Path) -> list[Path]:
     if not files:
         raise ChamlError(f"{folder}: the folder has no file that ends in {', '.join(_DATA_SUFFIXES)}.")
     return files
+
+
+def _listed_in(path: Path) -> list[str]:
+    try:
+        return TypeAdapter(list[str]).validate_python(json.loads(path.read_bytes()))
+    except OSError as error:
+        raise ChamlError(f"{path}: {error.strerror}.") from error
+    except ValueError:
+        raise ChamlError(f"{path} is damaged: it should be a JSON list of paths. Give the files again.") from None
+
+
+def given_paths(sources: Sequence[Source]) -> list[str | Path]:
+    """The files, folders and globs among `sources`, with each list's own in its place."""
+    paths: list[str | Path] = []
+    for source in sources:
+        if isinstance(source, str | Path):
+            paths += _listed_in(Path(source)) if str(source).endswith(LIST_SUFFIX) else [source]
+    return paths
 
 
 def _resolve(source: str | Path) -> list[Path]:
@@ -52,11 +74,10 @@ def _resolve(source: str | Path) -> list[Path]:
 def source_files(sources: Sequence[Source]) -> list[Path]:
     """Return each file that `sources` name, once, in a fixed order. DataFrames name none."""
     files: dict[Path, Path] = {}
-    for source in sources:
-        if isinstance(source, str | Path):
-            try:
-                for path in _resolve(source):
-                    files.setdefault(path.resolve(), path)
-            except OSError as error:
-                raise ChamlError(f"{source}: {error.strerror}.") from error
+    for source in given_paths(sources):
+        try:
+            for path in _resolve(source):
+                files.setdefault(path.resolve(), path)
+        except OSError as error:
+            raise ChamlError(f"{source}: {error.strerror}.") from error
     return list(files.values())

@@ -16,7 +16,7 @@ from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.formats import naming_failures, open_file
 from chaml_core.ingest.report import FileReport
 from chaml_core.ingest.roles import PLACES, Kind, RoleFinder
-from chaml_core.ingest.sources import Source, source_files
+from chaml_core.ingest.sources import Source, given_paths, source_files
 from chaml_core.ingest.table import Batch, Table
 from chaml_core.ingest.typed import open_frame
 from chaml_core.runtime.errors import ChamlError
@@ -116,7 +116,7 @@ class Staging:
 
     def open(self, sources: Sequence[Source], finder: RoleFinder, leave_out: Sequence[Path] = ()) -> Iterator[Table]:
         """Files in `leave_out` are skipped when a folder or a glob brings them in."""
-        named = {Path(source).resolve() for source in sources if isinstance(source, str | Path)}
+        named = {Path(source).resolve() for source in given_paths(sources)}
         unwanted = {path.resolve() for path in leave_out} - named
         for path in source_files(sources):
             if path.resolve() in unwanted:

@@ -10,6 +10,7 @@ from chaml.flows.cli.options import absolute, home_option
 from chaml.flows.cli.reading import some_reading_options
 from chaml.flows.embedded import run_flow
 from chaml.tasks.home import Home
+from chaml.tasks.path_lists import listed
 from chaml_core.runtime.config_layers import parse_assignments, read_config_file
 from chaml_core.sequences.config import READING, RECIPES, make_sequence_config
 from chaml_core.storage.cache import Cache
@@ -22,7 +23,7 @@ def _load_flow() -> object:
 
 
 @click.command()
-@click.argument("file")
+@click.argument("file", nargs=-1, required=True)
 @click.option("--user", metavar="COL", help="Whose sequence a row is in.")
 @click.option("--time", metavar="COL", help="When it happened.")
 @click.option("--item", metavar="COL", help="What the GRU reads, such as a city.")
@@ -40,7 +41,7 @@ def _load_flow() -> object:
 @home_option
 @some_reading_options(READING)
 def sequence(
-    file: str,
+    file: tuple[str, ...],
     as_json: bool,
     export: Path | None,
     recipe: str | None,
@@ -65,7 +66,8 @@ def sequence(
     flags |= {"columns": {role: name for role, name in columns.items() if name}, "reading": reading}
     config = make_sequence_config(read_config_file(yaml) if yaml else {}, flags, parse_assignments(assignments))
     # A mistake should not wait for Prefect to start. The flow then finds the rows in the cache.
-    folder, (source,), target = Home.at(home), absolute([file]), export and export.expanduser().absolute()
+    folder, sources, target = Home.at(home), absolute(file), export and export.expanduser().absolute()
+    source = sources[0] if len(sources) == 1 else listed(sources, folder)
     if target:
         SequenceManifest.check_export(target)
     PreparedSequences.of(read_file(Cache(folder.create().cache), source, config), config)
