@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -21,13 +22,19 @@ STOP_SECONDS = 8
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def require_free_port(port: int, flag: str) -> None:
+def port_problem(port: int) -> str | None:
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # as the servers do: a port just closed is free
         try:
             probe.bind((HOST, port))
         except OSError as error:
-            raise ChamlError(f"Port {port} is taken ({error.strerror}). Stop what uses it, or give {flag}.") from None
+            return error.strerror
+    return None
+
+
+def require_free_port(port: int, flag: str) -> None:
+    if problem := port_problem(port):
+        raise ChamlError(f"Port {port} is taken ({problem}). Stop what uses it, or give {flag}.")
 
 
 class Processes:
@@ -42,7 +49,8 @@ class Processes:
     def __enter__(self) -> Self:
         self._logs.mkdir(parents=True, exist_ok=True)
         for number in _STOP_SIGNALS:
-            signal.signal(number, signal.default_int_handler)
+            if (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN):  # nohup
+                signal.signal(number, signal.default_int_handler)
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
@@ -71,11 +79,14 @@ class Processes:
         del self._running[name]
 
     def wait_for(self, name: str, url: str) -> None:
+        self.wait_until(name, lambda: httpx.get(url, trust_env=False).is_success)
+
+    def wait_until(self, name: str, is_ready: Callable[[], bool]) -> None:
         deadline = time.monotonic() + START_SECONDS
         while time.monotonic() < deadline:
             self._check()
             with suppress(httpx.TransportError):
-                if httpx.get(url, trust_env=False).is_success:
+                if is_ready():
                     return
             time.sleep(0.2)
         raise self._failure(name, f"did not start in {START_SECONDS} seconds")

@@ -1,6 +1,5 @@
 """`chaml up`."""
 
-import os
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,10 @@ from filelock import FileLock
 from chaml.flows.cli.options import absolute, home_option
 from chaml.flows.cli.settings import settings_options
 from chaml.flows.processes import HOST, Processes, require_free_port
+from chaml.flows.standing_server import standing_server
 from chaml.tasks.home import Home
+from chaml.tasks.path_lists import shortened
+from chaml.tasks.prefect_server import without_password
 from chaml_core.ingest.sources import source_files
 from chaml_core.pipeline.config import make_config
 from chaml_core.runtime.errors import ChamlError
@@ -21,8 +23,7 @@ from chaml_core.storage.files import atomic_file
 
 PORT = click.IntRange(1, 65535)
 POOL = "chaml"
-# Prefect's own intervals suit a fleet. On one machine they keep a click waiting for up to a minute.
-PROMPT_PREFECT = {"PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10", "PREFECT_WORKER_QUERY_SECONDS": "2"}
+RETRAIN = "chaml-train/retrain"
 _NOT_OF_THE_DEPLOYMENTS = {"home", "prefect_port", "mlflow_port"}
 
 
@@ -68,24 +69,18 @@ def up(
     """
     context, folder = click.get_current_context(), Home.at(home)
     given = {name for name in context.params if context.get_parameter_source(name) is ParameterSource.COMMANDLINE}
-    project = _deployments(absolute(events), settings, cron)
     source_files(events)
-    own_api = f"http://{HOST}:{prefect_port}/api"
-    api = os.environ.get("PREFECT_API_URL", "").rstrip("/").replace("//localhost:", f"//{HOST}:") or own_api
+    project = _deployments(shortened(absolute(events), folder), settings, cron)
     own_ui = f"http://{HOST}:{mlflow_port}"
     ui = folder.tracking_uri.rstrip("/") if folder.tracking_uri.startswith("http") else own_ui
     if prefect_port == mlflow_port:
         raise ChamlError("--prefect-port and --mlflow-port must differ.")
-    if api == own_api:
-        require_free_port(prefect_port, "--prefect-port")
+    server = context.with_resource(standing_server(folder.create(), prefect_port))
     if ui == own_ui:
         require_free_port(mlflow_port, "--mlflow-port")
 
-    environment = {"CHAML_HOME": str(folder.create().path), "CHAML_MLFLOW_URL": ui, "PREFECT_API_URL": api}
+    environment = server.variables | {"CHAML_HOME": str(folder.path), "CHAML_MLFLOW_URL": ui}
     environment |= {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}  # a pool of idle workers that chaml never uses
-    if api == own_api:
-        environment["PREFECT_HOME"] = str(folder.path / "prefect")
-        environment |= {name: os.environ.get(name, seconds) for name, seconds in PROMPT_PREFECT.items()}
     with Processes(environment, folder.path / "logs") as processes:
         click.echo(f"Starting. Logs are in {folder.path / 'logs'}", err=True)
         with FileLock(folder.lock("prefect")), FileLock(folder.lock("mlflow")):  # each may create its database
@@ -93,19 +88,20 @@ def up(
                 store = folder.own_tracking_uri if folder.tracking_uri.startswith("http") else folder.tracking_uri
                 options = ["--backend-store-uri", store, "--artifacts-destination", folder.artifacts, "--workers", 1]
                 processes.start("mlflow", "mlflow", "server", "--host", HOST, "--port", mlflow_port, *options)
-            if api == own_api:
+            if server.is_own:
                 processes.start("prefect", "prefect", "server", "start", "--host", HOST, "--port", prefect_port)
-                processes.wait_for("prefect", f"{api}/health")
+                processes.wait_for("prefect", f"{server.api}/health")
             worker = ["--pool", POOL, "--type", "process", "--install-policy", "never", "--limit", 2]
             processes.start("prefect-worker", "prefect", "worker", "start", *worker)
             if ui == own_ui:
                 processes.wait_for("mlflow", f"{ui}/health")
-        if api == own_api:
-            processes.wait_for("prefect-worker", f"{api}/work_pools/{POOL}")
+        processes.wait_until("prefect-worker", lambda: server.has_pool(POOL))
         record = folder.path / "prefect.yaml"
         if given - _NOT_OF_THE_DEPLOYMENTS or not record.exists():
             _deploy(processes, project, record)
             if not events:
                 click.echo(f"No EVENTS given: retraining reads the folder {folder.path / 'events'}", err=True)
-        click.echo(f"Prefect UI: {api.removesuffix('/api')}\nMLflow UI:  {ui}\nPress Ctrl-C to stop.")
+        elif server.parameters(RETRAIN) is None:
+            click.echo(f"This server has no deployment {RETRAIN}. To register it, give EVENTS.", err=True)
+        click.echo(f"Prefect UI: {server.ui}\nMLflow UI:  {without_password(ui)}\nPress Ctrl-C to stop.")
         processes.watch()
