@@ -50,9 +50,9 @@ def eventually(look, seconds=240):
 
 
 @contextmanager
-def serving(*arguments):
+def serving(*arguments, **options):
     """A command that runs until Ctrl-C, once it says that it is ready."""
-    with subprocess.Popen([*CHAML, *map(str, arguments)], stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen([*CHAML, *map(str, arguments)], stdout=subprocess.PIPE, text=True, **options) as process:
         try:
             assert any("Ctrl-C" in line for line in process.stdout), "it stopped before it was ready"
             yield process
