@@ -31,6 +31,21 @@ deployments:
       limit: 1
       collision_strategy: ENQUEUE
 
+  - name: refresh
+    description: Bring the champion's counts and places up to date with the events, without retraining.
+    entrypoint: chaml.flows.refreshing:refresh
+    work_pool: *pool
+    parameters:
+      events: [events]
+      home: "{{ $CHAML_HOME }}"
+    schedules:
+      - slug: hourly
+        cron: "30 * * * *"
+        timezone: UTC
+    concurrency_limit:
+      limit: 1
+      collision_strategy: CANCEL_NEW
+
   - name: compare
     description: Run a study over several seeds, or search for settings.
     entrypoint: chaml.flows.comparing:compare

@@ -52,6 +52,15 @@ class StandingServer:
             except ObjectNotFound:
                 return None
 
+    def unschedule(self, deployment: str) -> None:
+        """Deploying with no schedules keeps those that there are."""
+        from prefect.client.orchestration import get_client
+
+        with get_client(sync_client=True) as client:
+            found = client.read_deployment_by_name(deployment)
+            for schedule in found.schedules:
+                client.delete_deployment_schedule(found.id, schedule.id)
+
 
 @contextmanager
 def standing_server(home: Home, port: int) -> Iterator[StandingServer]:

@@ -23,33 +23,50 @@ from chaml_core.storage.files import atomic_file
 
 PORT = click.IntRange(1, 65535)
 POOL = "chaml"
-RETRAIN = "chaml-train/retrain"
+RETRAIN, REFRESH = "chaml-train/retrain", "chaml-refresh/refresh"
+OFF = "off"
+NO_REFRESH = "There is no hourly refresh. To add it, and change nothing else, start with --refresh-cron '30 * * * *'."
 _NOT_OF_THE_DEPLOYMENTS = {"home", "prefect_port", "mlflow_port"}
 
 
-def _deployments(events: list[str], settings: dict[str, Any], cron: str | None) -> dict[str, Any]:
+def _deployments(events: list[str], settings: dict[str, Any], cron: str | None, refresh_cron: str | None) -> dict[str, Any]:
     project = yaml.safe_load(files("chaml.flows").joinpath("prefect.yaml").read_bytes())
     named = {deployment["name"]: deployment for deployment in project["deployments"]}
-    retrain, compare = named["retrain"], named["compare"]
+    retrain, refresh, compare = named["retrain"], named["refresh"], named["compare"]
     config, sources = make_config(settings), {"events": events} if events else {}
     retrain["parameters"] |= {"config": config.as_json()} | sources
+    refresh["parameters"] |= {"config": config.as_json()} | sources
     compare["parameters"] |= {"settings": settings} | sources
     if cron:
         retrain["schedules"][0]["cron"] = cron
+    if refresh_cron == OFF:
+        del refresh["schedules"]
+    elif refresh_cron:
+        refresh["schedules"][0]["cron"] = refresh_cron
     for deployment in (named["adapt"], named["recommend"]):
         deployment["parameters"]["model"] = f"models:/{config.gate.model_name}@champion"
     return project
 
 
-def _deploy(processes: Processes, project: dict[str, Any], record: Path) -> None:
+def _with_refresh(record: Path, project: dict[str, Any], retraining: dict[str, Any]) -> dict[str, Any]:
+    """What is deployed, and the refresh of `project` on the events and settings that retraining has now."""
+    (refresh,) = (deployment for deployment in project["deployments"] if deployment["name"] == "refresh")
+    refresh["parameters"] |= {name: retraining[name] for name in ("events", "config") if name in retraining}
+    deployed = yaml.safe_load(record.read_bytes())
+    others = [deployment for deployment in deployed["deployments"] if deployment["name"] != "refresh"]
+    return deployed | {"deployments": [*others, refresh]}
+
+
+def _deploy(processes: Processes, project: dict[str, Any], record: Path, which: str = "--all") -> None:
     with atomic_file(record) as draft:
         draft.write_text(yaml.safe_dump(project, sort_keys=False, allow_unicode=True), encoding="utf-8")
-        processes.run("prefect-deploy", "prefect", "--no-prompt", "deploy", "--all", "--prefect-file", draft)
+        processes.run("prefect-deploy", "prefect", "--no-prompt", "deploy", which, "--prefect-file", draft)
 
 
 @click.command()
 @click.argument("events", nargs=-1)
 @click.option("--cron", metavar="SCHEDULE", help="When to retrain, in UTC.  [default: 0 3 * * *]")
+@click.option("--refresh-cron", metavar="SCHEDULE|off", help="When to refresh, in UTC.  [default: 30 * * * *]")
 @click.option("--prefect-port", default=4200, show_default=True, type=PORT, help="Port of the Prefect server.")
 @click.option("--mlflow-port", default=5000, show_default=True, type=PORT, help="Port of the MLflow UI.")
 @home_option
@@ -57,20 +74,21 @@ def _deploy(processes: Processes, project: dict[str, Any], record: Path) -> None
 def up(
     events: tuple[str, ...],
     cron: str | None,
+    refresh_cron: str | None,
     prefect_port: int,
     mlflow_port: int,
     home: str | None,
     settings: dict[str, Any],
 ) -> None:
-    """Start a Prefect server, a worker and the MLflow UI on loopback, and retrain on EVENTS every night.
+    """Start a Prefect server, a worker and the MLflow UI on loopback, retrain on EVENTS nightly and refresh hourly.
 
-    The options of `chaml train` set the scheduled run. Given neither them nor EVENTS, the deployments stay as they
-    were, edits in the UI included. Ctrl-C stops everything.
+    The options of `chaml train` set the scheduled runs. Given neither them nor EVENTS, the deployments stay as they
+    were, edits in the UI included. --refresh-cron alone changes only the refresh. Ctrl-C stops everything.
     """
     context, folder = click.get_current_context(), Home.at(home)
     given = {name for name in context.params if context.get_parameter_source(name) is ParameterSource.COMMANDLINE}
     source_files(events)
-    project = _deployments(shortened(absolute(events), folder), settings, cron)
+    project = _deployments(shortened(absolute(events), folder), settings, cron, refresh_cron)
     own_ui = f"http://{HOST}:{mlflow_port}"
     ui = folder.tracking_uri.rstrip("/") if folder.tracking_uri.startswith("http") else own_ui
     if prefect_port == mlflow_port:
@@ -96,12 +114,19 @@ def up(
             if ui == own_ui:
                 processes.wait_for("mlflow", f"{ui}/health")
         processes.wait_until("prefect-worker", lambda: server.has_pool(POOL))
-        record = folder.path / "prefect.yaml"
-        if given - _NOT_OF_THE_DEPLOYMENTS or not record.exists():
+        record, changes = folder.path / "prefect.yaml", given - _NOT_OF_THE_DEPLOYMENTS
+        retraining = server.parameters(RETRAIN)
+        if changes == {"refresh_cron"} and retraining and record.exists():
+            _deploy(processes, _with_refresh(record, project, retraining), record, "--name=refresh")
+        elif changes or not record.exists():
             _deploy(processes, project, record)
             if not events:
                 click.echo(f"No EVENTS given: retraining reads the folder {folder.path / 'events'}", err=True)
-        elif server.parameters(RETRAIN) is None:
+        elif retraining is None:
             click.echo(f"This server has no deployment {RETRAIN}. To register it, give EVENTS.", err=True)
+        elif server.parameters(REFRESH) is None:
+            click.echo(NO_REFRESH, err=True)
+        if refresh_cron == OFF:
+            server.unschedule(REFRESH)
         click.echo(f"Prefect UI: {server.ui}\nMLflow UI:  {without_password(ui)}\nPress Ctrl-C to stop.")
         processes.watch()

@@ -139,7 +139,8 @@ def protected(home, many_files, proxy, tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("project"), free_port()
     (folder / "prefect.toml").write_text(f'[server.api]\nauth_string = "{SECRET}"\n')
     environment = os.environ | {"MLFLOW_TRACKING_URI": f"http://127.0.0.1:{free_port()}"}
-    with serving("up", *many_files, "--home", home, "--prefect-port", port, cwd=folder, env=environment):
+    options = ["--home", home, "--prefect-port", port, "--cron", "0 0 29 2 *", "--refresh-cron", "0 0 29 2 *"]
+    with serving("up", *many_files, *options, cwd=folder, env=environment):
         yield f"http://127.0.0.1:{port}/api"
 
 
@@ -150,6 +151,13 @@ def deployment(api, name):
 def test_up_deploys_thousands_of_paths_on_its_protected_server_past_the_proxy(protected, many_files, proxied):
     events = deployment(protected, "chaml-train/retrain")["parameters"]["events"]
     assert (list(map(str, source_files(events))), proxied) == (many_files, [])
+
+
+def test_the_refresh_is_scheduled_on_what_retraining_reads_and_never_queues(protected):
+    refresh, retrain = deployment(protected, "chaml-refresh/refresh"), deployment(protected, "chaml-train/retrain")
+    assert refresh["parameters"] == retrain["parameters"]
+    assert [one["schedule"]["cron"] for one in refresh["schedules"]] == ["0 0 29 2 *"]
+    assert refresh["concurrency_options"]["collision_strategy"] == "CANCEL_NEW"
 
 
 def test_the_profiles_server_is_used_and_a_failed_flow_still_prints_its_notes(protected, home, proxied, tmp_path):
