@@ -50,7 +50,7 @@ def compare(
     for line in [design.announcement, *design.notes]:
         get_run_logger().info("%s", line, extra={"announced": True})
     data = studies.read_data(folder, events, design)
-    for note in data.dataset.manifest.notes():
+    for note in data.dataset.notes():
         get_run_logger().info("%s", note)
 
     rows = list(design.rows.items())
@@ -82,7 +82,7 @@ def _compare(job: StudyJob, folder: Path) -> StudyResult:
             failures.append(Failure(row=row, seed=config.seed, error=describe_failure(error)))
             get_run_logger().warning("failed  %s: %s, seed %d: %s", position, row, config.seed, failures[-1].error)
     results = study_results(design, runs, failures)
-    files = study_files(results, job.data.dataset.manifest.notes())
+    files = study_files(results, job.data.dataset.notes())
     studies.publish(job, files, folder)
     create_markdown_artifact(files["table.md"], key="study", description=markdown_text(design.name))
     return StudyResult(

@@ -28,7 +28,7 @@ def checked(tables: EventTables, champion: Champion, gate: GateConfig) -> list[F
 
 def announce(findings: Sequence[Finding]) -> None:
     for finding in findings:
-        get_run_logger().warning("%s", finding.text)
+        get_run_logger().warning("%s", finding.labelled)
 
 
 def conclude(home: Home, verdict: Verdict, title: str, *figures: str) -> None:

@@ -118,9 +118,3 @@ class Home:
     @property
     def artifacts(self) -> Path:
         return self.path / "artifacts"
-
-    def point_prefect_here(self) -> None:
-        """Must come before Prefect is imported. With PREFECT_API_URL set, that server is used."""
-        if not os.environ.get("PREFECT_API_URL"):
-            os.environ["PREFECT_HOME"] = str(self.path / "prefect")
-        set_defaults({"PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "120"})

@@ -42,7 +42,9 @@ def current_champion(home: Home, name: str) -> Iterator[Champion]:
     version = registry.champion_of(open_client(home), name)
     with ExitStack() as stack:
         try:
-            model = version and stack.enter_context(registry.fetched(home, f"models:/{name}/{version.version}"))
+            model = (
+                stack.enter_context(registry.fetched(home, f"models:/{name}/{version.version}")) if version else None
+            )
             champion = Champion(version, model)
         except ChamlError as error:
             champion = Champion(version, problem=str(error))

@@ -25,7 +25,7 @@ from chaml_core.storage.files import write_text
 
 @uncached_task(name="report", task_run_name="report")
 def report(home: Home, run: TrackedRun, pipeline: Pipeline, findings: Sequence[Finding]) -> Path:
-    summary, notes = pipeline.summary, [*(finding.text for finding in findings), *pipeline.dataset.notes()]
+    summary, notes = pipeline.summary, [*(finding.labelled for finding in findings), *pipeline.dataset.notes()]
     example = next(map(example_in, pipeline.tests.values()), None)
     history, scores = pipeline.initial_weights.history, pipeline.teacher_scores
     page = render_report(pipeline.config.as_json(), summary, history, scores, example, notes)

@@ -143,7 +143,9 @@ def _downloaded(client: MlflowClient, version: ModelVersion, uri: str) -> Iterat
             folder = Path(download_artifacts(source, dst_path=scratch, tracking_uri=client.tracking_uri))
         except (MlflowException, OSError) as error:
             raise ChamlError(f"{uri} cannot be loaded: {error}") from None
-        yield SavedModel(next((path.parent for path in folder.rglob(ModelManifest.FILE)), folder))
+        # The shallowest, since the carried code of a plug-in may hold a file of the same name.
+        manifests = sorted(folder.rglob(ModelManifest.FILE), key=lambda path: len(path.parts))
+        yield SavedModel(manifests[0].parent if manifests else folder)
 
 
 def require_loadable(client: MlflowClient, version: ModelVersion) -> None:

@@ -90,8 +90,8 @@ def _expired(dated: Iterable[tuple[Item, str, float]], setting: Retention) -> li
 
 def _trim_versions(client: MlflowClient, home: Home, name: str, setting: Retention, runs: dict[str, Run]) -> int:
     ours = [one for one in registry.versions_of(client, name) if WEIGHTS_TAG in one.tags or one.run_id in runs]
-    dated = [(one, kind_of(runs.get(one.run_id)), one.creation_timestamp / 1000) for one in ours]
-    expired = [one for one in _expired(dated, setting) if not _run_needs(home, runs.get(one.run_id))]
+    dated = [(one, kind_of(runs.get(one.run_id or "")), one.creation_timestamp / 1000) for one in ours]
+    expired = [one for one in _expired(dated, setting) if not _run_needs(home, runs.get(one.run_id or ""))]
     if not expired:
         return 0
     with suppress(Timeout), FileLock(home.lock("registry"), timeout=REGISTRY_PATIENCE_SECONDS):  # a gate can be long

@@ -30,7 +30,7 @@ class Verdict(BaseModel):
 
     def finding_lines(self) -> list[str]:
         more = len(self.findings) - FINDINGS_SHOWN
-        lines = [finding.text for finding in self.findings[:FINDINGS_SHOWN]]
+        lines = [finding.labelled for finding in self.findings[:FINDINGS_SHOWN]]
         return [*lines, f"{more:,} more findings are in the MLflow run's findings.json."] if more > 0 else lines
 
     def _what_happened(self) -> str:

@@ -196,7 +196,9 @@ def read_request_records(records: Any, known: KnownPlaces) -> tuple[RequestTable
             requests = check_requests(staging, [TableCells(cells, np.arange(len(records)), clocks, [])], known)
         except RowError as error:
             problem = POSITION_PROBLEMS.get(error.reason) or _PROBLEMS[error.reason]
-            raise ChamlError(f"{subject(error.line)} has {problem}.") from None
+            cause, separator, remedy = problem.partition(";")
+            value = f" ({error.value[:40]!r})" if error.value else ""  # the request's own time, never a visit's
+            raise ChamlError(f"{subject(error.line)} has {cause}{value}{separator}{remedy}.") from None
     controls = {name: cells[name] for name in CONTROLS if name in cells}
     return RequestTable(requests, controls), [history or [] for history in histories]
 

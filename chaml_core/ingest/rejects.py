@@ -45,9 +45,9 @@ class Loss(NamedTuple):
 class RowError(ChamlError):
     """A mistake in a table, with the line and the reason apart, so that input that is no table can word it anew."""
 
-    def __init__(self, message: str, line: int = 0, reason: str = "") -> None:
+    def __init__(self, message: str, line: int = 0, reason: str = "", value: str | None = None) -> None:
         super().__init__(message)
-        self.line, self.reason = line, reason
+        self.line, self.reason, self.value = line, reason, value
 
 
 def describe(reason: str, value: str | None) -> str:

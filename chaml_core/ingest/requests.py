@@ -154,7 +154,7 @@ def _refusal(
         message = f"{subject} has {POSITION_PROBLEMS[reason]}. Give both in degrees, or leave both empty."
     else:
         message = f"{subject} has {describe(reason, value)}".replace("--column ", "--column requests.")
-    return RowError(message, line, reason)
+    return RowError(message, line, reason, value)
 
 
 def _stated_offsets(cells: list[Any], time_us: np.ndarray) -> list[Any]:

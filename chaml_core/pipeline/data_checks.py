@@ -37,6 +37,10 @@ class Finding(BaseModel):
         line = f"{self.city}: {self.message}" if self.city else self.message
         return " ".join(f"{line} {self.remedy}".splitlines())
 
+    @property
+    def labelled(self) -> str:
+        return f"{'Serious' if self.serious else 'Warning'}: {self.text}"
+
 
 def check_data(
     report: ReadReport,

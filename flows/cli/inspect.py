@@ -17,6 +17,7 @@ from chaml_core.data.plan import Plan, plan_cities
 from chaml_core.data.profile import place_points, profile_events
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.events import read_events
+from chaml_core.ingest.forgotten import NOBODY, ForgottenUsers
 from chaml_core.ingest.report import FileReport, ReadReport
 from chaml_core.pipeline.data_checks import Finding, check_data
 from chaml_core.runtime.errors import ChamlError
@@ -100,7 +101,7 @@ def _as_text(report: ReadReport, plan: Plan) -> list[str]:
 def _describe_findings(findings: list[Finding], model: str | None) -> list[str]:
     heading = f"Data checks, against {model}" if model else "Data checks, with no champion to compare with"
     lines = ["", f"{heading}:" if findings else f"{heading}: nothing found."]
-    lines += [f"{'Serious' if found.serious else 'Warning'}: {found.text}" for found in findings[:_FINDINGS_SHOWN]]
+    lines += [found.labelled for found in findings[:_FINDINGS_SHOWN]]
     if rest := findings[_FINDINGS_SHOWN:]:
         lines.append(f"Findings not shown: {len(rest):,}. --json lists them all.")
     return lines
@@ -121,6 +122,14 @@ def _open_champion(home: str | None, opened: ExitStack) -> "SavedModel | None":
         return None
 
 
+def _forgotten(home: str | None) -> ForgottenUsers:
+    try:
+        return Home.at(home).forgotten()
+    except ChamlError as error:
+        tell([f"Forgotten users are not left out. {error}"])
+        return NOBODY
+
+
 @click.command()
 @click.argument("events", nargs=-1, required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -139,7 +148,7 @@ def inspect(
     """
     if model and model.startswith("models:/") and not has_registry(Home.at(home)):
         raise ChamlError(f"{Home.at(home).path} has no registered models. Check --home, or give a model's folder.")
-    with read_events(events, ReadConfig(**reading)) as log, ExitStack() as opened:
+    with read_events(events, ReadConfig(**reading), forgotten=_forgotten(home)) as log, ExitStack() as opened:
         report, plan = log.report, plan_cities(log.connection, RolesConfig(), SampleConfig())
         champion = _open_model(model, home, opened) if model else _open_champion(home, opened)
         findings = check_data(report, profile_events(log.connection), place_points(log.connection), champion)

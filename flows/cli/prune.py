@@ -15,10 +15,10 @@ COUNT = click.IntRange(1, 1_000_000)
 
 
 def _days_or_off(context: click.Context, option: click.Parameter, value: str | None) -> int | str | None:
-    if value in (None, "off"):
+    if value is None or value == "off":
         return value
     try:
-        return COUNT.convert(value, option, context)
+        return COUNT(value, option, context)
     except click.BadParameter:
         raise click.BadParameter("give a number of days from 1 up, or off.") from None
 

@@ -29,7 +29,9 @@ NO_REFRESH = "There is no hourly refresh. To add it, and change nothing else, st
 _NOT_OF_THE_DEPLOYMENTS = {"home", "prefect_port", "mlflow_port"}
 
 
-def _deployments(events: list[str], settings: dict[str, Any], cron: str | None, refresh_cron: str | None) -> dict[str, Any]:
+def _deployments(
+    events: list[str], settings: dict[str, Any], cron: str | None, refresh_cron: str | None
+) -> dict[str, Any]:
     project = yaml.safe_load(files("chaml.flows").joinpath("prefect.yaml").read_bytes())
     named = {deployment["name"]: deployment for deployment in project["deployments"]}
     retrain, refresh, compare = named["retrain"], named["refresh"], named["compare"]
