@@ -62,7 +62,7 @@ def compare(
             create_link_artifact(parent.url, "Open the study in MLflow", key="mlflow-run")
         about = {"study": design.name, "seeds": design.seeds, "data_digest": data.dataset.digest}
         parent.params(design.shared_settings | about)
-        log_data(parent, data.dataset.manifest)
+        log_data(parent, data.dataset)
         job, target = StudyJob(folder, design, data, parent), target or folder.path / "reports" / parent.id
         result = _search(job, design.study.search, target) if design.study.search else _compare(job, target)
         if result.failed_runs:

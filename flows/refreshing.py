@@ -8,14 +8,15 @@ from chaml.tasks.quiet_flow import flow
 from mlflow.entities.model_registry import ModelVersion
 from prefect import get_run_logger
 from prefect.artifacts import create_link_artifact
+from prefect.runtime import flow_run
 
 from chaml.flows.verdicts import announce, checked, conclude
-from chaml.tasks import refreshing
+from chaml.tasks import refreshing, registry
 from chaml.tasks.home import Home
 from chaml.tasks.promotion import current_champion
 from chaml.tasks.resuming import take_over
 from chaml.tasks.runner import PrefectRunner
-from chaml.tasks.tracking import KIND_TAG, tracked_run
+from chaml.tasks.tracking import KIND_TAG, open_client, tracked_run
 from chaml.tasks.verdict import Verdict
 from chaml_core.pipeline.config import TrainConfig
 from chaml_core.pipeline.data_checks import Finding
@@ -41,6 +42,9 @@ def refresh(
     """
     folder, name = Home.at(home).create(), config.gate.model_name
     with current_champion(folder, name) as champion:
+        if champion.version is None and _awaits_first_training(folder, name):
+            get_run_logger().info("There is nothing to refresh until the first training has registered a model.")
+            return Verdict(name=name, version=None, champion=None, findings=[])
         if champion.version is None or champion.model is None:
             cause = champion.problem or f"The model {name!r} has no champion in this registry."
             raise ChamlError(f"{cause} There is nothing to refresh: check --home, or run `chaml train` first.")
@@ -53,6 +57,11 @@ def refresh(
             verdict = _publish(folder, work, champion.version, findings)
     conclude(folder, verdict, "refresh")
     return verdict
+
+
+def _awaits_first_training(home: Home, name: str) -> bool:
+    """A schedule starts before there is a model, and that should raise no alert."""
+    return "auto-scheduled" in flow_run.tags and not registry.versions_of(open_client(home), name)
 
 
 def _publish(home: Home, work: Refresh, champion: ModelVersion, findings: list[Finding]) -> Verdict:

@@ -75,7 +75,7 @@ def _move_mlflow(db: sqlite3.Connection, old: str, new: str) -> None:
 
 
 def _deployed_homes(db: sqlite3.Connection) -> set[str]:
-    if not columns_of(db, "deployment"):
+    if "entrypoint" not in columns_of(db, "deployment"):  # a new server may still be creating its tables
         return set()
     homes = "SELECT json_extract(parameters, '$.home') FROM deployment WHERE entrypoint LIKE 'chaml.flows.%'"
     return {path for (path,) in db.execute(homes) if path}

@@ -1,14 +1,14 @@
 """Runs the pipeline's stages as Prefect tasks; those of the cities on threads of this process, or on Dask."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from prefect import Task
 from prefect.client.orchestration import get_client
 from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
-from prefect.utilities.annotations import quote
 
 from chaml.tasks.home import QUIET_ENVIRONMENT, Home
 from chaml.tasks.task import shown_as_cached, uncached_task
@@ -25,9 +25,9 @@ from chaml_core.storage.digests import code_digest
 WORKER_PATIENCE_SECONDS = 300
 
 
-def _run_stage(title: str, stage: Stage, cache: Cache) -> Any:
+def _run_stage(title: str, run: Callable[[], Entry]) -> Any:
     """It may run on another machine, so a stage touches only the cache."""
-    return shown_as_cached(stage.run(cache))
+    return shown_as_cached(run())
 
 
 class PrefectRunner(Runner):
@@ -50,7 +50,8 @@ class PrefectRunner(Runner):
         return uncached_task(name=stage.kind, task_run_name="{title}")(_run_stage)
 
     def _parameters(self, stage: Stage) -> dict[str, Any]:
-        return {"title": stage.title, "stage": quote(stage), "cache": self.cache}
+        """Prefect and Dask would take a dataclass apart, and leave a partial whole."""
+        return {"title": stage.title, "run": partial(stage.run, self.cache)}
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from chaml_core.storage.database import statement
 MOVED_KM = 1.0
 STRAGGLER_GAP_DAYS = 30
 _USUAL_DAYS = 56  # a city's usual pace is that of so many days before it went quiet
+_MIN_USUAL_DAYS = 14  # a traveller's stay sets no pace
 _QUIET_SHARE = 0.1  # of the city's median day
 _MIN_DATES = 10
 
@@ -117,7 +118,7 @@ def _quiet_spell(own: np.ndarray, others: np.ndarray) -> tuple[int, int]:
     most_from, first = np.maximum.accumulate(own[::-1])[::-1], int(own.nonzero()[0][0])
     for start in (np.flatnonzero(np.diff(most_from)) + 1).tolist():
         usual = slice(max(start - _USUAL_DAYS, first), start)
-        if most_from[start] <= _QUIET_SHARE * np.median(own[usual]):
+        if start - first >= _MIN_USUAL_DAYS and most_from[start] <= _QUIET_SHARE * np.median(own[usual]):
             days = min(len(own) - start, others[start:].sum() / max(others[usual].mean(), 1e-9))
             return len(own) - start, max(round(days * _usual_day(own[usual]) - own[start:].sum()), 0)
     return 0, 0

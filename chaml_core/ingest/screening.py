@@ -12,6 +12,7 @@ _GRACE_SECONDS = 86_400  # a local time that was read as UTC is up to 14 hours a
 _DOMINANCE = {
     "min_events": 500,
     "outsized": 5,
+    "visits_a_place": 5,
     "flood": 10_000,
     "tireless_a_day": 100,
     "burst_a_day": 500,

@@ -22,6 +22,7 @@ if TYPE_CHECKING:  # it imports PyTorch, which `chaml inspect` does without when
     from chaml_core.serving.saved_model import SavedModel
 
 _MIN_LOST = 20  # events; a city that loses fewer is not worth a word
+_FEW_USERS = 5  # where there are no more, one of them has a large share, and their absence is no fault
 _OVERRIDE = "If the change is intended: `chaml promote VERSION`."
 
 
@@ -97,7 +98,7 @@ def _heavy_users(report: ReadReport, now: Cities, before: Cities) -> Iterator[Fi
     for user in report.heavy_users:
         if user.dropped:
             dropped.setdefault(user.user_id, []).append(user)
-        elif now[user.city].users > 5:
+        elif now[user.city].users > _FEW_USERS:
             yield _large_share(user, now[user.city], before.get(user.city))
     for user_id, (main, *others) in dropped.items():
         # A model names no user, so a bot counts as known where the champion's data had as many.
@@ -132,7 +133,7 @@ def _is_long_quiet(city: CityEvents) -> bool:
 
 def _quiet_cities(now: Cities, before: Cities) -> Iterator[Finding]:
     for name, city in now.items():
-        if city.quiet_days >= 2 and city.missed_events >= QUIET_EVENTS / 4:
+        if city.users > _FEW_USERS and city.quiet_days >= 2 and city.missed_events >= QUIET_EVENTS / 4:
             message = (
                 f"Next to no events on the log's last {city.quiet_days:,} days, while the other cities went on. "
                 f"About {city.missed_events:,} are missing."

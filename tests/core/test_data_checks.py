@@ -125,6 +125,14 @@ def test_a_city_that_stays_quiet_warns_and_then_is_serious_once(events):
     assert steps == [{("quiet_city", CITY, serious)} for serious in (False, True, False, False)]
 
 
+def test_a_place_that_travellers_passed_through_is_not_quiet(events):
+    stay = events[events["timestamp"].between(ago(80), ago(77)) & (events["city"] == CITY)].assign(city="Resort")
+    assert stay["user_id"].nunique() > 5
+    commuter = events[events["timestamp"] < ago(60)].sample(90, random_state=0).assign(city="Suburb", user_id="one")
+    found = log_of(pd.concat([events, stay, commuter.assign(lat=-30.0, lon=-141.0)])).against(None)
+    assert "quiet_city" not in {finding.kind for finding in found}
+
+
 def test_a_trickle_does_not_hide_a_quiet_city(events):
     dense = events.assign(timestamp=END - (END - events["timestamp"]) / 4)
     lost = since(dense, 9)
@@ -210,7 +218,7 @@ def test_inspect_finds_the_homes_champion(one_city, tmp_path):
     shown = json.loads(inspect(one_city, "--json", "--home", home).stdout)
     assert shown["checked_against"] == "models:/chaml@champion"
     assert {"kind": "vanished_city", "city": CITY, "serious": True}.items() <= shown["findings"][0].items()
-    shutil.rmtree(home / "artifacts")
+    shutil.rmtree(home / "models")
     broken = inspect(one_city, "--home", home)
     assert broken.exit_code == 0 and "not compared with a champion" in broken.stderr
 

@@ -27,8 +27,8 @@ class FixedScores:
     def inputs(self, statistics, visits, requests, candidates):
         return candidates.clamp(max=len(self.table) - 1)
 
-    def scores(self, weights, inputs):
-        return self.table[inputs]
+    def scorer(self, weights):
+        return self.table.__getitem__
 
 
 def fixed_model(scores):

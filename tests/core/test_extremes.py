@@ -35,7 +35,7 @@ def metropolis():
         city="Town",
     )
     samples, listed = samples_of(events)
-    listed = pa.Table.from_pandas(places.assign(category=None), listed.schema)
+    listed = pa.Table.from_pandas(places.assign(category=None, name=None, closed=False), listed.schema)
     return lambda width: build_city(
         "Town", samples, listed, PlaceVectors(PlaceVectors.none().ids, torch.empty(0, width), 0), []
     )

@@ -219,7 +219,10 @@ def test_a_wrong_type_in_a_visit_is_named(saved, record, field):
         ({"timestamp": None}, "Request 'r1' has no timestamp."),
         ({"timestamp": "03/04/2024 10:00"}, "Request 'r1' has a timestamp whose day and month could change places"),
         ({"timestamp": "2024-02-30T10:00:00Z"}, "Request 'r1' has an unreadable timestamp"),
-        ({"timestamp": "2024-02-03 10:00", "tz": "Mars"}, "Request 'r1' has a timestamp whose timezone is not known."),
+        (
+            {"timestamp": "2024-02-03 10:00", "tz": "Mars"},
+            "has a timestamp whose timezone is not known ('Mars').",
+        ),
         ({"user_lat": 46}, "Request 'r1' has only one of user_lat and user_lon."),
         ({"user_lat": 139.7, "user_lon": 35.6}, "Request 'r1' has an impossible user_lat or user_lon."),
         ({"user_lat": -73.98, "user_lon": 40.75}, "Request 'r1' has a user_lat and user_lon that look swapped."),

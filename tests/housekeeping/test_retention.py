@@ -53,7 +53,7 @@ def test_the_home_stops_growing_and_keeps_what_is_needed(site):
     sizes = []
     for _ in range(6):
         site.run("refresh", "b")
-        assert "failed" not in apply_retention(site.home, NAME)
+        assert "failed" not in (apply_retention(site.home, NAME) or "")
         sizes.append(size_of(site))
     assert sizes[-1] == sizes[-2]
     assert apply_retention(site.home, NAME) is None

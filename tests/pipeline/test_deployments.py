@@ -51,7 +51,8 @@ def services(events, tmp_path_factory):
     until(events, "2024-04-05").to_parquet(folder / "events.parquet")
     found = Services(folder / "a home", free_port(), free_port())
     options = ["--home", found.home, "--prefect-port", found.prefect_port, "--mlflow-port", found.mlflow_port]
-    with serving("up", folder / "events.parquet", *options, "--cron", "0 0 29 2 *", *settings(*GOOD)) as process:
+    options += ["--cron", "0 0 29 2 *", "--refresh-cron", "off"]
+    with serving("up", folder / "events.parquet", *options, *settings(*GOOD)) as process:
         yield found
         family = psutil.Process(process.pid).children(recursive=True)
     assert len(family) >= 3

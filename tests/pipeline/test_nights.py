@@ -9,6 +9,7 @@ from contextlib import suppress
 import httpx
 import pandas as pd
 import pytest
+from prefect import tags
 
 import faults
 from chaml_core.data.simulator import CitySpec, simulate
@@ -57,6 +58,8 @@ def version(services, number):
 
 def test_there_is_nothing_to_refresh_before_the_first_training(services, night):
     assert "run `chaml train` first" in night("refresh", 30, status=2)[0].stderr
+    with tags("auto-scheduled"):
+        assert night("refresh", 30)[1]["state_type"] == "COMPLETED"
     assert "models:/chaml/1 was promoted" in night("train", 30)[0].stdout
     assert "Nothing is new" in night("refresh", 30)[0].stdout
     assert len(store(services.home).search_model_versions()) == 1
@@ -106,13 +109,13 @@ def test_the_next_clean_night_recovers_and_its_repeat_does_not_undo_a_rollback(s
 def test_a_rerun_is_judged_on_its_figures_and_its_verdict_follows_the_registry(services, night):
     worse = night("train", 0, "--steps=1")[0].stdout
     assert "models:/chaml/8 was not promoted: it trails the champion" in worse and "`chaml promote 8`" in worse
-    assert "models:/chaml/9 was promoted" in night("train", 0)[0].stdout
+    assert "models:/chaml/9 was promoted" in night("train", 0, "--steps=50")[0].stdout
 
     services.chaml("rollback", "--weights")
-    again = night("train", 0)[0].stdout
+    again = night("train", 0, "--steps=50")[0].stdout
     assert "already gave models:/chaml/9.\nThe champion is version 7." in again and "was promoted" not in again
 
     for number in (7, 9):
         store(services.home).delete_model_version("chaml", str(number))
-    assert "models:/chaml/10 was promoted" in night("train", 0)[0].stdout
+    assert "models:/chaml/10 was promoted" in night("train", 0, "--steps=50")[0].stdout
     assert champion(services.home) == 10

@@ -15,8 +15,9 @@ import psutil
 from chaml.flows.server.current_model import CurrentModel
 from chaml.flows.server.metrics import Metrics
 from chaml.flows.server.snapshots import Snapshots
+from chaml.tasks.champions import roll_back
 from chaml.tasks.home import Home
-from chaml.tasks.registry import CHAMPION, promote, roll_back
+from chaml.tasks.registry import CHAMPION, promote
 from chaml.tasks.tracking import open_client
 from chaml_core.serving.saved_model import INITIAL_WEIGHTS, SavedModel
 from pipeline.server_support import JSON, has_ended, request_records, server_in
@@ -74,7 +75,7 @@ def test_a_promotion_a_broken_version_and_a_rollback_lose_no_request(trained, ev
             registry.delete_registered_model_alias("chaml", CHAMPION)
             eventually(lambda: server.metric("chaml_reload_failures_total") >= 3, 60)
             registry.set_registered_model_alias("chaml", CHAMPION, second.version)
-            assert roll_back(home, "chaml") == ("2", "1")
+            assert [int(version.version) for version in roll_back(home, "chaml")] == [2, 1]
             all_serve("1")
             seen = versions["1"]
             eventually(lambda: versions["1"] > seen + CLIENTS, 60)

@@ -95,6 +95,13 @@ def test_a_burst_is_dropped_though_it_is_less_than_the_rest_of_the_city(events):
     assert plan_and_report(events, bot(events, 520, 100, [LARGE]))[1].dropped == {}
 
 
+def test_a_heavy_user_who_goes_everywhere_at_a_persons_pace_is_kept(events):
+    regular = bot(events, 3000, 119)
+    explorer = regular.assign(poi_id=[f"spot {number // 2}" for number in range(3000)])
+    assert plan_and_report(events, regular)[1].dropped == {"dominant_user": 3000}
+    assert plan_and_report(events, explorer)[1].dropped == {}
+
+
 def test_a_tiny_log_keeps_its_heavy_user(events):
     town = events[events["city"] == SMALL]
     few = town[town["user_id"].isin(town["user_id"].unique()[:4])]
