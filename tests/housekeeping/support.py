@@ -7,6 +7,7 @@ import sys
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 from uuid import uuid4
 
 import httpx
@@ -77,7 +78,7 @@ class Site:
 
     def gc(self, database=None):
         store = f"sqlite:///{database or self.home.database}"
-        with _use_tracking_uri(self.home.tracking_uri):
+        with patch.dict(os.environ), _use_tracking_uri(self.home.tracking_uri):  # which unsets the variable
             result = CliRunner().invoke(gc, ["--backend-store-uri", store], catch_exceptions=False)
         assert result.exit_code == 0, result.output
 

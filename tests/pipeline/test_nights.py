@@ -58,6 +58,8 @@ def version(services, number):
 
 def test_there_is_nothing_to_refresh_before_the_first_training(services, night):
     assert "run `chaml train` first" in night("refresh", 30, status=2)[0].stderr
+    services.home.mkdir()
+    assert "has no champion" in night("refresh", 30, status=2)[0].stderr
     with tags("auto-scheduled"):
         assert night("refresh", 30)[1]["state_type"] == "COMPLETED"
     assert "models:/chaml/1 was promoted" in night("train", 30)[0].stdout

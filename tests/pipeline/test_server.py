@@ -238,7 +238,7 @@ def test_openapi_describes_the_real_request_and_answer(server):
 
 def test_a_replaced_folder_is_followed(server, folder):
     before = server.post(REQUEST).json()["model_version"]
-    SavedModel(folder / "model").export(folder / "model", label="exported again")
+    SavedModel(folder / "model").export(folder / "model", metrics={"exported again": 1.0})
     eventually(lambda: server.post(REQUEST).json()["model_version"] != before, 30)
     eventually(lambda: server.metric("chaml_model_workers", version=before) == 0, 30)
 
