@@ -64,8 +64,12 @@ def register_and_judge(
     name: str,
     findings: Sequence[Finding],
     judge: Callable[[Champion, ModelVersion], Decision],
+    own_score: float | None,
 ) -> Verdict:
-    """While there is a champion, a version is judged once: a repeat of its run must not undo a rollback."""
+    """While there is a champion, a version is judged once: a repeat of its run must not undo a rollback.
+
+    The version shows its `own_score` unless the gate measures one.
+    """
     number = str(registry.register(run, home, model, name).version)
     with FileLock(home.lock("registry")), current_champion(home, name) as champion:
         version, recorded = run.client.get_model_version(name, number), run.tags().get(DECISION_TAG)
@@ -84,7 +88,7 @@ def register_and_judge(
         if verdict.decision.promote and not is_champion:
             registry.promote(run.client, version, champion.version)
             verdict.champion = number
-        _record(run, verdict, verdict.decision)
+        _record(run, verdict, verdict.decision, own_score)
     return verdict
 
 
@@ -93,14 +97,14 @@ def _held(serious: Sequence[Finding]) -> Decision:
     return Decision(promote=False, reason=f"its data changed sharply from the champion's ({kinds})")
 
 
-def _record(run: TrackedRun, verdict: Verdict, decision: Decision) -> None:
+def _record(run: TrackedRun, verdict: Verdict, decision: Decision, own_score: float | None) -> None:
     """The version's outcome goes last, since it marks the work as done."""
     client, name, number = run.client, verdict.name, str(verdict.version)
     outcome = "promoted" if decision.promote else HELD if verdict.serious else "not promoted"
     description = f"{outcome.capitalize()}: {decision.reason}."
-    if decision.challenger is not None:
-        client.set_model_version_tag(name, number, SCORE_TAG, f"{decision.challenger:.4f}")
-        description += f" Its NDCG@10 is {decision.challenger:.3f}."
+    if (score := own_score if decision.challenger is None else decision.challenger) is not None:
+        client.set_model_version_tag(name, number, SCORE_TAG, f"{score:.4f}")
+        description += f" Its NDCG@10 is {score:.3f}."
     client.update_model_version(name, number, description[:5000])
     log_findings(run, verdict.findings)
     run.text("gate.json", decision.model_dump_json(indent=1))

@@ -56,7 +56,8 @@ def register_and_gate(home: Home, run: TrackedRun, pipeline: Pipeline, findings:
             return Decision(promote=False, reason="a version with the same weights was rolled back", remedy=remedy)
         return judge(pipeline, champion.model)
 
-    verdict = register_and_judge(home, run, pipeline.saved_model.folder, name, findings, judge_weights)
+    on_targets = pipeline.summary.flat()["test/full/ndcg_at_10"] if pipeline.summary else None
+    verdict = register_and_judge(home, run, pipeline.saved_model.folder, name, findings, judge_weights, on_targets)
     if verdict.decision and verdict.decision.promote and verdict.decision.cities:
         # What is usual starts from the gate's figures, so that the first refresh can see a fall too.
         MonitoringState(watch=ScoreWatch.starting_from(verdict.decision.cities)).write(home, name)

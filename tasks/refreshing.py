@@ -98,8 +98,8 @@ def register_and_promote(
     def judge(champion: Champion, version: ModelVersion) -> Decision:
         if champion.number != str(refreshed.version):
             reason = f"it refreshes version {refreshed.version}, which is no longer the champion"
-            return Decision(promote=False, reason=reason, remedy="Refresh again.", challenger=score)
+            return Decision(promote=False, reason=reason, remedy="Refresh again.")
         reason = f"it has the weights of version {refreshed.version}, and {summary}"
-        return Decision(promote=True, reason=reason, challenger=score)
+        return Decision(promote=True, reason=reason)
 
-    return register_and_judge(home, run, folder, refreshed.name, findings, judge)
+    return register_and_judge(home, run, folder, refreshed.name, findings, judge, score)

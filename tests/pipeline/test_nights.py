@@ -96,7 +96,7 @@ def test_bad_data_fail_the_run_and_leave_the_champion(services, night, command, 
     artifacts = {artifact["key"]: artifact["data"] for artifact in services.of_run("artifacts", run["id"])}
     assert kind in {finding["kind"] for finding in json.loads(artifacts["findings"]) if finding["serious"]}
     held = max(store(services.home).search_model_versions(), key=lambda one: int(one.version))
-    assert held.tags["gate"] == "held"
+    assert held.tags["gate"] == "held" and 0 < float(held.tags["ndcg_at_10"]) < 1
     assert store(services.home).get_run(held.run_id).data.metrics["findings/serious"] >= 1
 
 
