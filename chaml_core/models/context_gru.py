@@ -11,6 +11,7 @@ from chaml_core.data.city import City, Requests, Visits, hour_of_day, hours, wee
 from chaml_core.models.base import Statistics, Weights, dropout, xavier_weights
 from chaml_core.models.gru_encoder import Encoder, Levels, Sequences
 from chaml_core.models.pairwise import PairwiseRecommender
+from chaml_core.runtime.hardware import in_full_precision
 from chaml_core.runtime.settings import Settings
 from chaml_core.runtime.tensor_trees import tensor_dataclass
 
@@ -70,7 +71,8 @@ class ContextGruNetwork(nn.Module):
         recalled = (weights[..., None] * history.items).sum(1)
         matches = inputs.vectors @ torch.stack([self.wanted(state), recalled], -1) / recalled.shape[-1]
         pair = self.pair(torch.cat([matches, inputs.distance[..., None]], -1))
-        return self.head(relu(self.first(state)[:, None] + pair + embedding(inputs.category, self.categories)))[..., 0]
+        hidden = relu(self.first(state)[:, None] + pair + embedding(inputs.category, self.categories))
+        return in_full_precision(self.head, hidden)[..., 0]
 
 
 class ContextGru(PairwiseRecommender):

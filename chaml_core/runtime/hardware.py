@@ -22,7 +22,9 @@ class Hardware:
         return cls(device, precision == "bf16" or (precision == "auto" and has_bf16(device)))
 
     def arithmetic(self) -> AbstractContextManager[object]:
-        return torch.autocast(torch.device(self.device).type, torch.bfloat16) if self.bf16 else nullcontext()
+        """Without autocast's cache of weights, which all threads share, and any of them may clear."""
+        kind = torch.device(self.device).type
+        return torch.autocast(kind, torch.bfloat16, cache_enabled=False) if self.bf16 else nullcontext()
 
     def device_rng(self, rng: torch.Generator | None) -> torch.Generator | None:
         """`rng`, or a stream on the device that it seeds."""
@@ -32,12 +34,17 @@ class Hardware:
 
 
 def _has_device(device: str) -> bool:
-    return device == "cpu" or (torch.device(device).index or 0) < torch.cuda.device_count()
+    return device == "cpu" or (torch.device(device).index or 0) < _usable_gpus()
+
+
+def _usable_gpus() -> int:
+    """PyTorch also counts GPUs that it cannot use, such as those with too old a driver."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 def require_device(device: str) -> None:
     if not _has_device(device):
-        cause = f"it sees {torch.cuda.device_count()} GPUs" if torch.version.cuda else "it was built without CUDA"
+        cause = f"it can use {_usable_gpus()} GPUs" if torch.version.cuda else "it was built without CUDA"
         raise ChamlError(f"device={device} cannot be used by PyTorch {torch.__version__}: {cause}. Set device=cpu.")
 
 
@@ -49,15 +56,19 @@ def has_bf16(device: str) -> bool:
     return any(found.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 
 
+def _is_autocast(values: Tensor) -> bool:
+    kind = values.device.type
+    return torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+
+
 def in_working_precision(values: Tensor) -> Tensor:
     """Autocast lowers only the inputs of matrix products. This is for large element-wise operations before one."""
-    kind = values.device.type
-    return values.bfloat16() if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind) else values
+    return values.bfloat16() if _is_autocast(values) else values
 
 
 def in_full_precision(layer: nn.Linear, values: Tensor) -> Tensor:
     """For a last layer: bf16 has so few values that scores would tie."""
-    if values.dtype != torch.bfloat16:
+    if not _is_autocast(values):
         return layer(values)
     with torch.autocast(values.device.type, enabled=False):
         return layer(values.float())

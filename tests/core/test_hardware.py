@@ -2,12 +2,13 @@
 
 import pytest
 import torch
+from torch.nn.modules.module import register_module_forward_hook
 
 from chaml_core.api import load_model
 from chaml_core.data.simulator import CATEGORIES
 from chaml_core.models.registry import RECOMMENDERS
 from chaml_core.runtime.errors import ChamlError
-from chaml_core.runtime.hardware import Hardware
+from chaml_core.runtime.hardware import Hardware, require_device
 from chaml_core.runtime.randomness import make_rng
 from chaml_core.serving.saved_model import SavedModel
 from chaml_core.testing.small_runs import nonzero_weights, unequal_tasks
@@ -49,6 +50,33 @@ def test_bf16_is_close_to_fp32(name):
     assert [one.loss for one in rough] == pytest.approx([one.loss for one in outcomes], rel=0.03)
     exact, rounded = (torch.cat([part.flatten() for part in side]) for side in (exact, rounded))
     assert 0 < (rounded - exact).norm() / exact.norm() < 0.2
+
+
+def test_bf16_gives_the_same_gradient_every_time_on_threads():
+    step = step_of("atst-lstm", "precision=bf16")
+    gradients = {b"".join(part.numpy().tobytes() for part in parallel_gradient(*step)[1]) for _ in range(12)}
+    assert len(gradients) == 1
+
+
+@pytest.mark.parametrize("name", ["relational", "din", "context-gru"])
+def test_scores_are_not_rounded_to_bf16_alone_or_batched(name):
+    recommender, weights, draws, *config = step_of(name, "precision=bf16")
+    tasks, head = [draw() for draw in draws], []
+    with register_module_forward_hook(
+        lambda layer, inputs, output: head.append(output.dtype) if getattr(layer, "out_features", 3) < 3 else None
+    ):
+        recommender.scores(weights, tasks[0].query.inputs)
+        alone = head[-1]
+        stacked_losses(recommender, weights, tasks, *config)
+    assert (alone, head[-1]) == (torch.float32, torch.float32)
+
+
+def test_a_gpu_that_is_counted_but_not_available_is_not_used(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert Hardware.resolve("cuda", "fp32").device == "cpu"
+    with pytest.raises(ChamlError, match="cannot be used"):
+        require_device("cuda")
 
 
 def test_a_missing_gpu_stops_training_but_not_serving(trained, model, events, tmp_path):
