@@ -1,70 +1,87 @@
 """The study flow: events and a study in; a table with intervals, or a searched config, out."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from chaml.tasks.quiet_flow import flow
 
 from prefect import get_run_logger
-from prefect.artifacts import create_link_artifact, create_markdown_artifact
+from prefect.artifacts import create_markdown_artifact
+from prefect.client.orchestration import get_client
+from prefect.runtime import flow_run
+from pydantic import WithJsonSchema
 
+from chaml.flows.links import link_results, link_run
 from chaml.tasks import studies
 from chaml.tasks.home import Home
 from chaml.tasks.resuming import take_over
 from chaml.tasks.run_log import log_data
+from chaml.tasks.run_names import if_given
 from chaml.tasks.studies import StudyJob
 from chaml.tasks.tracking import tracked_run
 from chaml_core.evaluation.study_results import Failure
+from chaml_core.reports.study_conclusions import conclusions, outcome
 from chaml_core.reports.study_report import study_files
 from chaml_core.reports.study_tables import as_text
-from chaml_core.reports.tables import markdown_text
+from chaml_core.reports.tables import markdown_lines, markdown_text
 from chaml_core.storage.digests import code_digest, digest_of
-from chaml_core.studies.design import make_design
+from chaml_core.studies.design import Design, make_design
+from chaml_core.studies.form import CurriculumGrid, CurriculumRow, typed_study
 from chaml_core.studies.output import IncompleteStudyError, StudyResult, prepare_folder
 from chaml_core.studies.results import study_results
 from chaml_core.studies.runs import Run, describe_failure
 from chaml_core.studies.search import Score, run_search
 from chaml_core.studies.spec import Search
 
+TYPED_STUDY = "curricula"
+# With no type in its schema, the form shows a box for JSON. For an object without fields it shows nothing.
+AnySettings = Annotated[dict[str, Any] | None, WithJsonSchema({})]
+
 
 @flow("chaml-compare")
 def compare(
     events: list[str],
-    study: str,
-    settings: dict[str, Any] | None = None,
+    study: str = "ablation",
+    settings: AnySettings = None,
     seeds: str | None = None,
     out: str | None = None,
     home: str | None = None,
+    grid: CurriculumGrid = CurriculumGrid(),  # noqa: B008 - frozen, and the form shows its values
+    rows: list[CurriculumRow] = [],  # noqa: B006 - never changed; with None the form would hide it behind a tab
 ) -> StudyResult:
     """Run every row of a study with every seed, or search for settings on the validation cities.
 
     Args:
         events: Files, folders or globs of events.
-        study: table2, ablation, curriculum, sensitivity, or a YAML file.
+        study: A YAML file, or a built-in study: ablation (21 runs), curriculum (21), sensitivity (21) or table2 (63).
+            Those are with three seeds, and a run takes about as long as a training. To compare curricula of your
+            own, fill in Grid or Rows below, and this is not used.
         settings: Settings under every row, as in a config file, such as {"steps": 200, "recommender": "din"}.
-        seeds: A count, such as 3, or the seeds, such as 4,5,6. Empty: the study's own.
+        seeds: A count, such as 3, or the seeds, such as 4,5,6. Empty: the study's own, or three.
         out: Folder for the report and the tables. Empty: one under the home folder.
         home: Folder of the cache and the embedded MLflow store. Empty: CHAML_HOME.
+        grid: Every combination of the values that you list is a row. An empty list leaves that setting as it is.
+        rows: Curricula to compare, one by one. The first is the reference.
     """
-    design, folder, target = make_design(study, settings or {}, seeds), Home.at(home).create(), prepare_folder(out)
+    typed = typed_study(rows, grid)
+    design = make_design(TYPED_STUDY if typed else study, settings or {}, seeds or None, typed)
+    folder, target = Home.at(home).create(), prepare_folder(out)
     for line in [design.announcement, *design.notes]:
         get_run_logger().info("%s", line, extra={"announced": True})
     data = studies.read_data(folder, events, design)
     for note in data.dataset.notes():
         get_run_logger().info("%s", note)
 
-    rows = list(design.rows.items())
-    key = digest_of(data.dataset.digest, design.name, design.study, rows, design.seeds, code_digest())
-    name = f"study {design.name}" + (f" ({design.common.label})" if design.common.label else "")
-    with tracked_run(folder, design.common.gate.model_name, key, name) as parent:
+    key = digest_of(data.dataset.digest, design.name, design.study, [*design.rows.items()], design.seeds, code_digest())
+    with tracked_run(folder, design.common.gate.model_name, key, _name_of(design)) as parent:
         take_over(parent)
-        if parent.url:
-            create_link_artifact(parent.url, "Open the study in MLflow", key="mlflow-run")
+        link_run(parent, "study")
         about = {"study": design.name, "seeds": design.seeds, "data_digest": data.dataset.digest}
         parent.params(design.shared_settings | about)
         log_data(parent, data.dataset)
         job, target = StudyJob(folder, design, data, parent), target or folder.path / "reports" / parent.id
         result = _search(job, design.study.search, target) if design.study.search else _compare(job, target)
+        link_results(parent, result.main_file.name, result.main_file)
         if result.failed_runs:
             raise IncompleteStudyError(result)
     return result
@@ -84,7 +101,9 @@ def _compare(job: StudyJob, folder: Path) -> StudyResult:
     results = study_results(design, runs, failures)
     files = study_files(results, job.data.dataset.notes())
     studies.publish(job, files, folder)
-    create_markdown_artifact(files["table.md"], key="study", description=markdown_text(design.name))
+    studies.log_rows(job.parent, results)
+    _conclude(job, "study", conclusions(results), files["table.md"])
+    _name_runs(job, outcome(results))
     return StudyResult(
         results=results.model_dump(mode="json"),
         text=as_text(results),
@@ -99,10 +118,32 @@ def _search(job: StudyJob, search: Search, folder: Path) -> StudyResult:
     results = run_search(job.design, search, lambda *trial: Score.of(studies.run_trial(job, *trial)))
     studies.publish(job, results.files(), folder)
     lines = results.conclusions()
-    create_markdown_artifact("\n\n".join(map(markdown_text, lines)), key="search")
+    _conclude(job, "search", lines, markdown_lines(lines))
     return StudyResult(
         results=results.model_dump(mode="json"),
         text="\n".join(lines),
         main_file=folder / "best.yaml",
         run_id=job.parent.id,
     )
+
+
+def _conclude(job: StudyJob, key: str, lines: list[str], page: str) -> None:
+    """The first line is the choice or the tie, and it goes wherever a run is first seen."""
+    job.parent.describe(markdown_lines(lines))
+    create_markdown_artifact(page, key=key, description=markdown_text(lines[0]))
+    for line in lines:
+        get_run_logger().info("%s", line, extra={"announced": True})
+
+
+def _name_of(design: Design) -> str:
+    label = f" ({design.common.label})" if design.common.label else ""
+    return if_given(flow_run.name) or f"study {design.name}{label}"
+
+
+def _name_runs(job: StudyJob, result: str) -> None:
+    """A name is the one thing that both UIs show above all else. A given one stays in Prefect."""
+    name = f"{_name_of(job.design).removesuffix(f': {result}')}: {result}"[:250]  # a retry has it already
+    job.parent.client.update_run(job.parent.id, name=name)
+    if not if_given(flow_run.name):
+        with get_client(sync_client=True) as client:
+            client.set_flow_run_name(flow_run.id, name)

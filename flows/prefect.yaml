@@ -53,6 +53,7 @@ deployments:
     parameters:
       events: [events]
       study: ablation
+      seeds: ""
       home: "{{ $CHAML_HOME }}"
 
   - name: adapt

@@ -7,9 +7,9 @@ from chaml.tasks.quiet_flow import flow
 
 from mlflow.entities.model_registry import ModelVersion
 from prefect import get_run_logger
-from prefect.artifacts import create_link_artifact
 from prefect.runtime import flow_run
 
+from chaml.flows.links import link_run
 from chaml.flows.verdicts import announce, checked, conclude
 from chaml.tasks import refreshing, registry
 from chaml.tasks.home import Home
@@ -73,8 +73,7 @@ def _publish(home: Home, work: Refresh, champion: ModelVersion, findings: list[F
     ):
         take_over(run)
         run.tag(KIND_TAG, "refresh")
-        if run.url:
-            create_link_artifact(run.url, "Open the run in MLflow", key="mlflow-run")
+        link_run(run)
         run.params({"refreshed_version": number, "data_digest": work.tables.cache_key, "cities": len(work.changed)})
         is_sound = not any(finding.serious for finding in findings)
         score, falls = refreshing.score_champion(home, run, name, number, work, is_sound)

@@ -6,15 +6,18 @@ from pathlib import Path
 from chaml.tasks.quiet_flow import flow
 
 from prefect import get_run_logger
-from prefect.artifacts import create_link_artifact, create_table_artifact
+from prefect.artifacts import create_table_artifact
+from prefect.runtime import flow_run
 from pydantic import BaseModel
 
+from chaml.flows.links import link_results, link_run
 from chaml.flows.verdicts import checked, conclude
 from chaml.tasks import publishing
 from chaml.tasks.home import Home
 from chaml.tasks.promotion import current_champion
 from chaml.tasks.resuming import take_over
-from chaml.tasks.run_log import log_cities, log_config, log_curriculum, log_data, log_progress
+from chaml.tasks.run_log import log_cities, log_config, log_curriculum, log_data, log_results, log_training
+from chaml.tasks.run_names import if_given
 from chaml.tasks.runner import PrefectRunner, parallel_runner
 from chaml.tasks.state import TrainingState
 from chaml.tasks.tracking import KIND_TAG, TrackedRun, tracked_run
@@ -24,12 +27,11 @@ from chaml_core.pipeline.config import TrainConfig
 from chaml_core.pipeline.data_checks import Finding
 from chaml_core.pipeline.dataset import read_dataset
 from chaml_core.pipeline.gate import Decision
+from chaml_core.pipeline.run_names import run_name
 from chaml_core.pipeline.training import Pipeline
 from chaml_core.reports.results_table import conclusion, result_rows
 from chaml_core.serving.saved_model import ModelManifest
 from chaml_core.storage.digests import code_digest, digest_of
-
-UNTESTED = "The model was not tested: no target city has a held-out event with a history."
 
 
 class TrainingResult(BaseModel):
@@ -75,16 +77,15 @@ def train(
         served = champion.model.manifest.cities if champion.model else {}
     small = sorted(served.keys() & {*dataset.tables.cities} - {*dataset.plan.named("base", "valid", "target")})
 
-    name = f"{config.recommender}-{config.transfer}-seed{config.seed}" + (f" ({config.label})" if config.label else "")
+    name = if_given(flow_run.name) or run_name(config)
     with tracked_run(folder, model_name, digest_of(dataset.digest, config, small, code_digest()), name) as run:
         take_over(run)
         run.tag(KIND_TAG, "train")
-        if run.url:
-            create_link_artifact(run.url, "Open the run in MLflow", key="mlflow-run")
+        link_run(run)
         log_config(run, config.as_json(), data_digest=dataset.digest)
         log_data(run, dataset)
         with parallel_runner(folder, config.dask) as runner:
-            on_validation = partial(log_progress, run, total_steps=config.steps)
+            on_validation = partial(log_training, run, total_steps=config.steps)
             pipeline = Pipeline(runner, dataset, config, on_validation, also_serve=small)
             result = _publish(folder, run, pipeline, target, findings)
     if not result.verdict.serious:
@@ -92,8 +93,8 @@ def train(
     if result.summary:
         rows = result_rows(result.summary)
         create_table_artifact(rows, key="results", description="Held-out requests in target cities")
-    figures = conclusion(result.summary) if result.summary else UNTESTED
-    conclude(folder, result.verdict, name, figures, f"MLflow run {run.id}.")
+    link_results(run, publishing.REPORT, result.report)
+    conclude(folder, result.verdict, name, conclusion(result.summary))
     return result
 
 
@@ -101,18 +102,20 @@ def _publish(
     home: Home, run: TrackedRun, pipeline: Pipeline, export: Path | None, findings: list[Finding]
 ) -> TrainingResult:
     """Record each of the pipeline's results as it comes."""
+    if (history := pipeline.initial_weights.history).steps:
+        log_training(run, history, pipeline.config.steps)
+    if pipeline.summary:
+        log_results(run, pipeline.summary)
     if pipeline.parts.curriculum:
         log_curriculum(run, pipeline.base_order, pipeline.teacher_scores)
-    if (history := pipeline.initial_weights.history).steps:
-        log_progress(run, history, pipeline.config.steps)
     log_cities(run, pipeline)
-    report, model = publishing.report(home, run, pipeline, findings), pipeline.saved_model
+    model = pipeline.saved_model
     if export:
         publishing.export(model, export)
     verdict = publishing.register_and_gate(home, run, pipeline, findings)
     return TrainingResult(
         summary=pipeline.summary,
-        report=report,
+        report=publishing.report(home, run, pipeline, verdict),
         run_id=run.id,
         model_uri=verdict.uri,
         decision=verdict.decision,

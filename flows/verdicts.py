@@ -12,7 +12,7 @@ from chaml.tasks.verdict import Verdict
 from chaml_core.pipeline.config import GateConfig
 from chaml_core.pipeline.data_checks import Finding, check_data
 from chaml_core.pipeline.event_tables import EventTables
-from chaml_core.reports.tables import markdown_text
+from chaml_core.reports.tables import markdown_lines
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.text import printable
 
@@ -34,7 +34,7 @@ def announce(findings: Sequence[Finding]) -> None:
 def conclude(home: Home, verdict: Verdict, title: str, *figures: str) -> None:
     """A serious finding fails the run, so that an automation can alert on it. An ordinary refusal does not."""
     lines = [*figures, *verdict.lines(), *verdict.finding_lines()]
-    create_markdown_artifact("\n\n".join(map(markdown_text, lines)), key="verdict", description=title)
+    create_markdown_artifact(markdown_lines(lines), key="verdict", description=title)
     if verdict.findings:
         create_table_artifact([finding.model_dump() for finding in verdict.findings], key="findings")
     get_run_logger().info("%s", " ".join([*figures, *verdict.lines()]), extra={"announced": True})

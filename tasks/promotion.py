@@ -15,7 +15,7 @@ from chaml.tasks.tracking import TrackedRun, open_client
 from chaml.tasks.verdict import Verdict
 from chaml_core.pipeline.data_checks import Finding
 from chaml_core.pipeline.gate import Decision
-from chaml_core.reports.tables import markdown_text
+from chaml_core.reports.tables import markdown_lines
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.serving.saved_model import SavedModel
 
@@ -65,10 +65,11 @@ def register_and_judge(
     findings: Sequence[Finding],
     judge: Callable[[Champion, ModelVersion], Decision],
     own_score: float | None,
+    about: Sequence[str] = (),
 ) -> Verdict:
     """While there is a champion, a version is judged once: a repeat of its run must not undo a rollback.
 
-    The version shows its `own_score` unless the gate measures one.
+    The version shows its `own_score` unless the gate measures one. The run's description opens with `about`.
     """
     number = str(registry.register(run, home, model, name).version)
     with FileLock(home.lock("registry")), current_champion(home, name) as champion:
@@ -88,7 +89,7 @@ def register_and_judge(
         if verdict.decision.promote and not is_champion:
             registry.promote(run.client, version, champion.version)
             verdict.champion = number
-        _record(run, verdict, verdict.decision, own_score)
+        _record(run, verdict, verdict.decision, own_score, about)
     return verdict
 
 
@@ -97,7 +98,9 @@ def _held(serious: Sequence[Finding]) -> Decision:
     return Decision(promote=False, reason=f"its data changed sharply from the champion's ({kinds})")
 
 
-def _record(run: TrackedRun, verdict: Verdict, decision: Decision, own_score: float | None) -> None:
+def _record(
+    run: TrackedRun, verdict: Verdict, decision: Decision, own_score: float | None, about: Sequence[str]
+) -> None:
     """The version's outcome goes last, since it marks the work as done."""
     client, name, number = run.client, verdict.name, str(verdict.version)
     outcome = "promoted" if decision.promote else HELD if verdict.serious else "not promoted"
@@ -109,6 +112,6 @@ def _record(run: TrackedRun, verdict: Verdict, decision: Decision, own_score: fl
     log_findings(run, verdict.findings)
     run.text("gate.json", decision.model_dump_json(indent=1))
     run.metrics(decision.flat())
-    run.tag("mlflow.note.content", "\n\n".join(map(markdown_text, verdict.lines() + verdict.finding_lines()))[:5000])
+    run.describe(markdown_lines([*about, *verdict.lines(), *verdict.finding_lines()]))
     run.tag(OUTCOME_TAG, outcome)
     client.set_model_version_tag(name, number, OUTCOME_TAG, outcome)

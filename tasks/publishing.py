@@ -1,6 +1,7 @@
 """The tasks that end a training run: the report, the export, and the model's way through the gate."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 
 from mlflow.entities.model_registry import ModelVersion
@@ -16,26 +17,28 @@ from chaml_core.pipeline.data_checks import Finding
 from chaml_core.pipeline.finishing import example_in
 from chaml_core.pipeline.gate import Decision, judge
 from chaml_core.pipeline.monitoring import ScoreWatch
+from chaml_core.pipeline.run_names import changed_settings
 from chaml_core.pipeline.training import Pipeline
-from chaml_core.reports.training_report import render_report
+from chaml_core.reports.results_table import conclusion
+from chaml_core.reports.training_report import AboutRun, render_report
 from chaml_core.serving.saved_model import INITIAL_WEIGHTS, SavedModel
 from chaml_core.storage.cache import Entry
 from chaml_core.storage.files import write_text
 
+REPORT = "report.html"
+
 
 @uncached_task(name="report", task_run_name="report")
-def report(home: Home, run: TrackedRun, pipeline: Pipeline, findings: Sequence[Finding]) -> Path:
-    summary, notes = pipeline.summary, [*(finding.labelled for finding in findings), *pipeline.dataset.notes()]
+def report(home: Home, run: TrackedRun, pipeline: Pipeline, verdict: Verdict) -> Path:
+    notes = [*(finding.labelled for finding in verdict.findings), *pipeline.dataset.notes()]
     example = next(map(example_in, pipeline.tests.values()), None)
     history, scores = pipeline.initial_weights.history, pipeline.teacher_scores
-    page = render_report(pipeline.config.as_json(), summary, history, scores, example, notes)
+    began = datetime.fromtimestamp(run.run.info.start_time / 1000, UTC)
+    about = AboutRun(run.run.info.run_name, began, verdict.judgement)
+    page = render_report(about, pipeline.config.as_json(), pipeline.summary, history, scores, example, notes)
     path = home.path / "reports" / f"{run.id}.html"
     write_text(path, page)
-    run.text("report.html", page)
-    if summary:
-        run.metrics(summary.flat())
-        run.tag("candidate_digest", summary.candidate_digest)
-        run.text("results.json", summary.model_dump_json(indent=1))
+    run.text(REPORT, page)
     return path
 
 
@@ -57,7 +60,9 @@ def register_and_gate(home: Home, run: TrackedRun, pipeline: Pipeline, findings:
         return judge(pipeline, champion.model)
 
     on_targets = pipeline.summary.flat()["test/full/ndcg_at_10"] if pipeline.summary else None
-    verdict = register_and_judge(home, run, pipeline.saved_model.folder, name, findings, judge_weights, on_targets)
+    changes = ", ".join(changed_settings(pipeline.config)) or "none"
+    about, folder = [conclusion(pipeline.summary), f"Changed settings: {changes}."], pipeline.saved_model.folder
+    verdict = register_and_judge(home, run, folder, name, findings, judge_weights, on_targets, about)
     if verdict.decision and verdict.decision.promote and verdict.decision.cities:
         # What is usual starts from the gate's figures, so that the first refresh can see a fall too.
         MonitoringState(watch=ScoreWatch.starting_from(verdict.decision.cities)).write(home, name)

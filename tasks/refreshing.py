@@ -1,7 +1,5 @@
 """The tasks of a refresh: score the champion on the new events, update its cities, and register the result."""
 
-import hashlib
-import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +11,7 @@ from chaml.tasks.home import Home
 from chaml.tasks.promotion import FINDINGS, SCORE_TAG, Champion, register_and_judge
 from chaml.tasks.state import MonitoringState
 from chaml.tasks.task import uncached_task
-from chaml.tasks.tracking import KIND_TAG, TrackedRun, tracked_run
+from chaml.tasks.tracking import KIND_TAG, TrackedRun, metric_name, tracked_run
 from chaml.tasks.verdict import FINDINGS_SHOWN, Verdict
 from chaml_core.pipeline.data_checks import Finding
 from chaml_core.pipeline.gate import Decision
@@ -51,12 +49,6 @@ def score_champion(
         MonitoringState(watch=watch).write(home, name)
     run.tag(FALLS_TAG, FINDINGS.dump_json(falls[:FINDINGS_SHOWN]).decode())
     return score, falls
-
-
-def metric_name(city: str) -> str:
-    """MLflow allows few characters in a name. One that had to be changed gets a digest, so that it stays its own."""
-    plain = re.sub(r"[^\w -]", "_", city)[:100]
-    return plain if plain == city else f"{plain}-{hashlib.sha256(city.encode()).hexdigest()[:6]}"
 
 
 def _log_point(home: Home, name: str, overall: CityScore, cities: dict[str, CityScore]) -> None:

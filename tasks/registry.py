@@ -16,7 +16,7 @@ from mlflow.exceptions import MlflowException
 from chaml.tasks.home import Home
 from chaml.tasks.logged_model import save_pyfunc
 from chaml.tasks.model_folders import ROLLED_BACK_WEIGHTS_TAG, WEIGHTS_TAG, link_tree, new_model_folder
-from chaml.tasks.tracking import TrackedRun, experiment_id, local_artifacts, open_client
+from chaml.tasks.tracking import KIND_TAG, TrackedRun, experiment_id, local_artifacts, open_client
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.serving.saved_model import INITIAL_WEIGHTS, ModelManifest, SavedModel
 from chaml_core.storage.files import file_digest
@@ -41,7 +41,7 @@ def register(run: TrackedRun, home: Home, model: Path, name: str) -> ModelVersio
         if is_loadable(client, earlier):
             return earlier
     saved = SavedModel(model)
-    tags = {WEIGHTS_TAG: saved.manifest.files[INITIAL_WEIGHTS]}
+    tags = {WEIGHTS_TAG: saved.manifest.files[INITIAL_WEIGHTS], KIND_TAG: run.tags().get(KIND_TAG, "train")}
     create = _create_in_home if home.uses_own_store else _create_on_server
     return create(run, home, saved, name, tags)
 

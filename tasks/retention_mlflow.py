@@ -19,7 +19,7 @@ from chaml.tasks.home import Home
 from chaml.tasks.model_folders import WEIGHTS_TAG, sweep_model_folders
 from chaml.tasks.retention_setting import Retention
 from chaml.tasks.sqlite_files import opened
-from chaml.tasks.tracking import KEY_TAG, PARENT_TAG, kind_of, open_client, run_lock
+from chaml.tasks.tracking import KEY_TAG, KIND_TAG, PARENT_TAG, kind_of, open_client, run_lock
 
 Item = TypeVar("Item")
 
@@ -90,7 +90,8 @@ def _expired(dated: Iterable[tuple[Item, str, float]], setting: Retention) -> li
 
 def _trim_versions(client: MlflowClient, home: Home, name: str, setting: Retention, runs: dict[str, Run]) -> int:
     ours = [one for one in registry.versions_of(client, name) if WEIGHTS_TAG in one.tags or one.run_id in runs]
-    dated = [(one, kind_of(runs.get(one.run_id or "")), one.creation_timestamp / 1000) for one in ours]
+    kinds = (one.tags.get(KIND_TAG) or kind_of(runs.get(one.run_id or "")) for one in ours)  # its run may be deleted
+    dated = [(one, kind, one.creation_timestamp / 1000) for one, kind in zip(ours, kinds, strict=True)]
     expired = [one for one in _expired(dated, setting) if not _run_needs(home, runs.get(one.run_id or ""))]
     if not expired:
         return 0

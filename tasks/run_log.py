@@ -10,8 +10,8 @@ import yaml
 from mlflow.entities import Dataset, DatasetInput
 
 from chaml.tasks.tracking import TrackedRun
-from chaml_core.evaluation.ranks import CityRanks
-from chaml_core.evaluation.summary import figures_of, flat_metrics
+from chaml_core.evaluation.ranks import MODEL, CityRanks
+from chaml_core.evaluation.summary import Summary, figures_of, flat_metrics
 from chaml_core.pipeline.dataset import Dataset as TrainingData
 from chaml_core.pipeline.learning import teacher_curve
 from chaml_core.pipeline.training import Pipeline
@@ -20,6 +20,8 @@ from chaml_core.transfer.checkpointer import TrainingHistory, Validation
 
 CURVE_POINTS = 200
 DATASETS_SHOWN = 20
+# MLflow orders metrics by name on some pages, and as they were logged on others. These are early either way.
+HEADLINE, HEADLINE_OF_VALIDATION = "0_headline/test_ndcg_at_10", "0_headline/validation_ndcg_at_10"
 
 
 def log_config(run: TrackedRun, settings: dict[str, Any], **more: object) -> None:
@@ -68,6 +70,20 @@ def validation_curves(validations: Sequence[Validation]) -> dict[str, dict[int, 
         "valid/full/ndcg_at_10": {v.step: v.ndcg for v in validations},
         "valid/full/log_likelihood": {v.step: v.likelihood for v in validations},
     }
+
+
+def log_results(run: TrackedRun, summary: Summary) -> None:
+    run.metrics({HEADLINE: summary.overall.ndcg(MODEL)})
+    run.metrics(summary.flat())
+    run.tag("candidate_digest", summary.candidate_digest)
+    run.text("results.json", summary.model_dump_json(indent=1))
+
+
+def log_training(run: TrackedRun, history: TrainingHistory, total_steps: int) -> None:
+    """The headline follows the checkpoint that is kept, where `valid/full/` ends on the last step's figure."""
+    if history.kept:
+        run.curves({HEADLINE_OF_VALIDATION: {len(history.steps): history.kept.ndcg}})
+    log_progress(run, history, total_steps)
 
 
 def log_progress(run: TrackedRun, history: TrainingHistory, total_steps: int) -> None:

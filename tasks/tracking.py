@@ -1,6 +1,8 @@
 """MLflow runs, always by explicit id: the fluent API's active run is per thread."""
 
+import hashlib
 import os
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
@@ -52,6 +54,20 @@ def experiment_id(client: MlflowClient, home: Home, name: str) -> str:
         return client.create_experiment(name, None if is_server else home.artifacts.as_uri(), dict([EXPERIMENT_KIND]))
 
 
+def runs_url(address: str, experiment: str, path: str = "") -> str:
+    """A page of the MLflow UI at `address`: the experiment's runs, or `path` below them."""
+    scheme, _, rest = address.rstrip("/").partition("://")
+    host = rest.rpartition("@")[2]  # without any password
+    view = "workflowType=machine_learning"  # a new browser opens MLflow's view for language models
+    return f"{scheme}://{host}/#/experiments/{experiment}/runs{path}?{view}"
+
+
+def metric_name(text: str) -> str:
+    """MLflow allows few characters in a name. One that had to be changed gets a digest, so that it stays its own."""
+    plain = re.sub(r"[^\w -]", "_", text)[:100]
+    return plain if plain == text else f"{plain}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+
+
 def local_artifacts(run: Run) -> Path | None:
     uri = run.info.artifact_uri
     return Path(local_file_uri_to_path(uri)) if uri.startswith("file:") else None
@@ -76,20 +92,24 @@ class TrackedRun:
     @property
     def url(self) -> str | None:
         """In the MLflow UI, where its address is known."""
+        return self._page("")
+
+    def artifact_url(self, name: str) -> str | None:
+        return self._page(f"/artifacts/{name}")
+
+    def _page(self, path: str) -> str | None:
         tracking = self.client.tracking_uri
         address = os.environ.get("CHAML_MLFLOW_URL") or (tracking if tracking.startswith("http") else None)
-        if address is None:
-            return None
-        scheme, _, rest = address.rstrip("/").partition("://")
-        host = rest.rpartition("@")[2]  # without any password
-        view = "workflowType=machine_learning"  # a new browser opens MLflow's view for language models
-        return f"{scheme}://{host}/#/experiments/{self.run.info.experiment_id}/runs/{self.id}?{view}"
+        return address and runs_url(address, self.run.info.experiment_id, f"/{self.id}{path}")
 
     def tags(self) -> dict[str, str]:
         return self.client.get_run(self.id).data.tags
 
     def tag(self, name: str, value: str) -> None:
         self.client.set_tag(self.id, name, value)
+
+    def describe(self, markdown: str) -> None:
+        self.tag("mlflow.note.content", markdown[:5000])
 
     def params(self, values: Mapping[str, object]) -> None:
         logged = self.client.get_run(self.id).data.params

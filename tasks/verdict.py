@@ -24,6 +24,13 @@ class Verdict(BaseModel):
     def serious(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.serious]
 
+    @property
+    def judgement(self) -> str:
+        """What became of the version when it was made."""
+        if self.decision is None:
+            return "No version was made."
+        return f"{self.uri} was {'' if self.decision.promote else 'not '}promoted: {self.decision.reason}."
+
     def lines(self) -> list[str]:
         champion = f"The champion is version {self.champion}." if self.champion else "There is no champion."
         return [self._what_happened(), f"{champion} {self._next_step()}"]
@@ -38,7 +45,7 @@ class Verdict(BaseModel):
             return "Nothing is new: the champion has these events and places already."
         if self.is_repeat:
             return f"Nothing is new: these events and settings already gave {self.uri}."
-        return f"{self.uri} was {'' if self.decision.promote else 'not '}promoted: {self.decision.reason}."
+        return self.judgement
 
     def _next_step(self) -> str:
         if self.version in (None, self.champion):

@@ -30,11 +30,11 @@ class RolesConfig(Settings):
 
 
 class UserSplitConfig(Settings):
-    """The paper's split (section 4.1.1), read when `samples.split` is `user`."""
+    """The paper's split, read when `samples.split` is `user`."""
 
     last_records: int = Field(default=10, ge=3, description="Records kept of each user.")
-    min_history: int = Field(default=5, ge=1, description="Records before a user's first sample (m, Eq. 1).")
-    support: int = Field(default=2, ge=1, description="A user's first samples are support (k), the rest query.")
+    min_history: int = Field(default=5, ge=1, description="Records before a user's first sample.")  # m in Eq. 1
+    support: int = Field(default=2, ge=1, description="A user's first samples are for adapting, the rest for testing.")
     max_base_users: int = Field(default=20_000, ge=2, description="Users kept in a base city.")
     max_other_users: int = Field(default=500, ge=2, description="Users kept in any other city.")
 
@@ -60,6 +60,6 @@ class SampleConfig(Settings):
         ge=0,
         description="A home folder keeps its last cut, and so its starting weights, until this share of events is new.",
     )
-    min_history: int = Field(default=1, ge=1, description="Earlier events that a sample needs (m, Eq. 1).")
+    min_history: int = Field(default=1, ge=1, description="Earlier events that a sample needs.")  # m in Eq. 1
     support_share: float = Field(default=0.4, gt=0, lt=1, description="A user's earliest samples that are support.")
     user_split: UserSplitConfig = UserSplitConfig()

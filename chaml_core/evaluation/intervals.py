@@ -1,10 +1,13 @@
 """Paired 95% intervals: over users, and over both users and training seeds."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from pydantic import BaseModel
 from scipy.special import stdtrit
 
 RESAMPLES = 2000
+POWER = 0.8
 
 
 class Difference(BaseModel):
@@ -31,32 +34,61 @@ def paired_difference(differences: np.ndarray, user: np.ndarray) -> Difference:
     return Difference(mean=differences.mean(), low=low, high=high)
 
 
-def over_users_and_seeds(differences: np.ndarray, user: np.ndarray) -> Difference:
-    """The mean of `differences` [seeds, requests], whose requests belong to `user` [requests], numbered from 0.
+@dataclass(frozen=True)
+class Noise:
+    """The variance of a mean difference, in parts. Users and seeds are crossed random effects."""
 
-    Users and seeds are crossed random effects. The variance between the seeds' means already holds the noise that is
-    particular to a user under a seed, so the users add only what their own variance has beyond it. A few seeds
-    may agree by chance, so the interval is never narrower than over users alone, which is all that one seed gives.
-    """
-    counts, mean = np.bincount(user), float(differences.mean())
-    seeds, users = len(differences), len(counts)
-    if users < 2:
+    users: int
+    of_users: float  # what no number of seeds removes
+    of_both: float  # under one seed: what is particular to a user under a seed
+    of_seed: float | None  # under one seed, `of_both` included. One seed cannot show it
+
+    @classmethod
+    def of(cls, differences: np.ndarray, user: np.ndarray) -> "Noise | None":
+        """`differences` is [seeds, requests], and `user` [requests] is numbered from 0. One user gives None."""
+        counts = np.bincount(user)
+        seeds, users, by_seed = len(differences), len(counts), differences.mean(1)
+        if users < 2:
+            return None
+        # What each user adds to the error of each seed's mean, [seeds, users].
+        errors = (np.stack([np.bincount(user, row) for row in differences]) - by_seed[:, None] * counts) / len(user)
+        over_users = users * errors.mean(0).var(ddof=1)
+        if seeds == 1:
+            return cls(users, over_users, 0, None)
+        of_both = min(users**2 / (users - 1) * errors.var(0, ddof=1).mean(), seeds * over_users)
+        return cls(users, over_users - of_both / seeds, of_both, by_seed.var(ddof=1))
+
+    def half_width(self, seeds: int) -> float:
+        return self._margin(seeds, [0.975])
+
+    def detectable(self, seeds: int) -> float:
+        """The true difference whose 95% interval leaves out 0 in four of five such studies."""
+        return self._margin(seeds, [0.975, POWER])
+
+    def seeds_to_detect(self, difference: float, most: int) -> int | None:
+        return next((seeds for seeds in range(2, most + 1) if self.detectable(seeds) <= difference), None)
+
+    def _margin(self, seeds: int, levels: list[float]) -> float:
+        """A few seeds may agree by chance, so it is never less than over users alone."""
+        over_users = _student_margin(levels, (self.of_users + self.of_both / seeds, self.users))
+        if self.of_seed is None:
+            return over_users
+        return max(over_users, _student_margin(levels, (self.of_seed / seeds, seeds), (self.of_users, self.users)))
+
+
+def over_users_and_seeds(differences: np.ndarray, user: np.ndarray) -> Difference:
+    """The mean of `differences`, as `Noise.of` takes them. With one seed the interval is over users alone."""
+    mean, noise = float(differences.mean()), Noise.of(differences, user)
+    if noise is None:
         return Difference(mean=mean, low=None, high=None)
-    by_seed = differences.mean(1)
-    # What each user adds to the error of each seed's mean, [seeds, users].
-    errors = (np.stack([np.bincount(user, row) for row in differences]) - by_seed[:, None] * counts) / len(user)
-    of_users = users * errors.mean(0).var(ddof=1)
-    half = _half_width((of_users, users))
-    if seeds > 1:
-        of_both = users**2 / (users - 1) * errors.var(0, ddof=1).mean() / seeds
-        half = max(half, _half_width((by_seed.var(ddof=1) / seeds, seeds), (max(of_users - of_both, 0), users)))
+    half = noise.half_width(len(differences))
     return Difference(mean=mean, low=mean - half, high=mean + half)
 
 
-def _half_width(*terms: tuple[float, int]) -> float:
+def _student_margin(levels: list[float], *terms: tuple[float, int]) -> float:
     """Of a sum of variances, each estimated from so many values: Student's t at Satterthwaite's degrees of freedom."""
     variance = sum(part for part, _ in terms)
     if variance < 1e-24:
         return 0.0
     freedom = variance**2 / sum(part**2 / (count - 1) for part, count in terms)
-    return float(stdtrit(freedom, 0.975) * np.sqrt(variance))
+    return float(stdtrit(freedom, levels).sum() * np.sqrt(variance))

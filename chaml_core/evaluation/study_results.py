@@ -21,6 +21,7 @@ class Figure(BaseModel):
     by_seed: list[float]
     difference: Difference | None = None
     verdict: Verdict | None = None
+    over_users_alone: bool = False  # one seed, so the interval leaves out how much another would change
 
 
 class Row(BaseModel):
@@ -44,6 +45,13 @@ class Requests(BaseModel):
     users: int
 
 
+class Sensitivity(BaseModel):
+    """What the study could have found in NDCG@10, going by the row whose difference has the median noise."""
+
+    detectable: float  # the least true difference that it shows four times in five
+    seeds_for_half: int | None  # None if there was one seed, or if no study may have enough
+
+
 class Results(BaseModel):
     format_version: int = 1
     study: str
@@ -56,4 +64,5 @@ class Results(BaseModel):
     rules: list[Row]
     best: str | None  # on the validation cities, among the rows that finished every seed
     as_good: list[str]  # rows that the validation cities cannot tell from the best
+    sensitivity: dict[str, Sensitivity] = {}  # by part; none where every row equals the reference
     failures: list[Failure]

@@ -13,7 +13,7 @@ class AtstLstmConfig(BaselineConfig):
     """The attention-based spatiotemporal LSTM (Huang et al., 2019)."""
 
     category_width: int = Field(default=50, ge=1, description="Width of the category vectors.")
-    width: int = Field(default=100, ge=1, description="Width of the LSTM and of the user vector (d).")
+    width: int = Field(default=100, ge=1, description="Width of the LSTM and of the user vector.")
     dropout: float = Field(default=0.2, ge=0, lt=1, description="Dropout on the LSTM's input and output.")
 
 

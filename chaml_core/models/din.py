@@ -22,13 +22,13 @@ MASKED = -1e9
 
 
 class DinConfig(Settings):
-    """The paper's Deep Interest Network (section 3.1, appendix A.1.2)."""
+    """The paper's Deep Interest Network."""
 
-    width: int = Field(default=50, ge=2, description="Width of the place, category and hour vectors (d).")
-    attention_width: int = Field(default=50, ge=1, description="Hidden units of the attention (Eq. 3).")
-    hidden: int = Field(default=300, ge=1, description="Units in each hidden layer of the output (Eq. 4).")
+    width: int = Field(default=50, ge=2, description="Width of the place, category and hour vectors.")
+    attention_width: int = Field(default=50, ge=1, description="Hidden units of the attention.")
+    hidden: int = Field(default=300, ge=1, description="Units in each hidden layer of the output.")
     history: int = Field(default=10, ge=1, description="Latest visits that are read.")
-    distance: bool = Field(default=True, description="Add the user-place distance to every record (Eq. 7).")
+    distance: bool = Field(default=True, description="Add the user-place distance to every record.")
     dropout: float = Field(default=0.0, ge=0, lt=1, description="Dropout; the authors' code uses 0.5.")
     support_samples: int = Field(default=2, ge=1, description="Support samples drawn for each user of a task.")
     query_samples: int = Field(default=3, ge=1, description="Query samples drawn for each user of a task.")

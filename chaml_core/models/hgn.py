@@ -13,7 +13,7 @@ from chaml_core.models.layers import Categories, Head, User, dots, weighted_mean
 class HgnConfig(BaselineConfig):
     """The hierarchical gating network (Ma, Kang and Liu, KDD 2019)."""
 
-    history: int = Field(default=5, ge=1, description="Latest visits that are read (L).")
+    history: int = Field(default=5, ge=1, description="Latest visits that are read.")
     category_width: int = Field(default=50, ge=1, description="Width of the category vectors.")
 
 

@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field, create_model, model_validator
+from pydantic import ConfigDict, Field, create_model, model_validator
 
 from chaml_core.data.config import RolesConfig, SampleConfig
 from chaml_core.data.privacy import PrivacyConfig
 from chaml_core.ingest.config import ReadConfig
-from chaml_core.models.registry import RECOMMENDERS
+from chaml_core.models.registry import RECOMMENDERS, section_of
 from chaml_core.pipeline.parts import Parts, settings_of_parts
 from chaml_core.ranking.ranker import RankingConfig
 from chaml_core.runtime.config_layers import from_layers
 from chaml_core.runtime.registry import NameIn
-from chaml_core.runtime.settings import Settings
+from chaml_core.runtime.settings import Settings, form_layout
 from chaml_core.transfer.registry import ADAPTATIONS, FROM_PRESET, PRETRAININGS, TRANSFER_METHODS, transfer_method
 
 
@@ -60,7 +60,7 @@ class _RunSettings(Settings):
     adaptation: Annotated[str, NameIn(ADAPTATIONS, FROM_PRESET)] = Field(
         default=FROM_PRESET, description="How the starting weights adapt to a city. preset: as `transfer` says."
     )
-    steps: int = Field(default=600, ge=1, description="Training budget (M). Teachers and pretraining scale with it.")
+    steps: int = Field(default=600, ge=1, description="Training steps. The time of a run grows with them.")
     seed: int = Field(default=1, ge=0, description="With the data, it decides the weights on a given machine.")
     label: str = Field(default="", max_length=200, description="A few words shown with the run and its figures.")
     device: str = Field(default="cpu", pattern=r"^(cpu|cuda(:\d+)?)$", description="cpu, cuda or cuda:N.")
@@ -83,8 +83,14 @@ else:
     _AllSettings = create_model("_AllSettings", __base__=_RunSettings, **_BUILT_IN_SECTIONS, **_PLUGIN_SECTIONS)
 
 
+_COMMON = ["label", "steps", "seed", "curriculum", "recommender", "transfer", "roles", "gate", "privacy", "reading"]
+_NETWORKS = [section_of(name) for name in RECOMMENDERS.built_in]
+
+
 class TrainConfig(_AllSettings):
     """Everything that a training run depends on, besides its events."""
+
+    model_config = ConfigDict(title="Settings", json_schema_extra=form_layout(first=_COMMON, last=_NETWORKS))
 
     @model_validator(mode="after")
     def _parts_fit_together(self) -> Self:

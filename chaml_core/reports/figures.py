@@ -25,7 +25,9 @@ def svg(draw: Callable[[Axes], object], width: float, height: float) -> str:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure, text = Figure((width, height), layout="constrained"), io.StringIO()
         draw(figure.subplots())
-        figure.savefig(text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+        figure.savefig(
+            text, format="svg", bbox_inches="tight", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
+        )
     return text.getvalue()[text.getvalue().index("<svg") :]
 
 

@@ -18,7 +18,9 @@ def result_rows(summary: Summary) -> list[dict[str, str]]:
     ]
 
 
-def conclusion(summary: Summary) -> str:
+def conclusion(summary: Summary | None) -> str:
+    if summary is None:
+        return "The model was not tested: no target city has a held-out event with a history."
     overall = summary.overall
     return (
         f"{overall.verdict} ({overall.best_rule}): NDCG@10 {overall.ndcg(MODEL):.3f} against "
@@ -26,7 +28,9 @@ def conclusion(summary: Summary) -> str:
     )
 
 
-def results_text(summary: Summary, label: str = "") -> str:
+def results_text(summary: Summary | None, label: str = "") -> str:
+    if summary is None:
+        return conclusion(summary)
     overall = summary.overall
     cities = f"{len(summary.by_city)} {'city' if len(summary.by_city) == 1 else 'cities'}"
     scope = f"{counted(overall.requests, 'request')} of {counted(overall.users, 'user')} in {cities}"

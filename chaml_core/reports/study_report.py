@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from chaml_core.evaluation.study_results import (
-    Results,
-)
+from chaml_core.evaluation.study_results import Results
 from chaml_core.reports import study_plots as plots
 from chaml_core.reports import study_tables as tables
 from chaml_core.reports.pages import render_page
+from chaml_core.reports.study_conclusions import conclusions
 
 
 def study_files(results: Results, notes: Sequence[str]) -> dict[str, str]:
@@ -15,7 +14,7 @@ def study_files(results: Results, notes: Sequence[str]) -> dict[str, str]:
         "study.html",
         results=results,
         tables=tables.tables(results),
-        conclusions=tables.conclusions(results),
+        conclusions=conclusions(results),
         titles=tables.PART_TITLES,
         notes=notes,
         plots=plots,

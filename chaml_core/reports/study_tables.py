@@ -1,4 +1,4 @@
-"""A study's results in words, and as tables: for the terminal, CSV, Markdown and LaTeX."""
+"""A study's results as tables: for the terminal, CSV, Markdown and LaTeX."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,7 @@ import pandas as pd
 
 from chaml_core.evaluation.study_results import HEADLINE, SAMPLED, TARGET, VALID, Figure, Results, Row
 from chaml_core.reports.results_table import COLUMNS
+from chaml_core.reports.study_conclusions import conclusions
 from chaml_core.reports.tables import latex_table, markdown_table, markdown_text, text_table
 from chaml_core.runtime.text import counted, printable
 
@@ -27,7 +28,7 @@ def _difference(figure: Figure) -> str:
     if (found := figure.difference) is None:
         return ""
     interval = "" if found.low is None else f" ({found.low:+.4f}, {found.high:+.4f})"
-    return f"{found.mean:+.4f}{interval} {figure.verdict}"
+    return f"{found.mean:+.4f}{interval} {figure.verdict}" + (" over users alone" if figure.over_users_alone else "")
 
 
 def tables(results: Results) -> list[Table]:
@@ -58,24 +59,6 @@ def tables(results: Results) -> list[Table]:
     return [Table(title, ["Row", *headings, "Seconds"], [headline(row) for row in rows]), *sampled]
 
 
-def conclusions(results: Results) -> list[str]:
-    lines = []
-    if results.best:
-        tied = f" No significant difference from: {'; '.join(results.as_good)}." if results.as_good else ""
-        lines.append(f"Highest on the validation cities: {results.best}.{tied}")
-    verdicts = {row.name: row.figures[TARGET][HEADLINE].verdict for row in results.rows if row.figures}
-    for verdict, opening in {
-        "better": f"On the target cities, better than {results.reference}",
-        "worse": f"On the target cities, worse than {results.reference}",
-        "cannot tell": f"On the target cities, no significant difference from {results.reference}",
-    }.items():
-        if names := [name for name, found in verdicts.items() if found == verdict]:
-            lines.append(f"{opening}: {'; '.join(names)}.")
-    if len(results.seeds) == 1:
-        lines.append("With one seed the intervals are over users alone, so no difference counts as shown.")
-    return lines + [f"Failed: {failure.row}, seed {failure.seed}: {failure.error}" for failure in results.failures]
-
-
 def as_text(results: Results) -> str:
     table = tables(results)[0]
     lines = map(printable, conclusions(results))
@@ -84,7 +67,7 @@ def as_text(results: Results) -> str:
 
 def as_markdown(results: Results) -> str:
     blocks = [f"**{markdown_text(t.title)}**\n\n{markdown_table(t.headings, t.cells)}" for t in tables(results)]
-    return "\n\n".join([*blocks, *map(markdown_text, conclusions(results))]) + "\n"
+    return "\n\n".join([*map(markdown_text, conclusions(results)), *blocks]) + "\n"
 
 
 def as_latex(results: Results) -> str:

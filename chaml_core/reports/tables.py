@@ -31,6 +31,10 @@ def markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>#!|&~$])", r"\\\1", printable(text))
 
 
+def markdown_lines(lines: Sequence[str]) -> str:
+    return "\n\n".join(map(markdown_text, lines))
+
+
 def markdown_table(headings: Sequence[str], cells: Cells) -> str:
     rows = [list(map(markdown_text, row)) for row in cells]
     return tabulate(rows, list(map(markdown_text, headings)), "github", disable_numparse=True)

@@ -10,6 +10,8 @@ from chaml_core.reports.figures import BLUE, GREY, ORANGE, shortened, svg
 from chaml_core.transfer.checkpointer import TrainingHistory
 
 TIME_BINS = 50
+POOL_LABEL = "the pool: only cities above this line could be drawn"
+FIGURES = {"likelihood": "log-likelihood", "ndcg": "NDCG@10"}  # of a `Validation`
 
 
 def _bins(training: TrainingHistory) -> list[np.ndarray]:
@@ -22,19 +24,18 @@ def loss_curve(training: TrainingHistory) -> str:
         axes.plot([steps[-1] + 1 for steps in bins], [loss[steps].mean() for steps in bins], color=BLUE, marker=".")
         axes.set(xlabel="step", ylabel="query loss on base cities")
 
-    return svg(draw, 4.6, 2.8)
+    return svg(draw, 3.4, 2.6)
 
 
-def validation_curve(training: TrainingHistory) -> str:
+def validation_curve(training: TrainingHistory, figure: str) -> str:
     def draw(axes: Axes) -> None:
-        axes.plot(
-            [v.step for v in training.validations], [v.ndcg for v in training.validations], color=BLUE, marker="o"
-        )
+        points = training.validations
+        axes.plot([one.step for one in points], [getattr(one, figure) for one in points], color=BLUE, marker="o")
         axes.axvline(training.best_step, color=ORANGE, linestyle="--", label="checkpoint kept")
-        axes.set(xlabel="step", ylabel="NDCG@10 on validation cities")
+        axes.set(xlabel="step", ylabel=f"validation {FIGURES[figure]}")
         axes.legend(frameon=False)
 
-    return svg(draw, 4.6, 2.8)
+    return svg(draw, 3.4, 2.6)
 
 
 def teacher_ranking(scores: Mapping[str, float], metric: str) -> str:
@@ -57,6 +58,10 @@ def cities_drawn(training: TrainingHistory) -> str:
         shares = np.column_stack([drawn[:, steps].mean(1) for steps in _bins(training)])
         extent = (0, len(training.steps), len(training.cities) - 0.5, -0.5)
         image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", extent=extent, interpolation="none")
+        pool = np.array([step.pool for step in training.steps])
+        if pool.min() < len(training.cities):
+            axes.stairs(pool - 0.5, baseline=None, color=ORANGE, linewidth=2, clip_on=False, label=POOL_LABEL)
+            axes.figure.legend(loc="outside upper left", frameon=False)
         axes.set_yticks(range(len(training.cities)), shortened(training.cities))
         axes.set_xlabel("step")
         axes.figure.colorbar(image, label="share of steps")

@@ -1,10 +1,13 @@
 """One self-contained HTML page about a run."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from chaml_core.evaluation.example import Example
 from chaml_core.evaluation.summary import Summary
+from chaml_core.models.rules import RULES
 from chaml_core.reports import training_plots as plots
 from chaml_core.reports.pages import render_page
 from chaml_core.reports.results_table import result_rows
@@ -12,7 +15,15 @@ from chaml_core.runtime.config_layers import flatten
 from chaml_core.transfer.checkpointer import TrainingHistory
 
 
+@dataclass(frozen=True)
+class AboutRun:
+    name: str
+    began: datetime
+    verdict: str  # names the version
+
+
 def render_report(
+    about: AboutRun,
     settings: Mapping[str, Any],
     summary: Summary | None,
     training: TrainingHistory,
@@ -23,6 +34,8 @@ def render_report(
     """`summary` and `example` are None when no target city has a held-out request."""
     return render_page(
         "training.html",
+        about=about,
+        rules={name: rule.__doc__ for name, rule in RULES.items()},
         config=settings,
         settings=flatten(settings),
         summary=summary,

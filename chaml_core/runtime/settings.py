@@ -1,7 +1,7 @@
 """The base of every section of the settings, and of every part that reads some."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
@@ -17,11 +17,30 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return "Choose from: " + ", ".join(names[:30]) + (", ..." if len(names) > 30 else ".")
 
 
+def form_layout(first: Sequence[str] = (), last: Sequence[str] = ()) -> Callable[[dict[str, Any]], None]:
+    """Orders a schema's fields for the Prefect form, and titles each section by its key and not its class."""
+
+    def lay_out(schema: dict[str, Any]) -> None:
+        fields = schema["properties"]
+        order = [*first, *(key for key in fields if key not in (*first, *last)), *last]
+        schema["properties"] = {
+            key: {"title": key.replace("_", " ").capitalize()} | fields[key] | {"position": position}
+            for position, key in enumerate(order)
+        }
+
+    return lay_out
+
+
 class Settings(BaseModel):
     """Frozen and strict, so one object can be the file, the Prefect form, the cache key and MLflow's parameters."""
 
     model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, serialize_by_alias=True
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        serialize_by_alias=True,
+        json_schema_extra=form_layout(),
     )
 
     @model_validator(mode="before")

@@ -76,9 +76,12 @@ class Design:
         return {k: v for k, v in flat_settings(self.rows[row]).items() if k != "seed" and k not in self.shared_settings}
 
 
-def make_design(name: str, given: Mapping[str, Any], seeds: str | None = None) -> Design:
-    """A row wins over the study's `settings`, those over the `given` ones, and all of them over the recipe."""
-    study, given = read_study(name), nested(given)
+def make_design(name: str, given: Mapping[str, Any], seeds: str | None = None, study: Study | None = None) -> Design:
+    """A row wins over the study's `settings`, those over the `given` ones, and all of them over the recipe.
+
+    Unless the `study` is given, `name` says where to read it.
+    """
+    study, given = study or read_study(name), nested(given)
     given_config = make_config(given)
     if "seed" in given and seeds is not None:
         raise ChamlError("Give the seeds once: with --seeds, or with the setting `seed`.")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from chaml_core.evaluation.intervals import Difference, over_users_and_seeds
+from chaml_core.evaluation.intervals import Difference, Noise, over_users_and_seeds
 from chaml_core.evaluation.ranks import MODEL
 from chaml_core.evaluation.study_results import (
     HEADLINE,
@@ -17,6 +17,7 @@ from chaml_core.evaluation.study_results import (
     Requests,
     Results,
     Row,
+    Sensitivity,
     Verdict,
 )
 from chaml_core.models.rules import RULES
@@ -24,6 +25,7 @@ from chaml_core.ranking.metrics import METRICS
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.studies.design import Design
 from chaml_core.studies.runs import Run
+from chaml_core.studies.spec import MAX_SEEDS
 
 BySeed = Mapping[int, Run]
 
@@ -36,15 +38,18 @@ def _gains(runs: BySeed, method: str, part: str, metric: str) -> dict[int, np.nd
     }
 
 
+def _differences(gains: Mapping[int, np.ndarray], others: Mapping[int, np.ndarray]) -> np.ndarray:
+    """[seeds that both finished, requests]."""
+    return np.array([gains[seed] - others[seed] for seed in gains if seed in others])
+
+
 def _paired(
     gains: Mapping[int, np.ndarray], others: Mapping[int, np.ndarray], user: np.ndarray
 ) -> tuple[Difference | None, Verdict | None]:
-    """One seed never gives a verdict: its interval leaves out how much another seed would change."""
-    seeds = [seed for seed in gains if seed in others]
-    if not seeds:
+    if not len(differences := _differences(gains, others)):
         return None, None
-    found = over_users_and_seeds(np.stack([gains[seed] - others[seed] for seed in seeds]), user)
-    if len(seeds) < 2 or found.low is None or found.high is None or found.low <= 0 <= found.high:
+    found = over_users_and_seeds(differences, user)
+    if found.low is None or found.high is None or found.low <= 0 <= found.high:
         return found, "cannot tell"
     return found, "better" if found.mean > 0 else "worse"
 
@@ -57,7 +62,14 @@ def _figures(
         means = [float(gain.mean()) for gain in gains.values()][: None if method == MODEL else 1]
         difference, verdict = _paired(gains, _gains(reference, MODEL, part, metric), users[part])
         spread = float(np.std(means, ddof=1)) if len(means) > 1 else None
-        return Figure(mean=float(np.mean(means)), spread=spread, by_seed=means, difference=difference, verdict=verdict)
+        return Figure(
+            mean=float(np.mean(means)),
+            spread=spread,
+            by_seed=means,
+            difference=difference,
+            verdict=verdict,
+            over_users_alone=len(runs.keys() & reference.keys()) == 1,
+        )
 
     return {part: {metric: figure(part, metric) for metric in [HEADLINE, *SAMPLED]} for part in users if runs}
 
@@ -74,6 +86,18 @@ def _row(name: str, design: Design, runs: Mapping[str, BySeed], users: Mapping[s
         seconds=float(np.mean(seconds)) if seconds else None,
         curves=[curve for curve in curves if curve],
     )
+
+
+def _sensitivity(design: Design, runs: Mapping[str, BySeed], part: str, user: np.ndarray) -> Sensitivity | None:
+    reference, seeds = _gains(runs[design.reference], MODEL, part, HEADLINE), len(design.seeds)
+    by_row = [_differences(_gains(own, MODEL, part, HEADLINE), reference) for own in runs.values()]
+    noises = [Noise.of(differences, user) for differences in by_row if len(differences) == seeds]
+    ranked = sorted((one for one in noises if one and one.detectable(seeds)), key=lambda one: one.detectable(seeds))
+    if not ranked:
+        return None
+    median = ranked[len(ranked) // 2]
+    least = median.detectable(seeds)
+    return Sensitivity(detectable=least, seeds_for_half=median.seeds_to_detect(least / 2, MAX_SEEDS))
 
 
 def study_results(design: Design, runs: Mapping[str, BySeed], failures: list[Failure]) -> Results:
@@ -108,5 +132,6 @@ def study_results(design: Design, runs: Mapping[str, BySeed], failures: list[Fai
             for name, gains in valid.items()
             if best and name != best and _paired(gains, valid[best], users[VALID])[1] == "cannot tell"
         ],
+        sensitivity={part: one for part in parts if (one := _sensitivity(design, runs, part, users[part]))},
         failures=failures,
     )

@@ -18,14 +18,14 @@ PoolSize = Callable[[int], int]  # step -> how many of the first cities may be d
 
 
 class MetaConfig(Settings):
-    """The loop over base cities (Eq. 6, Algorithm 1)."""
+    """Training on the base cities."""
 
-    learning_rate: float = Field(default=0.012, alias="rate", gt=0, description="Adam's learning rate (β).")
+    learning_rate: float = Field(default=0.012, alias="rate", gt=0, description="Adam's learning rate.")  # β
     final_rate_share: float = Field(default=0.05, ge=0, le=1, description="The rate falls linearly to this share.")
     weight_decay: float = Field(default=0.3, ge=0, description="Decoupled weight decay.")
     second_order: bool = Field(default=True, description="Differentiate through the local steps.")
-    city_batch: int = Field(default=4, ge=1, description="Cities in a step (B_c).")
-    user_batch: int = Field(default=256, ge=1, description="Users of each city in a step (B_u).")
+    city_batch: int = Field(default=4, ge=1, description="Cities in a step.")  # B_c
+    user_batch: int = Field(default=256, ge=1, description="Users of each city in a step.")  # B_u
     cap_batches: bool = Field(
         default=True, description="Draw at most a third of a city's users, and leave a city of the pool out."
     )

@@ -40,6 +40,10 @@ class TrainingHistory(BaseModel):
     best_step: int = 0
     seconds: float = 0  # over all attempts
 
+    @property
+    def kept(self) -> Validation | None:
+        return next((one for one in self.validations if one.step == self.best_step), None)
+
 
 class Checkpointer:
     """Continues from the file at `path`. With none, or a damaged one, `step` is 0 and `state` is empty.

@@ -107,16 +107,17 @@ PACINGS = Registry[type[CurriculumPacing]](
 
 
 class CurriculumConfig(Settings):
-    """Which base cities may be drawn when, under `caml` and `chaml`. The defaults give Eq. 11."""
+    """Training starts on a few base cities, and the others join later. Only `chaml` and `caml` do this."""
 
     order: Annotated[str, NameIn(ORDERS)] = Field(
-        default="easiest-first", description="Which cities come first: by the teachers, by size, or by the seed."
+        default="easiest-first",
+        description="Which cities come first. A small network is trained on each to see how easy it is.",
     )
     pacing: Annotated[str, NameIn(PACINGS)] = Field(
-        default="single-step", description="How the pool grows from start_share to all the cities."
+        default="single-step", description="How the other cities join: all at once (single-step), or bit by bit."
     )
-    start_share: float = Field(default=0.5, gt=0, le=1, description="Share of the cities to start with (ξ).")
-    switch_at: float = Field(default=0.15, ge=0, le=1, description="Share of the steps after which all join (η / M).")
+    start_share: float = Field(default=0.5, gt=0, le=1, description="Share of the cities to start with.")  # ξ
+    switch_at: float = Field(default=0.15, ge=0, le=1, description="Share of the steps by which all have joined.")
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,10 @@ RATE_SETTINGS = "meta.rate or adapt.rate"
 
 
 class AdaptConfig(Settings):
-    """Local steps of the meta methods (Eq. 5), in training and when adapting to a city."""
+    """Local steps fit the starting weights to one city. Meta-training rehearses them."""
 
     steps: int = Field(default=1, ge=0, description="Local steps; 0 leaves the starting weights as they are.")
-    learning_rate: float = Field(default=0.02, alias="rate", gt=0, description="Local learning rate (α).")
+    learning_rate: float = Field(default=0.02, alias="rate", gt=0, description="Local learning rate.")  # α
     scope: Literal["all", "head", "city"] = Field(
         default="head", description="What adapts: every weight, the last layer, or one vector for the city."
     )

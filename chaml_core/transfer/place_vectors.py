@@ -25,7 +25,7 @@ MLP_WIDTH = 32
 
 
 class VectorConfig(Settings):
-    """NeuMF pretraining of each city's place vectors (appendix A.1.1)."""
+    """Each city's place vectors, which every recommender but `relational` reads."""
 
     slice_share: float = Field(default=0.5, gt=0, lt=1, description="A city's earliest training events that it sees.")
     epochs: int = Field(default=20, ge=1, description="Most passes over that slice.")

@@ -15,10 +15,10 @@ from chaml_core.transfer.base import MetaConfig, PoolSize
 
 
 class HardnessConfig(Settings):
-    """Hardness-aware sampling (section 3.3.2)."""
+    """Users and cities that the model finds hard are kept for the next step."""
 
-    keep_users: float = Field(default=0.25, ge=0, le=1, description="Share of hardest users kept (k_u, Eq. 8).")
-    keep_cities: float = Field(default=0.25, ge=0, le=1, description="Share of hardest cities kept (k_c, Eq. 9).")
+    keep_users: float = Field(default=0.25, ge=0, le=1, description="Share of a step's users that is kept.")  # k_u
+    keep_cities: float = Field(default=0.25, ge=0, le=1, description="Share of a step's cities that is kept.")  # k_c
 
 
 @dataclass(frozen=True)

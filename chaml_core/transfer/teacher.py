@@ -15,9 +15,9 @@ from chaml_core.transfer.single_city import fit_city
 
 
 class TeacherConfig(Settings):
-    """The teachers that measure each base city's difficulty (Eq. 10)."""
+    """A teacher is a network trained on one base city. The better it scores, the easier the city."""
 
-    metric: Literal["auc", "ndcg"] = Field(default="ndcg", description="Score on the held-out users (Φ).")
+    metric: Literal["auc", "ndcg"] = Field(default="ndcg", description="Score on the held-out users.")  # Φ
     budget: float = Field(default=0.04, gt=0, description="A teacher's steps, as a share of `steps`.")
     valid_share: float = Field(default=0.25, gt=0, lt=1, description="Share of the city's users held out.")
     learning_rate: float = Field(default=0.005, alias="rate", gt=0, description="Adam's learning rate.")

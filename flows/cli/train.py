@@ -20,10 +20,9 @@ from chaml_core.storage.cache import Cache
 
 def train_and_print(events: list[str], config: TrainConfig, export: Path | None, home: Home) -> None:
     result = run_training(events, config, export, home)
-    from chaml.flows.training import UNTESTED
     from chaml_core.reports.results_table import results_text
 
-    click.echo(results_text(result.summary, printable(config.label)) if result.summary else UNTESTED)
+    click.echo(results_text(result.summary, printable(config.label)))
     click.echo("\n".join(map(printable, result.verdict.lines())))
     click.echo(f"MLflow run: {result.run_id}\nReport: {result.report}")
     if export:

@@ -17,7 +17,8 @@ from chaml.tasks.home import Home
 from chaml.tasks.path_lists import shortened
 from chaml.tasks.prefect_server import without_password
 from chaml_core.ingest.sources import source_files
-from chaml_core.pipeline.config import make_config
+from chaml_core.pipeline.config import GateConfig, make_config
+from chaml_core.runtime.environment import default_variables
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.storage.files import atomic_file
 
@@ -63,6 +64,20 @@ def _deploy(processes: Processes, project: dict[str, Any], record: Path, which: 
     with atomic_file(record) as draft:
         draft.write_text(yaml.safe_dump(project, sort_keys=False, allow_unicode=True), encoding="utf-8")
         processes.run("prefect-deploy", "prefect", "--no-prompt", "deploy", which, "--prefect-file", draft)
+
+
+def _runs_page(home: Home, ui: str, retraining: dict[str, Any]) -> str:
+    """MLflow's front page is about traces, so this is the page of the retraining's experiment."""
+    from mlflow.exceptions import MlflowException
+
+    from chaml.tasks.tracking import experiment_id, open_client, runs_url
+
+    name = retraining.get("config", {}).get("gate", {}).get("model_name", GateConfig().model_name)
+    try:
+        with default_variables({"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}):
+            return runs_url(ui, experiment_id(open_client(home), home, name))
+    except MlflowException:  # the user's own server may be down for now
+        return without_password(ui)
 
 
 @click.command()
@@ -130,5 +145,6 @@ def up(
             click.echo(NO_REFRESH, err=True)
         if refresh_cron == OFF:
             server.unschedule(REFRESH)
-        click.echo(f"Prefect UI: {server.ui}\nMLflow UI:  {without_password(ui)}\nPress Ctrl-C to stop.")
+        runs = _runs_page(folder, ui, server.parameters(RETRAIN) or {})
+        click.echo(f"Prefect UI: {server.ui}\nMLflow UI:  {runs}\nPress Ctrl-C to stop.")
         processes.watch()

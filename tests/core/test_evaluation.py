@@ -1,4 +1,5 @@
 from dataclasses import replace
+from datetime import datetime
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from chaml_core.models.base import Recommender
 from chaml_core.models.rules import RULES, count_visits
 from chaml_core.pipeline.finishing import example_in
 from chaml_core.ranking.city_model import CityModel
-from chaml_core.reports.training_report import render_report
+from chaml_core.reports.training_report import AboutRun, render_report
 from chaml_core.runtime.errors import ChamlError
 from helpers import CUT, TARGET, city_of, fitted, quick_config, ranks_of, run_stages, samples_of, visits_of
 
@@ -119,7 +120,15 @@ def test_the_report_opens_with_the_verdict_and_keeps_names_as_text(trained):
         trained.initial_weights.history.model_copy(update={"cities": [name, "b", "c"]}),
         summarise([ranks]),
     )
-    page = render_report(quick_config(f"label={name}").as_json(), summary, record, {name: 0.5}, example, [name])
+    about = AboutRun("a run", datetime(2026, 5, 1, 3), "models:/chaml/4 was promoted.")
+    page = render_report(about, quick_config(f"label={name}").as_json(), summary, record, {name: 0.5}, example, [name])
     assert f"<h1>{summary.overall.verdict}</h1>" in page
-    assert (page.count("<svg"), page.count("<script"), page.count("&lt;script&gt;$x^$ 東京")) == (5, 0, 8)
+    assert (page.count("<svg"), page.count("<script"), page.count("&lt;script&gt;$x^$ 東京")) == (6, 0, 8)
+    for text in (
+        about.verdict,
+        "2026-05-01 03:00 UTC",
+        f"step {record.best_step} was kept",
+        "</i>: The city&#39;s most",
+    ):
+        assert text in page
     assert 'src="http' not in page and 'href="http' not in page

@@ -66,6 +66,16 @@ def test_the_home_stops_growing_and_keeps_what_is_needed(site):
     assert site.champion == 12
 
 
+def test_refreshes_whose_runs_were_deleted_still_count_as_refreshes(site):
+    site.chaml("prune", "--keep-refreshes", 1)
+    site.run(weights="a")
+    for _ in range(4):
+        site.client.delete_run(site.run("refresh", "a"))
+    site.gc()
+    apply_retention(site.home, NAME)
+    assert site.versions == [1, 4, 5]
+
+
 def test_a_run_under_way_keeps_its_cache_and_a_killed_one_its_checkpoint(site):
     site.chaml("prune", "--keep-trainings", 1)
     events = site.cached("events")

@@ -102,10 +102,20 @@ def test_a_run_shows_its_results_and_links_to_mlflow(services, scheduled):
         params={"path": "report.html", "run_uuid": run.info.run_id},
         trust_env=False,
     )
-    assert "best simple rule" in page.text
+    assert "best simple rule" in page.text and "models:/chaml/1" in page.text
+    assert "steps=40" in run.info.run_name and "was promoted" in run.data.tags["mlflow.note.content"]
+    assert run.data.metrics[min(run.data.metrics)] == run.data.metrics["test/full/ndcg_at_10"]
+    curve = store(services.home).get_metric_history(run.info.run_id, "valid/full/ndcg_at_10")
+    (kept,) = (point.value for point in curve if point.step == run.data.metrics["meta/best_step"])
+    assert next(iter(run.data.metrics.items())) == ("0_headline/validation_ndcg_at_10", kept)
+    logs = services.api(
+        "POST", "/logs/filter", logs={"flow_run_id": {"any_": [scheduled[0]["id"]]}}, sort="TIMESTAMP_DESC"
+    )
+    for text in ("NDCG@10", "was promoted", f"runs/{run.info.run_id}?", "/artifacts/report.html"):
+        assert any(text in line["message"] for line in logs)
     schema = services.deployment(*RETRAIN)["parameter_openapi_schema"]
     assert not [task for task in services.of_run("task_runs", scheduled[0]["id"]) if "vectors" in task["name"]]
-    assert "Eq. 11" in schema["definitions"]["CurriculumConfig"]["description"]
+    assert "join later" in schema["definitions"]["CurriculumConfig"]["description"]
 
 
 def test_mlflow_holds_the_run_and_one_nested_run_a_city(services, scheduled):
@@ -232,6 +242,9 @@ def test_a_study_outlives_a_failed_run_and_the_command_continues_the_deployments
     )
     mean = json.loads(done.stdout)["rows"][1]["figures"]["target"]["full/ndcg_at_10"]["mean"]
     assert run.data.metrics["test/full/ndcg_at_10"] == pytest.approx(mean)
+    assert parent.data.metrics["rows/random/target_ndcg_at_10"] == pytest.approx(mean)
+    assert parent.info.run_name == "study study: no choice"
+    assert parent.data.tags["mlflow.note.content"].startswith("No choice: only “random” has figures")
     assert f"{mean:.4f}" in (tmp_path / "report.html").read_text()
     drawn = json.loads(next(services.home.glob(f"artifacts/{run.info.run_id}/*/cities_drawn.json")).read_text())
     assert [step["pool"] for step in drawn] == [2, 3, 3, 3]

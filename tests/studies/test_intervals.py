@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from chaml_core.evaluation.intervals import over_users_and_seeds
+from chaml_core.evaluation.intervals import Noise, over_users_and_seeds
 
 
 def bounds(differences, user):
@@ -41,3 +41,24 @@ def test_three_seeds_cover_the_truth_about_95_times_in_100_or_more(of_users, of_
         low, high = bounds(effects[:, user], user)
         covered.append(low <= 0 <= high)
     assert 0.92 <= np.mean(covered) < 1
+
+
+def simulated_study(rng, seeds, of_users, of_seeds, of_both, difference=0):
+    effects = rng.normal(0, of_users, 200) + rng.normal(0, of_seeds, (seeds, 1)) + rng.normal(0, of_both, (seeds, 200))
+    return effects + difference, np.arange(200)
+
+
+@pytest.mark.parametrize("spreads", [(1, 0, 0.3), (0.1, 0.2, 0.1), (0.3, 0.05, 1)])
+def test_the_detectable_difference_is_found_about_four_times_in_five_as_is_half_of_it_with_more_seeds(spreads):
+    rng = np.random.default_rng(2)
+
+    def power(seeds, difference):
+        return np.mean([bounds(*simulated_study(rng, seeds, *spreads, difference))[0] > 0 for _ in range(300)])
+
+    noises = [Noise.of(*simulated_study(rng, 5, *spreads)) for _ in range(101)]
+    typical = sorted(noises, key=lambda noise: noise.detectable(5))[50]
+    least = typical.detectable(5)
+    assert 0.65 < power(5, least) < 0.92
+    seeds = typical.seeds_to_detect(least / 2, 100)
+    assert (seeds is None) == (spreads[0] == 1)  # there the users decide
+    assert power(seeds, least / 2) > 0.65 if seeds else power(100, least / 2) < 0.5

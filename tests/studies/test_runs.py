@@ -8,6 +8,7 @@ import pytest
 from chaml_core.evaluation.study_results import HEADLINE, Failure
 from chaml_core.evaluation.summary import summarise
 from chaml_core.pipeline.training import Pipeline
+from chaml_core.reports.study_conclusions import conclusions
 from chaml_core.reports.study_plots import sweeps
 from chaml_core.reports.study_report import study_files
 from chaml_core.runtime.errors import ChamlError
@@ -84,6 +85,7 @@ def test_the_best_is_picked_on_validation_cities_whatever_the_targets_say(study)
     results = study_results(study.design, ranked_at(study, taught=[(3, 1)] * 2, alone=[(1, 3)] * 2), [])
     valid, target = (results.rows[2].figures[part][HEADLINE] for part in ("valid", "target"))
     assert (results.best, results.as_good) == ("alone", [])
+    assert study_files(results, [])["table.md"].startswith("Choose “alone”")
     assert (valid.difference.mean, valid.verdict, target.difference.mean, target.verdict) == (
         0.5,
         "better",
@@ -92,16 +94,19 @@ def test_the_best_is_picked_on_validation_cities_whatever_the_targets_say(study)
     )
 
 
-def test_seeds_that_disagree_and_a_single_seed_give_no_verdict(study):
+def test_seeds_that_disagree_give_no_verdict_and_a_single_seeds_is_labelled(study):
     results = study_results(study.design, ranked_at(study, taught=[(3, 3)] * 2, alone=[(1, 1), (3, 3)]), [])
     found = results.rows[2].figures["target"][HEADLINE]
     assert (found.mean, found.spread, found.verdict) == (0.75, pytest.approx(0.125**0.5), "cannot tell")
     assert results.as_good == ["taught"]
+    assert conclusions(results)[0].startswith("A tie: “alone” is highest")
+    assert results.sensitivity["valid"].detectable > 0.25 and "this study can detect" in " ".join(conclusions(results))
 
     failures = [Failure(row="alone", seed=2, error="it diverged")]
     results = study_results(study.design, ranked_at(study, taught=[(3, 3)] * 2, alone=[(1, 1)]), failures)
-    assert (results.best, results.rows[2].figures["target"][HEADLINE].verdict) == ("taught", "cannot tell")
+    assert (results.best, results.rows[2].figures["target"][HEADLINE].verdict) == ("taught", "better")
     table = study_files(results, [])["table.md"]
+    assert "better over users alone" in table
     assert "alone (1 of 2 seeds)" in table
     assert "Failed: alone, seed 2: it diverged" in table
 
