@@ -106,6 +106,8 @@ class Soak:
         (faults.future_row(log, end) if night >= FUTURE_ROW_FROM else log).to_parquet(self.log, index=False)
 
     def first_night(self) -> None:
+        # In a home of its own, so that the timed training finds the loops compiled and nothing else.
+        seconds_of("train", self.log, "--steps", 2, "--home", self.home.with_name("warm-up"))
         self.training_seconds = seconds_of("train", self.log, "--export", self.frozen, *self.options)
         store = f"sqlite:///{self.home}/mlflow.db"
         self.registry = MlflowClient(store, store)

@@ -12,6 +12,7 @@ from mlflow import MlflowClient
 from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
+from mlflow.utils.file_utils import local_file_uri_to_path
 
 from chaml.tasks.home import Home
 from chaml.tasks.logged_model import save_pyfunc
@@ -140,12 +141,19 @@ def _downloaded(client: MlflowClient, version: ModelVersion, uri: str) -> Iterat
     with tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
         try:
             source = client.get_model_version_download_uri(version.name, version.version)
-            folder = Path(download_artifacts(source, dst_path=scratch, tracking_uri=client.tracking_uri))
+            if source.startswith("file:"):  # MLflow would copy the carried code too, which takes far longer
+                link_tree(_model_within(Path(local_file_uri_to_path(source))), Path(scratch, "model"))
+            else:
+                download_artifacts(source, dst_path=scratch, tracking_uri=client.tracking_uri)
         except (MlflowException, OSError) as error:
             raise ChamlError(f"{uri} cannot be loaded: {error}") from None
-        # The shallowest, since the carried code of a plug-in may hold a file of the same name.
-        manifests = sorted(folder.rglob(ModelManifest.FILE), key=lambda path: len(path.parts))
-        yield SavedModel(manifests[0].parent if manifests else folder)
+        yield SavedModel(_model_within(Path(scratch)))
+
+
+def _model_within(folder: Path) -> Path:
+    """The shallowest, since the carried code of a plug-in may hold a file named as a manifest is."""
+    found = (path.parent for path in folder.rglob(ModelManifest.FILE))
+    return min(found, key=lambda path: len(path.parts), default=folder)
 
 
 def require_loadable(client: MlflowClient, version: ModelVersion) -> None:
