@@ -8,7 +8,9 @@ demo: .venv/installed
 	$(BIN)/chaml demo
 
 # The example plug-in is installed in a folder of its own, so that only its tests see it.
+# The tests start many processes, which would each compile the source where bytecode is not written.
 test: .venv/installed
+	$(BIN)/python -m compileall -q chaml_core flows tasks
 	$(BIN)/pip install --quiet --no-build-isolation --upgrade --target .venv/example-plugin examples/plugin
 	PYTHONPATH=.venv/example-plugin $(BIN)/pytest examples/plugin
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder

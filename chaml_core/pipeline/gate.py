@@ -15,13 +15,16 @@ from chaml_core.evaluation.summary import compare, figures_of
 from chaml_core.pipeline.city_adapter import CityAdapter
 from chaml_core.pipeline.config import GateConfig
 from chaml_core.pipeline.event_tables import EventTables
-from chaml_core.pipeline.later_events import CityScore, city_scores, sampled_requests
+from chaml_core.pipeline.later_events import CityScore, city_scores, requests_a_city, sampled_requests
 from chaml_core.pipeline.training import Pipeline
 from chaml_core.ranking.metrics import full_ranks
 from chaml_core.runtime.cores import in_parallel, one_thread
+from chaml_core.runtime.progress import progress
 from chaml_core.serving.saved_model import SavedModel
 
 CHALLENGER, CHAMPION = f"{MODEL}/full", "champion/full"
+REQUESTS_IN_ALL = 20_000
+CITY_REQUESTS = 200  # enough to show harm in one city
 COMPARE_SETTINGS = "Compare the two runs' settings in MLflow, and try others."
 
 
@@ -71,16 +74,20 @@ def judge(pipeline: Pipeline, champion: SavedModel | None) -> Decision:
         remedy = "Give their events or their place table too, or set gate.may_drop_cities."
         return Decision(promote=False, reason=reason, remedy=remedy)
     from_us = max(cut_us, learnt_until(champion, tables)) if champion else cut_us
-    rank_city = partial(_ranks, CityAdapter(challenger), CityAdapter(champion) if champion else None, tables, from_us)
-    ranks = [table for table in in_parallel(rank_city, pipeline.plans) if table is not None]
+    adapters = CityAdapter(challenger), CityAdapter(champion) if champion else None
+    most = requests_a_city(len(pipeline.plans), max(REQUESTS_IN_ALL, 2 * config.min_requests), CITY_REQUESTS)
+    ranked = in_parallel(partial(_ranks, *adapters, tables, from_us, most), pipeline.plans)
+    ranks = [
+        table for _, table in zip(progress(list(pipeline.plans), "gate"), ranked, strict=True) if table is not None
+    ]
     return decide(ranks, from_us - 1, config, has_champion=champion is not None)
 
 
 def _ranks(
-    challenger: CityAdapter, champion: CityAdapter | None, tables: EventTables, from_us: int, city: str
+    challenger: CityAdapter, champion: CityAdapter | None, tables: EventTables, from_us: int, most: int, city: str
 ) -> pd.DataFrame | None:
     events, listed = tables.events(city).read(), tables.listed(city).read()
-    asked = sampled_requests(city, events, from_us - 1)
+    asked = sampled_requests(city, events, from_us - 1, most)
     if not asked.any():
         return None
     ranks = rank_answers(challenger.fit(city, events, listed, from_us), events, asked).requests
@@ -107,7 +114,7 @@ def decide(cities: list[pd.DataFrame], after_us: int, config: GateConfig, *, has
     decision.best_rule, decision.lead_over_rule = figures.best_rule, figures.lead
     if has_champion:
         decision.lead_over_champion = compare(ranks, CHALLENGER, CHAMPION)
-        large = (rows for rows in cities if len(rows) >= config.min_requests)
+        large = (rows for rows in cities if len(rows) >= min(config.min_requests, CITY_REQUESTS))
         decision.lead_by_city = {rows["city"].iloc[0]: compare(rows, CHALLENGER, CHAMPION) for rows in large}
     if objection := _objection(decision, figures.lead, config.margin):
         decision.reason, decision.remedy = objection, COMPARE_SETTINGS

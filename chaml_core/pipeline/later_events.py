@@ -27,11 +27,16 @@ def requests_after(histories: pa.Table, time_us: int) -> np.ndarray:
     return (histories["time_us"].to_numpy() > time_us) & (histories["earlier"].to_numpy() > 0)
 
 
-def sampled_requests(city: str, histories: pa.Table, time_us: int) -> np.ndarray:
-    """[N] `requests_after`, thinned at random to `MAX_REQUESTS`, so that a large city takes no longer than that."""
+def requests_a_city(cities: int, in_all: int, at_least: int) -> int:
+    """How many to rank in each, so that a hundred cities take little longer than twenty."""
+    return min(max(in_all // max(cities, 1), at_least), MAX_REQUESTS)
+
+
+def sampled_requests(city: str, histories: pa.Table, time_us: int, most: int) -> np.ndarray:
+    """[N] `requests_after`, thinned at random to `most`, so that a large city takes no longer than that."""
     asked = requests_after(histories, time_us)
     rows = np.random.default_rng(make_seed("requests", city)).permutation(np.flatnonzero(asked))
-    asked[rows[MAX_REQUESTS:]] = False
+    asked[rows[most:]] = False
     return asked
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from chaml_core.evaluation.ranks import MODEL, rank_answers
 from chaml_core.pipeline.data_checks import Finding
 from chaml_core.pipeline.event_tables import EventTables
-from chaml_core.pipeline.later_events import CityScore, sampled_requests
+from chaml_core.pipeline.later_events import CityScore, requests_a_city, sampled_requests
 from chaml_core.ranking.metrics import ndcg
 from chaml_core.runtime.cores import in_parallel, one_thread
 from chaml_core.serving.saved_model import SavedModel
@@ -17,6 +17,7 @@ from chaml_core.serving.saved_model import SavedModel
 # A fall is clear if its whole 95% interval lies beyond so much NDCG@10, over at least so many requests.
 FALL, FALL_IN_A_CITY, MIN_REQUESTS = 0.05, 0.12, 200
 USUAL_FROM, USUAL_OVER = 100, 2000  # a city's usual score needs so many requests, and is a mean of about the latest
+REQUESTS_IN_ALL = 6000  # that one refresh scores
 ALL_CITIES = ""
 REMEDY = (
     "Check the latest events' place ids, user ids and times. If they are right, `chaml train` learns from them, "
@@ -28,12 +29,14 @@ REMEDY = (
 def rank_new_events(champion: SavedModel, tables: EventTables, cities: Iterable[str]) -> pd.DataFrame | None:
     """The table of `CityRanks` for those of `cities` that the champion has, each after its last event there."""
 
+    known = [city for city in cities if city in champion.manifest.cities]
+    most = requests_a_city(len(known), REQUESTS_IN_ALL, at_least=50)
+
     def ranks_in(city: str) -> pd.DataFrame | None:
         events = tables.events(city).read()
-        asked = sampled_requests(city, events, champion.facts(city).last_event_us)
+        asked = sampled_requests(city, events, champion.facts(city).last_event_us, most)
         return rank_answers(champion.read_city(city), events, asked).requests if asked.any() else None
 
-    known = [city for city in cities if city in champion.manifest.cities]
     found = [table for table in in_parallel(ranks_in, known) if table is not None]
     return pd.concat(found, ignore_index=True) if found else None
 

@@ -1,11 +1,13 @@
 from dataclasses import replace
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from chaml_core.evaluation.ranks import METHODS, PROTOCOLS
 from chaml_core.pipeline.config import GateConfig
 from chaml_core.pipeline.gate import decide, judge, learnt_until
+from chaml_core.pipeline.later_events import requests_a_city, sampled_requests
 from chaml_core.pipeline.training import Pipeline
 from chaml_core.serving.saved_model import SavedModel
 from helpers import BASE, CUT, quick_config, run_stages
@@ -82,3 +84,10 @@ def test_a_model_that_lacks_a_city_is_refused_unless_it_serves_it_as_a_small_one
     arguments = trained.runner, replace(trained.dataset, plan=plan), quick_config("steps=1")
     assert f"such as '{BASE[0]}'" in judge(Pipeline(*arguments), champion).reason
     assert judge(Pipeline(*arguments, also_serve=BASE), champion).lead_over_champion
+
+
+@pytest.mark.parametrize(("cities", "most"), [(0, 1000), (16, 1000), (50, 400), (115, 200)])
+def test_many_cities_each_give_fewer_requests(cities, most):
+    histories = pa.table({"time_us": range(3000), "earlier": [1] * 3000})
+    asked = sampled_requests("Lyon", histories, 999, requests_a_city(cities, 20_000, 200))
+    assert (asked.sum(), asked[:1000].sum()) == (most, 0)
