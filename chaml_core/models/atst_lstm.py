@@ -4,9 +4,9 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from chaml_core.models.base import dropout
 from chaml_core.models.baseline import BaselineConfig, BaselineInputs, BaselineRecommender
 from chaml_core.models.layers import Categories, Head, Lstm, User, attend, dots
+from chaml_core.runtime.kernels import dropout
 
 
 class AtstLstmConfig(BaselineConfig):

@@ -9,10 +9,11 @@ from typing import Any, ClassVar, Protocol
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
-from torch.nn.functional import embedding, pad
+from torch.nn.functional import pad
 
 from chaml_core.data.city import City, Requests, Visits
 from chaml_core.runtime.hardware import Hardware
+from chaml_core.runtime.kernels import untransformed
 from chaml_core.runtime.settings import Settings
 from chaml_core.runtime.tensor_trees import tensor_dataclass, to_device
 
@@ -104,9 +105,10 @@ class Recommender(ABC):
     def scores(self, weights: Weights, inputs: Any, rng: torch.Generator | None = None) -> Tensor:
         """[R, C], higher is better. Dropout is on only when `rng` is given. Only the network runs on the device."""
         device = self.hardware.device
-        return self.scores_on_device(
-            to_device(weights, device), to_device(inputs, device), self.hardware.device_rng(rng)
-        ).cpu()
+        with untransformed():
+            return self.scores_on_device(
+                to_device(weights, device), to_device(inputs, device), self.hardware.device_rng(rng)
+            ).cpu()
 
     def scores_on_device(self, weights: Weights, inputs: Any, rng: torch.Generator | None = None) -> Tensor:
         """Like `scores`, where the arguments are on the device already and the result stays there."""
@@ -127,7 +129,7 @@ class Recommender(ABC):
             setattr(network.get_submodule(layer), attribute, nn.Parameter(value.detach(), requires_grad=False))
 
         def scores(inputs: Any) -> Tensor:
-            with torch.inference_mode(), self.hardware.arithmetic():
+            with torch.inference_mode(), untransformed(), self.hardware.arithmetic():
                 return _at_least_fp32(network(to_device(inputs, device), None)).cpu()
 
         return scores
@@ -141,19 +143,14 @@ def network_weights(weights: Weights) -> Weights:
     return {name: value for name, value in weights.items() if not name.startswith(RATE_PREFIX)}
 
 
-def dropout(values: Tensor, probability: float, rng: torch.Generator | None) -> Tensor:
-    if rng is None or not probability:
-        return values
-    # Drawing is the slow part, so each 64-bit draw decides eight values. The probability is thus rounded to a 256th.
-    dropped, count = min(round(probability * 256), 255), values.numel()
-    words = torch.randint(-(2**63), 2**63 - 1, (-(-count // 8),), generator=rng, device=values.device)
-    kept = words.view(torch.uint8)[:count].view(values.shape) >= dropped
-    return values * kept.view(torch.uint8).to(values.dtype).mul_(256 / (256 - dropped))
+def rows_of(table: Tensor, index: Tensor) -> Tensor:
+    """[..., width]. As `embedding`, whose gradient takes over twice as long on a CPU."""
+    return table.index_select(0, index.flatten()).view(*index.shape, table.shape[1])
 
 
 def category_vectors(table: Tensor, category: Tensor) -> Tensor:
     """Rows of `table` for categories counted from 1. One that is unknown, or past the table, is zeros."""
-    return embedding(category * (category <= len(table)), pad(table, (0, 0, 1, 0)))
+    return rows_of(pad(table, (0, 0, 1, 0)), category * (category <= len(table)))
 
 
 def xavier_weights(network: nn.Module, rng: torch.Generator) -> Weights:

@@ -8,10 +8,11 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding, relu
 
 from chaml_core.data.city import City, Requests, Visits, hour_of_day, hours, weekday
-from chaml_core.models.base import Statistics, Weights, dropout, xavier_weights
+from chaml_core.models.base import Statistics, Weights, xavier_weights
 from chaml_core.models.gru_encoder import Encoder, Levels, Sequences
 from chaml_core.models.pairwise import PairwiseRecommender
 from chaml_core.runtime.hardware import in_full_precision
+from chaml_core.runtime.kernels import dropout
 from chaml_core.runtime.settings import Settings
 from chaml_core.runtime.tensor_trees import tensor_dataclass
 

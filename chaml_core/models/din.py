@@ -5,15 +5,16 @@ from typing import NamedTuple
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import embedding, linear, pad
+from torch.nn.functional import embedding, pad
 
 from chaml_core.data.city import City, Requests, Visits
 from chaml_core.data.clock import DAY_US, HOUR_US
-from chaml_core.models.base import Statistics, category_vectors, dropout
+from chaml_core.models.base import Statistics, category_vectors, rows_of
 from chaml_core.models.pairwise import PairwiseRecommender
 from chaml_core.runtime.hardware import in_full_precision, in_working_precision
+from chaml_core.runtime.kernels import dropout, linear
 from chaml_core.runtime.settings import Settings
-from chaml_core.runtime.tensor_trees import tensor_dataclass
+from chaml_core.runtime.tensor_trees import map_tensors, tensor_dataclass
 
 HOUR_ROWS = 25  # the 24 hours and, in row 0, padding
 USUAL_KM = (3.0, 4.0)  # the mean and the deviation of a trip, for a city that has seen none
@@ -56,7 +57,7 @@ class Fields(NamedTuple):
 
     frozen: Tensor  # the place's vector and the distance, which need no gradient
     category: Tensor  # of width 0 in a log with no categories
-    hour: Tensor  # few enough values for a table of results
+    hour: Tensor  # few enough values for a table of results, so a record keeps its row of `hours`
 
     def without_hour(self) -> Tensor:
         """The fields that differ among one request's candidates."""
@@ -68,7 +69,7 @@ class AttentionLayer(NamedTuple):
 
     key_weight: Fields
     product_weight: Fields
-    shared: Tensor  # [R, H, A] the bias and the terms in V and in the hours, which are the same for every candidate
+    shared: Tensor  # for each visit: the bias and the terms in V and in the hours, which no candidate changes
 
 
 class DinNetwork(nn.Module):
@@ -92,31 +93,29 @@ class DinNetwork(nn.Module):
 
     def forward(self, inputs: DinInputs, rng: torch.Generator | None) -> Tensor:
         """Eq. 4: [R, C] log-odds that the user goes to each candidate."""
-        values, keys = self.embed(inputs.history), self.embed(inputs.candidates)
-        requests, candidates = keys.frozen.shape[:2]
-        drops_out = rng is not None and self.config.dropout > 0
-        many = candidates >= MANY_CANDIDATES and not drops_out
-        attention = self.drop(self.attend(inputs, keys, values, many=many), rng)
-        if many:
-            hidden = self.first_layer_of_many(attention, keys, values)
-        else:
-            hidden = self.first_layer_of_few(attention, keys, values, rng)
-        hidden = self.second(self.drop(hidden.relu_(), rng)).relu_()
-        logits = in_full_precision(self.head, self.drop(hidden, rng)).unflatten(0, (requests, candidates))
-        return logits[..., 1] - logits[..., 0]
+        requests, candidates = inputs.candidates.category.shape
+        if candidates >= MANY_CANDIDATES and (rng is None or not self.config.dropout):
+            return self.output(self.first_layer_of_many(inputs), rng).view(requests, candidates)
+        # With the requests as the inner axis, whatever is broadcast over C or H runs in long, straight passes.
+        by_position = map_tensors(lambda values: values.transpose(0, 1), inputs)
+        return self.output(self.first_layer_of_few(by_position, rng), rng).view(candidates, requests).T
+
+    def output(self, first_layer: Tensor, rng: torch.Generator | None) -> Tensor:
+        hidden = linear(self.drop(first_layer.relu_(), rng), self.second.weight, self.second.bias).relu_()
+        logits = in_full_precision(self.head, self.drop(hidden, rng))
+        return logits[:, 1] - logits[:, 0]
 
     def drop(self, values: Tensor, rng: torch.Generator | None) -> Tensor:
         return dropout(values, self.config.dropout, rng)
 
     def embed(self, records: Records) -> Fields:
-        """Eq. 7: [R, n, width] for each field. An unknown category is zeros."""
-        frozen = in_working_precision(records.vectors)
-        if self.config.distance:
-            frozen = torch.cat([frozen, in_working_precision(records.distance)[..., None]], -1)
+        """Eq. 7. An unknown category is zeros."""
+        distance = records.distance[..., None][..., : self.config.distance]
+        frozen = in_working_precision(torch.cat([records.vectors, distance], -1)).contiguous()
         category = frozen[..., :0]
         if self.categories is not None:
             category = category_vectors(in_working_precision(self.categories), records.category)
-        return Fields(frozen, category, embedding(records.hour, in_working_precision(self.hours)))
+        return Fields(frozen, category, records.hour)
 
     def split_by_field(self, weight: Tensor) -> Fields:
         """`weight` [units, record] is stored in the paper's order: place, category, hour, distance."""
@@ -125,86 +124,87 @@ class DinNetwork(nn.Module):
         place, category, hour, distance = in_working_precision(weight).split(sizes, 1)
         return Fields(torch.cat([place, distance], 1), category, hour)
 
-    def attend(self, inputs: DinInputs, keys: Fields, values: Fields, *, many: bool) -> Tensor:
-        """Eq. 3's softmax, [R, C, H]."""
-        layer = self.attention_layer(inputs, values)
-        attention_logits = self.attention_logits_of_many if many else self.attention_logits_of_few
-        logits = attention_logits(layer, keys, values) + self.attention_out.bias
-        return in_working_precision(logits.masked_fill(~inputs.is_real[:, None], MASKED).softmax(-1))
-
-    def attention_layer(self, inputs: DinInputs, values: Fields) -> AttentionLayer:
+    def attention_layer(self, keys: Fields, values: Fields) -> AttentionLayer:
         """The layer is linear, so its input [K; V; K - V; K * V] is never built."""
         on_key, on_value, on_difference, on_product = self.attention.weight.chunk(4, dim=1)
         on_key, on_value = on_key + on_difference, on_value - on_difference
         key_weight, value_weight, product_weight = map(self.split_by_field, (on_key, on_value, on_product))
         # [the request's hour, the visit's hour, A]
-        hour_table = linear(self.hours[:, None] * self.hours, product_weight.hour, self.attention.bias)
-        hour_table = hour_table + linear(self.hours, key_weight.hour)[:, None]
-        hour_table = hour_table + linear(self.hours, value_weight.hour)
-        shared = embedding(inputs.candidates.hour * HOUR_ROWS + inputs.history.hour, hour_table.flatten(0, 1))
-        shared = _add_linear(shared, values.frozen, value_weight.frozen)
-        shared = _add_linear(shared, values.category, value_weight.category)
+        hour_table = (self.hours[:, None] * self.hours) @ product_weight.hour.T + self.hours @ value_weight.hour.T
+        hour_table = hour_table + linear(self.hours, key_weight.hour, self.attention.bias)[:, None]
+        shared = rows_of(hour_table.flatten(0, 1), keys.hour * HOUR_ROWS + values.hour)
+        shared = _linear_of_fields(values, value_weight, shared.flatten(0, 1)).view(shared.shape)
         return AttentionLayer(key_weight, product_weight, shared)
 
-    def attention_logits_of_few(self, layer: AttentionLayer, keys: Fields, values: Fields) -> Tensor:
-        """[R, C, H], from K * V for every pair of a candidate and a visit."""
-        shared = layer.shared[:, None]
-        of_keys = _add_linear(linear(keys.frozen, layer.key_weight.frozen), keys.category, layer.key_weight.category)
-        hidden = shared + of_keys[:, :, None]
-        shape = hidden.shape[:3]
-        hidden = hidden.flatten(0, 2)
-        hidden = _add_linear(hidden, _pair_products(keys.frozen, values.frozen), layer.product_weight.frozen)
-        hidden = _add_linear(hidden, _pair_products(keys.category, values.category), layer.product_weight.category)
-        return (hidden.relu_() @ self.attention_out.weight[0]).view(shape)
+    def attention_logits(self, units: Tensor) -> Tensor:
+        """From the layer's `units` [..., A], after their ReLU."""
+        return (units @ self.attention_out.weight.T).squeeze(-1) + self.attention_out.bias
 
-    def attention_logits_of_many(self, layer: AttentionLayer, keys: Fields, values: Fields) -> Tensor:
+    def attend(self, logits: Tensor, is_real: Tensor) -> Tensor:
+        """Eq. 3's softmax, [R, C, H]."""
+        return in_working_precision(logits.masked_fill(~is_real[:, None], MASKED).softmax(-1))
+
+    def first_layer_of_few(self, inputs: DinInputs, rng: torch.Generator | None) -> Tensor:
+        """Eq. 4's first layer on [interest; K], [C * R, hidden], from `inputs` that are [C, R] and [H, R]."""
+        keys, values = self.embed(inputs.candidates), self.embed(inputs.history)
+        attention = self.drop(self.attend(self.attention_logits_of_few(keys, values), inputs.is_real.T), rng)
+
+        # The interest is the attention's mean of V. Of the hours, that is each one's share times its vector.
+        hours = in_working_precision(self.hours)
+        hour_shares = attention.new_zeros(*attention.shape[:2], HOUR_ROWS)
+        hour_shares = hour_shares.scatter_add(2, values.hour.T[:, None].expand_as(attention), attention)
+        means = [attention @ field.transpose(0, 1) for field in (values.frozen, values.category)]
+        interest = [mean.transpose(0, 1) for mean in (*means, hour_shares @ hours)]
+        key_hour = rows_of(hours, keys.hour).expand(len(keys.frozen), -1, -1)
+        interest_weight, key_weight = map(self.split_by_field, self.first.weight.chunk(2, dim=1))
+        # The keys' frozen field has a product of its own, so that no gradient is computed for it.
+        weight = torch.cat([*interest_weight, key_weight.category, key_weight.hour], 1)
+        learned = torch.cat([*interest, keys.category, key_hour], -1).flatten(0, 1)
+        hidden = linear(self.drop(learned, rng), weight, self.first.bias)
+        return linear(self.drop(keys.frozen.flatten(0, 1), rng), key_weight.frozen, hidden)
+
+    def attention_logits_of_few(self, keys: Fields, values: Fields) -> Tensor:
+        """[R, C, H], from K * V. One candidate at a time stays in the cache, and its gradients add in one pass."""
+        layer, logits = self.attention_layer(keys, values), []
+        of_keys = _linear_of_fields(keys, layer.key_weight).unflatten(0, keys.frozen.shape[:2])
+        for frozen, category, of_key in zip(keys.frozen, keys.category, of_keys, strict=True):
+            products = Fields(frozen * values.frozen, category * values.category, values.hour)
+            units = _linear_of_fields(products, layer.product_weight, (layer.shared + of_key).flatten(0, 1)).relu_()
+            logits.append(self.attention_logits(units).view(values.hour.shape))
+        return torch.stack(logits).permute(2, 0, 1)
+
+    def first_layer_of_many(self, inputs: DinInputs) -> Tensor:
+        """[R * C, hidden] with no dropout: the layer is applied to the few visits, and the attention mixes them."""
+        keys, values = self.embed(inputs.candidates), self.embed(inputs.history)
+        attention = self.attend(self.attention_logits_of_many(keys, values), inputs.is_real)
+        interest_weight, key_weight = map(self.split_by_field, self.first.weight.chunk(2, dim=1))
+        of_visits = values.without_hour() @ interest_weight.without_hour().T
+        of_visits = of_visits + rows_of(self.hours @ interest_weight.hour.T, values.hour)
+        # The attention's weights add up to 1, so what the candidates share can be added to every visit.
+        of_visits = of_visits + rows_of(linear(self.hours, key_weight.hour, self.first.bias), keys.hour)
+        mixed = (attention @ of_visits).flatten(0, 1)
+        return linear(keys.without_hour().flatten(0, 1), key_weight.without_hour(), mixed)
+
+    def attention_logits_of_many(self, keys: Fields, values: Fields) -> Tensor:
         """[R, C, H]. W (K * V) is (W * V) K: one matrix for each request, and one product with all its candidates.
 
         The matrix has one more column, for `layer.shared`, which meets a column of ones in the keys.
         """
+        layer = self.attention_layer(keys, values)
         key_weight = pad(layer.key_weight.without_hour(), (0, 1))
         product_weight = pad(layer.product_weight.without_hour(), (0, 1))
         visits = pad(values.without_hour(), (0, 1))
         matrix = torch.addcmul(key_weight, visits[:, :, None], product_weight)  # [R, H, A, width + 1]
         matrix[..., -1] += layer.shared
         keys_and_one = pad(keys.without_hour(), (0, 1), value=1.0)
-        hidden = (keys_and_one @ matrix.flatten(1, 2).mT).relu_()
-        return hidden.unflatten(2, layer.shared.shape[1:]) @ self.attention_out.weight[0]
-
-    def first_layer_of_few(
-        self, attention: Tensor, keys: Fields, values: Fields, rng: torch.Generator | None
-    ) -> Tensor:
-        """Eq. 4's first layer on [interest; K], [R * C, hidden]. The interest is the attention's mean of V."""
-        interest_weight, key_weight = map(self.split_by_field, self.first.weight.chunk(2, dim=1))
-        interest = [attention @ field for field in values]
-        key_hour = keys.hour.expand(*attention.shape[:2], -1)
-        # The keys' frozen field has a product of its own, so that no gradient is computed for it.
-        weight = torch.cat([*interest_weight, key_weight.category, key_weight.hour], 1)
-        learned = torch.cat([*interest, keys.category, key_hour], -1).flatten(0, 1)
-        hidden = linear(self.drop(learned, rng), weight, self.first.bias)
-        return _add_linear(hidden, self.drop(keys.frozen.flatten(0, 1), rng), key_weight.frozen)
-
-    def first_layer_of_many(self, attention: Tensor, keys: Fields, values: Fields) -> Tensor:
-        """The same with no dropout: the layer is applied to the few visits, and the attention mixes the results."""
-        interest_weight, key_weight = map(self.split_by_field, self.first.weight.chunk(2, dim=1))
-        of_visits = linear(torch.cat(values, -1), torch.cat(interest_weight, 1))
-        # The attention's weights add up to 1, so what the candidates share can be added to every visit.
-        of_visits = of_visits + linear(keys.hour, key_weight.hour, self.first.bias)
-        return _add_linear(attention @ of_visits, keys.without_hour(), key_weight.without_hour()).flatten(0, 1)
+        units = (keys_and_one @ matrix.flatten(1, 2).mT).relu_()
+        return self.attention_logits(units.unflatten(2, layer.shared.shape[1:]))
 
 
-def _pair_products(keys: Tensor, values: Tensor) -> Tensor:
-    """[R * C * H, width] from `keys` [R, C, width] and `values` [R, H, width]."""
-    return (keys[:, :, None] * values[:, None]).flatten(0, 2)
-
-
-def _add_linear(total: Tensor, values: Tensor, weight: Tensor) -> Tensor:
-    """`total + linear(values, weight)` in one pass."""
-    if not weight.shape[1]:
-        return total
-    if total.dim() == 2:  # no view is taken, so the result may be changed in place at no cost
-        return torch.addmm(total, values, weight.T)
-    return torch.addmm(total.flatten(0, -2), values.flatten(0, -2), weight.T).view(total.shape)
+def _linear_of_fields(records: Fields, weight: Fields, addend: Tensor | None = None) -> Tensor:
+    """[records, units] from all but the hour."""
+    total = linear(records.frozen.flatten(0, -2), weight.frozen, addend)
+    return linear(records.category.flatten(0, -2), weight.category, total)
 
 
 class Din(PairwiseRecommender):

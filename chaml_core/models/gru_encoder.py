@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding
 
-from chaml_core.models.base import Weights, dropout, xavier_weights
+from chaml_core.models.base import Weights, xavier_weights
+from chaml_core.runtime.kernels import dropout
 from chaml_core.runtime.tensor_trees import tensor_dataclass
 
 EMBEDDING_SPREAD = 0.1

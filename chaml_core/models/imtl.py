@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding, pad, softplus
 
 from chaml_core.data.city import City
-from chaml_core.models.base import Batch, Episode, category_vectors, dropout
+from chaml_core.models.base import Batch, Episode, category_vectors
 from chaml_core.models.baseline import HOURS, BaselineConfig, BaselineInputs, BaselineRecommender, PlaceFeatures
 from chaml_core.models.layers import Head, Lstm, dots
+from chaml_core.runtime.kernels import dropout
 from chaml_core.runtime.tensor_trees import map_tensors, tensor_dataclass
 
 DISTANCE_ROWS = 100  # whole kilometres

@@ -9,10 +9,12 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import TypeVar
 
 import torch
+from threadpoolctl import ThreadpoolController
 
 from chaml_core.runtime.core_count import core_count
 
@@ -22,8 +24,16 @@ MAX_WORKERS = 4  # past this they queue for the interpreter's lock
 _THREAD_NAME = "chaml-worker"
 
 
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(internal_api="openblas")
+
+
 class _Workers:
-    """One pool for everything that is within `one_thread`. Its threads end when the last caller leaves."""
+    """One pool for everything that is within `one_thread`. Its threads end when the last caller leaves.
+
+    NumPy's products keep to one thread for as long, since that setting holds for the whole process.
+    """
 
     def __init__(self) -> None:
         self.reset()
@@ -31,6 +41,7 @@ class _Workers:
     def reset(self) -> None:
         self._lock, self._callers = threading.Lock(), 0
         self._pool: ThreadPoolExecutor | None = None
+        self._blas_limit = ExitStack()
 
     def submit(self, function: Callable[[Item], Result], item: Item) -> Future[Result]:
         with self._lock:
@@ -39,11 +50,15 @@ class _Workers:
 
     def __enter__(self) -> None:
         with self._lock:
+            if not self._callers:
+                self._blas_limit.enter_context(_blas().limit(limits=1))
             self._callers += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._callers = max(self._callers - 1, 0)
+            if not self._callers:
+                self._blas_limit.close()
             if self._callers or not self._pool:
                 return
             idle, self._pool = self._pool, None

@@ -7,8 +7,9 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from chaml_core.models.base import Weights, dropout
+from chaml_core.models.base import Weights
 from chaml_core.models.gru_encoder import Encoder, Levels, Sequences
+from chaml_core.runtime.kernels import dropout
 from chaml_core.sequences.config import NetworkConfig
 from chaml_core.sequences.rows import Rows, Vocabulary
 

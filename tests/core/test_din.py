@@ -5,9 +5,10 @@ from pyproj import Geod
 
 import textbook_din
 from chaml_core.data.geography import Projection
-from chaml_core.models.base import Batch, dropout
+from chaml_core.models.base import Batch
 from chaml_core.models.din import MANY_CANDIDATES, Din, DinConfig, DinInputs, Records
 from chaml_core.models.pairwise import draw_negatives
+from chaml_core.runtime.kernels import dropout
 from chaml_core.runtime.randomness import make_rng
 from chaml_core.transfer.maml import AdaptConfig, query_loss
 from chaml_core.transfer.weights import trainable

@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, silu, softplus
+from torch.nn.functional import silu, softplus
 
-from chaml_core.models.base import category_vectors, dropout
+from chaml_core.models.base import category_vectors
 from chaml_core.models.relational.config import RelationalConfig
 from chaml_core.models.relational.features import CONTEXT_FEATURES, RelationalInputs
 from chaml_core.models.relational.history_features import VISIT_FEATURES
@@ -12,6 +12,7 @@ from chaml_core.models.relational.pair_features import FIRST_OPTIONAL, PAIR_FEAT
 from chaml_core.models.relational.relations import RELATIONS
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.hardware import in_full_precision
+from chaml_core.runtime.kernels import dropout, linear
 
 ATTENTION_UNITS = 32
 RELATION_HEADS = 2  # of the heads, those that also reach a candidate through each relation to a recent place
@@ -75,10 +76,11 @@ class RelationalNetwork(nn.Module):
             layers.append(self.category.weight)
             context = context + self.last_category(category_vectors(table, inputs.last_category))
         if learned:
-            hidden = torch.addmm(hidden, torch.cat(learned, -1).flatten(0, 1), torch.cat(layers, 1).T)
+            hidden = linear(torch.cat(learned, -1).flatten(0, 1), torch.cat(layers, 1), hidden)
         shift, scale, gate = self.modulation(silu(context))[:, None].split(self.config.hidden, -1)
         hidden = (hidden.unflatten(0, inputs.is_own.shape) * (1 + scale)).add_(shift).relu_()
-        hidden = self.second(dropout(hidden, self.config.dropout, rng).flatten(0, 1)).relu_()
+        hidden = dropout(hidden, self.config.dropout, rng).flatten(0, 1)
+        hidden = linear(hidden, self.second.weight, self.second.bias).relu_()
         explore, revisit = in_full_precision(self.head, hidden).unflatten(0, inputs.is_own.shape).unbind(-1)
         return explore + inputs.is_own * (revisit + gate[..., 0])
 
