@@ -14,6 +14,7 @@ from collections.abc import Callable
 from itertools import count
 from statistics import median
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
@@ -48,7 +49,13 @@ Work = Callable[[], object]
 
 
 def settings(*assignments: str) -> TrainConfig:
-    fixed = ["recipe=paper", "transfer=maml", "meta.second_order=false", "meta.cap_batches=false"]
+    fixed = [
+        "recipe=paper",
+        "transfer=maml",
+        "meta.second_order=false",
+        "meta.cap_batches=false",
+        "adapt.support_loss=false",
+    ]
     return make_config(parse_assignments([*fixed, "samples.min_history=10", *assignments]))
 
 
@@ -135,13 +142,13 @@ def in_turns(sides: dict[str, Work], rounds: int) -> dict[str, float]:
 
 @one_thread()
 def peak_flops() -> float:
-    """The best rate of large fp32 matrix products, one on each core."""
+    """The best rate of large fp32 matrix products, one on each core, by PyTorch or by NumPy."""
     matrix, cores = torch.randn(1024, 1024), core_count()
 
-    def products() -> None:
-        list(in_parallel(lambda _: [matrix @ matrix for _ in range(4)], range(cores)))
+    def products(square: torch.Tensor | np.ndarray) -> float:
+        return seconds(lambda: list(in_parallel(lambda _: [square @ square for _ in range(4)], range(cores))))
 
-    return 4 * cores * 2 * 1024**3 / min(seconds(products) for _ in range(10))
+    return 4 * cores * 2 * 1024**3 / min(products(square) for square in [matrix, matrix.numpy()] * 5)
 
 
 def tuned_flops(city: City, ranking: Ranking, config: TrainConfig) -> tuple[int, int]:
@@ -180,7 +187,9 @@ def main() -> None:
     sides |= {f"ranking, {name}": ranking.tuned for name, ranking in rankings.items()}
     times |= in_turns(sides, max(arguments.rounds // 5, 1))
 
-    peak, (step_flops, ranking_flops) = peak_flops(), tuned_flops(cities[0], exact, first_order)
+    # The counter cannot see products that NumPy does. Under bf16, PyTorch does them all.
+    counted = Ranking(*built[0], settings(dropout, "precision=bf16"))
+    peak, (step_flops, ranking_flops) = peak_flops(), tuned_flops(cities[0], counted, first_order)
     figures = {
         "step_speedup_fp32": times["step, textbook"] / times["step, fp32"],
         "step_speedup_bf16": times["step, textbook"] / times["step, bf16"] if "bf16" in precisions else None,

@@ -1,5 +1,6 @@
 """The study flow: events and a study in; a table with intervals, or a searched config, out."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +18,7 @@ from chaml.tasks.home import Home
 from chaml.tasks.resuming import take_over
 from chaml.tasks.run_log import log_data
 from chaml.tasks.run_names import if_given
+from chaml.tasks.runner import spread_over_dask
 from chaml.tasks.studies import StudyJob
 from chaml.tasks.tracking import tracked_run
 from chaml_core.evaluation.study_results import Failure
@@ -29,7 +31,7 @@ from chaml_core.studies.design import Design, make_design
 from chaml_core.studies.form import CurriculumGrid, CurriculumRow, typed_study
 from chaml_core.studies.output import IncompleteStudyError, StudyResult, prepare_folder
 from chaml_core.studies.results import study_results
-from chaml_core.studies.runs import Run, describe_failure
+from chaml_core.studies.runs import Run, describe_failure, study_run
 from chaml_core.studies.search import Score, run_search
 from chaml_core.studies.spec import Search
 
@@ -91,13 +93,15 @@ def _compare(job: StudyJob, folder: Path) -> StudyResult:
     design, failures = job.design, []
     runs: dict[str, dict[int, Run]] = {row: {} for row in design.rows}
     planned = list(design.runs())
-    for number, (row, config) in enumerate(planned, 1):
-        position = f"{number} of {len(planned)}"
-        try:
-            runs[row][config.seed] = studies.run_row(job, row, config, position)
-        except Exception as error:
-            failures.append(Failure(row=row, seed=config.seed, error=describe_failure(error)))
-            get_run_logger().warning("failed  %s: %s, seed %d: %s", position, row, config.seed, failures[-1].error)
+    jobs = [partial(study_run, job.runner, job.data, config) for _, config in planned]
+    with spread_over_dask(job.home, design.common.dask, jobs) as started:
+        for number, ((row, config), finish) in enumerate(zip(planned, started, strict=True), 1):
+            position = f"{number} of {len(planned)}"
+            try:
+                runs[row][config.seed] = studies.run_row(job, row, config, position, finish)
+            except Exception as error:
+                failures.append(Failure(row=row, seed=config.seed, error=describe_failure(error)))
+                get_run_logger().warning("failed  %s: %s, seed %d: %s", position, row, config.seed, failures[-1].error)
     results = study_results(design, runs, failures)
     files = study_files(results, job.data.dataset.notes())
     studies.publish(job, files, folder)

@@ -107,7 +107,9 @@ def _publish(
     if pipeline.summary:
         log_results(run, pipeline.summary)
     if pipeline.parts.curriculum:
-        log_curriculum(run, pipeline.base_order, pipeline.teacher_scores)
+        log_curriculum(run, pipeline.base_order, pipeline.teacher_scores, pipeline.order_stability)
+    if pipeline.order_stability:
+        get_run_logger().info("%s", pipeline.order_stability)
     log_cities(run, pipeline)
     model = pipeline.saved_model
     if export:

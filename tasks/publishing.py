@@ -35,7 +35,8 @@ def report(home: Home, run: TrackedRun, pipeline: Pipeline, verdict: Verdict) ->
     history, scores = pipeline.initial_weights.history, pipeline.teacher_scores
     began = datetime.fromtimestamp(run.run.info.start_time / 1000, UTC)
     about = AboutRun(run.run.info.run_name, began, verdict.judgement)
-    page = render_report(about, pipeline.config.as_json(), pipeline.summary, history, scores, example, notes)
+    settings, stability = pipeline.config.as_json(), pipeline.order_stability
+    page = render_report(about, settings, pipeline.summary, history, scores, stability, example, notes)
     path = home.path / "reports" / f"{run.id}.html"
     write_text(path, page)
     run.text(REPORT, page)

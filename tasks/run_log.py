@@ -13,10 +13,11 @@ from chaml.tasks.tracking import TrackedRun
 from chaml_core.evaluation.ranks import MODEL, CityRanks
 from chaml_core.evaluation.summary import Summary, figures_of, flat_metrics
 from chaml_core.pipeline.dataset import Dataset as TrainingData
-from chaml_core.pipeline.learning import teacher_curve
+from chaml_core.pipeline.learning import teacher_result
 from chaml_core.pipeline.training import Pipeline
 from chaml_core.runtime.config_layers import flatten
 from chaml_core.transfer.checkpointer import TrainingHistory, Validation
+from chaml_core.transfer.teacher import OrderStability
 
 CURVE_POINTS = 200
 DATASETS_SHOWN = 20
@@ -47,13 +48,15 @@ def log_cities(run: TrackedRun, pipeline: Pipeline) -> None:
         child = run.child(name)
         child.params(pipeline.plans[name].model_dump(include={"role", "events", "users", "places", "samples"}))
         if pipeline.parts.teacher and name in pipeline.teachers:
-            metric, curve = pipeline.parts.teacher.teachers.metric, teacher_curve(pipeline.teachers[name])
+            metric, curve = pipeline.parts.teacher.teachers.metric, teacher_result(pipeline.teachers[name]).curve
             child.curves({f"teacher/{metric}": curve, "teacher/difficulty": {0: -pipeline.teacher_scores[name]}})
         if name in pipeline.tests:
             child.metrics(flat_metrics(figures_of(CityRanks.read(pipeline.tests[name].folder).requests)))
 
 
-def log_curriculum(run: TrackedRun, order: Sequence[str], scores: Mapping[str, float]) -> None:
+def log_curriculum(
+    run: TrackedRun, order: Sequence[str], scores: Mapping[str, float], stability: OrderStability | None
+) -> None:
     """`scores` is empty when the order needed no teachers."""
     rows = [
         {"city": name} | ({"teacher_score": scores[name], "difficulty": -scores[name]} if scores else {})
@@ -62,6 +65,10 @@ def log_curriculum(run: TrackedRun, order: Sequence[str], scores: Mapping[str, f
     run.text("curriculum.json", json.dumps(rows, indent=1, ensure_ascii=False))
     if scores:
         run.curves({"curriculum/teacher_score": {position: scores[name] for position, name in enumerate(order, 1)}})
+    if stability:
+        run.metrics({"curriculum/share_levelled_off": stability.levelled_off / stability.teachers})
+    if stability and stability.agreement is not None:
+        run.metrics({"curriculum/order_agreement": stability.agreement})
     run.tag("curriculum_order", json.dumps(list(order), ensure_ascii=False)[:5000])
 
 
@@ -107,7 +114,7 @@ def log_progress(run: TrackedRun, history: TrainingHistory, total_steps: int) ->
             if values and end <= len(history.steps):
                 curves.setdefault(f"meta/{name}", {})[end] = float(np.hstack(values).mean())
     run.curves(curves | validation_curves(history.validations))
-    if len(history.steps) >= total_steps:
+    if history.stopped_early or len(history.steps) >= total_steps:
         run.metrics({"meta/best_step": history.best_step})
         drawn = [
             {"step": number, "pool": step.pool, "cities": [history.cities[city] for city in step.cities]}

@@ -1,9 +1,9 @@
 """Runs the pipeline's stages as Prefect tasks; those of the cities on threads of this process, or on Dask."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from prefect import Task
 from prefect.client.orchestration import get_client
@@ -23,6 +23,7 @@ from chaml_core.storage.cache import Cache, Entry
 from chaml_core.storage.digests import code_digest
 
 WORKER_PATIENCE_SECONDS = 300
+Result = TypeVar("Result")
 
 
 def _run_stage(title: str, run: Callable[[], Entry]) -> Any:
@@ -65,6 +66,22 @@ def parallel_runner(home: Home, config: DaskConfig) -> Iterator[PrefectRunner]:
             yield PrefectRunner(home, threads)
 
 
+@contextmanager
+def spread_over_dask(
+    home: Home, config: DaskConfig, jobs: Sequence[Callable[[], Result]]
+) -> Iterator[Sequence[Callable[[], Result]]]:
+    """Start all `jobs` on the cluster, and give for each a call that waits for it. With no cluster, give the jobs."""
+    if not (config.workers or config.address):
+        yield jobs
+        return
+    with _on_dask(home, config) as dask:
+        futures = [dask.client.submit(job, pure=False, priority=-number) for number, job in enumerate(jobs)]
+        try:
+            yield [future.result for future in futures]
+        finally:
+            dask.client.cancel(futures)
+
+
 def _local_cluster(workers: int) -> dict[str, Any]:
     """Each worker runs one task at a time, on its share of the cores, and everything listens on loopback alone."""
     cores = str(max(core_count() // workers, 1))
@@ -82,7 +99,7 @@ def _local_cluster(workers: int) -> dict[str, Any]:
 
 
 @contextmanager
-def _on_dask(home: Home, config: DaskConfig) -> Iterator[TaskRunner[Any]]:
+def _on_dask(home: Home, config: DaskConfig) -> Iterator[Any]:
     try:
         from prefect_dask import DaskTaskRunner
     except ImportError:

@@ -1,6 +1,6 @@
 """The tasks of a study. A run is one task and one nested MLflow run."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -25,7 +25,7 @@ from chaml_core.storage.cache import Cache, Entry
 from chaml_core.storage.digests import digest_of
 from chaml_core.storage.files import write_text
 from chaml_core.studies.design import Design
-from chaml_core.studies.runs import Run, StudyData, describe_failure, read_study_data, study_run
+from chaml_core.studies.runs import Run, StudyData, describe_failure, read_study_data
 from chaml_core.studies.search import Score, ShouldStop, score_trial
 
 KEPT = "valid/kept"  # the kept checkpoint on all validation requests; `valid/full` is the curve, on a sample
@@ -62,9 +62,9 @@ def read_data(home: Home, events: Sequence[str], design: Design) -> StudyData:
 
 
 @cached_task(name="study-run", task_run_name="{position}: {row}, seed {config.seed}")
-def run_row(job: StudyJob, row: str, config: TrainConfig, position: str) -> Run:
+def run_row(job: StudyJob, row: str, config: TrainConfig, position: str, finish: Callable[[], Run]) -> Run:
     with job.child(f"{row}, seed {config.seed}", row, config) as child:
-        run = study_run(job.runner, job.data, config)
+        run = finish()
         if child:
             _log_run(child, run, config)
     return run
@@ -84,7 +84,7 @@ def _log_run(child: TrackedRun, run: Run, config: TrainConfig) -> None:
     if run.history.steps:
         log_progress(child, run.history, config.steps)
     if config.parts.curriculum:
-        log_curriculum(child, run.history.cities, run.teacher_scores)
+        log_curriculum(child, run.history.cities, run.teacher_scores, run.order_stability)
     child.metrics(metrics)
     child.tag("candidate_digest", run.candidate_digest)
 

@@ -27,7 +27,7 @@ def index_in(values: pa.ChunkedArray, known: pa.Array | pa.ChunkedArray) -> np.n
 
 @dataclass(frozen=True)
 class PlaceVectors:
-    """Pretrained vectors [V, d] of the places `ids`, from the events before `slice_end`."""
+    """Pretrained vectors [V, d] of the places `ids`, which saw no sample from `slice_end` on."""
 
     ids: pa.Array
     values: Tensor
@@ -217,6 +217,19 @@ def training_rows(samples: pa.Table) -> pa.Table:
     return samples.filter(pc.or_(pc.invert(samples["held_out"]), samples["is_query"]))
 
 
+def _after_slice(visits: Visits, is_support: Tensor, is_query: Tensor, slice_end: int) -> tuple[Tensor, Tensor]:
+    """Without the samples whose answers the place vectors have seen. Each user keeps their share of support."""
+    if not slice_end:
+        return is_support, is_query
+    is_sample, user = is_support | is_query, visits.user
+    kept = is_sample & (visits.time >= slice_end)
+    support, samples, left = (torch.bincount(user, mask).long()[user] for mask in (is_support, is_sample, kept))
+    number = kept.cumsum(0)
+    number -= (number - kept.long())[torch.searchsorted(user, user)]  # from 1 within each user
+    is_early = number * samples <= left * support
+    return kept & is_early, kept & ~is_early
+
+
 def build_city(
     name: str, samples: pa.Table, listed: pa.Table, vectors: PlaceVectors, categories: Sequence[str]
 ) -> tuple[City, Catalogue]:
@@ -225,13 +238,17 @@ def build_city(
     table = place_table(events, listed)
     projection = Projection.around(table["lat"].to_numpy(), table["lon"].to_numpy())
     catalogue = Catalogue(table, vectors.of(table["poi_id"]), projection, categories)
+    visits = catalogue.encode(events).visits
+    is_support, is_query = _after_slice(
+        visits, column(events, "is_support"), column(events, "is_query"), vectors.slice_end
+    )
     city = City(
         name,
-        catalogue.encode(events).visits,
+        visits,
         listed=column(table, "listed"),
         seen=~column(events, "held_out"),
-        is_support=column(events, "is_support"),
-        is_query=column(events, "is_query"),
+        is_support=is_support,
+        is_query=is_query,
         slice_end=vectors.slice_end,
     )
     return city, catalogue

@@ -146,7 +146,7 @@ class City:
     seen: Tensor  # [N] may enter statistics and place vectors: all but the query records of the paper's split
     is_support: Tensor  # [N]
     is_query: Tensor  # [N]
-    slice_end: int  # the place vectors saw only events before this time
+    slice_end: int  # the place vectors saw no sample from this time on, and no earlier event is a sample
 
 
 def hours(span_us: Tensor) -> Tensor:

@@ -20,17 +20,24 @@ CATEGORIES = {
 }
 START, DAYS = pd.Timestamp("2024-01-01", tz="UTC"), 120  # a Monday
 KM_A_DEGREE = 111.2
+CUSTOM_HOUR = 15
 NEARBY, ANYWHERE, REMEMBERED = 24, 16, 24  # the places that a user weighs at each search
 
 
 @dataclass(frozen=True)
 class CitySpec:
-    """`noise` is the difficulty: near 0.5 people keep to their habits, near 2 they hardly do."""
+    """`noise` is the difficulty: near 0.5 people keep to their habits, near 2 they hardly do.
+
+    A `custom` above 0 sends people back to their own places before `CUSTOM_HOUR` and to new ones after it; one below 0
+    does the reverse. `bots` is the share of users who walk through the catalogue in order, at a person's pace.
+    """
 
     users: int
     places: int
     noise: float
     events_a_user: float = 20
+    custom: float = 0
+    bots: float = 0
 
 
 def demo_cities() -> list[CitySpec]:
@@ -85,10 +92,15 @@ def simulate_city(spec: CitySpec, number: int, seed: int) -> tuple[pd.DataFrame,
         options = np.hstack([own, nearby, anywhere])
         km = np.linalg.norm(xy[options] - position[rows, None], axis=-1)
         liking = 0.7 * appeal[options] + 0.7 * taste[user[rows, None], category[options]] - 1.2 * np.log(km + 0.3)
-        liking += _hour_fit(hours[rows, None] % 24, category[options]) + 0.8 * (
-            np.arange(options.shape[1]) < own.shape[1]
+        habit = 0.8 + spec.custom * np.where(hours[rows, None] % 24 < CUSTOM_HOUR, 1, -1)
+        is_own = (
+            (options[:, :, None] == own[:, None]).any(2) if spec.custom else np.arange(options.shape[1]) < own.shape[1]
         )
+        liking += _hour_fit(hours[rows, None] % 24, category[options]) + habit * is_own
         place[rows] = options[np.arange(len(rows)), (liking + spec.noise * rng.gumbel(size=liking.shape)).argmax(1)]
+
+    is_bot = user < spec.bots * spec.users
+    place[is_bot] = np.arange(is_bot.sum()) % spec.places
 
     # The cities lie in the open South Pacific, where no real one can be taken for them and the clock is UTC-9.
     lat, lon = -30 - 2.0 * (number // 6), -141 + 2.2 * (number % 6)

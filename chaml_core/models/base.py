@@ -56,6 +56,7 @@ class Recommender(ABC):
 
     config_class: ClassVar[type[Settings]]  # a subclass is built as `Subclass(config, number of categories)`
     city_bias = "head.bias"  # the weight that adapts under `adapt.scope=city`: one that shifts the whole network
+    queries_cover_support = True  # whether a support sample is also a query in some other task
     hardware = Hardware()
     pairs_at_once = 16_384  # of a request and a candidate, in ranking: few enough for the processor's cache
 

@@ -47,6 +47,7 @@ class BaselineRecommender(PairwiseRecommender):
     """A baseline is this, with its own network."""
 
     city_bias = "user.project.bias"
+    embedding_tables: tuple[str, ...] = "categories", "categories.table", "hours", "weekdays", "distances"
 
     def __init__(self, network: nn.Module, config: BaselineConfig) -> None:
         super().__init__(network, config.vector_width)

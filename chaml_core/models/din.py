@@ -210,6 +210,7 @@ def _linear_of_fields(records: Fields, weight: Fields, addend: Tensor | None = N
 class Din(PairwiseRecommender):
     config_class = DinConfig
     city_bias = "first.bias"
+    embedding_tables = "categories", "hours"
     pairs_at_once = 4096
 
     def __init__(self, config: DinConfig, categories: int) -> None:

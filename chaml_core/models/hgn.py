@@ -44,6 +44,7 @@ class HgnNetwork(nn.Module):
 
 class Hgn(BaselineRecommender):
     config_class = HgnConfig
+    embedding_tables = ()  # it scales the place vectors down
 
     def __init__(self, config: HgnConfig, categories: int) -> None:
         super().__init__(HgnNetwork(config, categories), config)

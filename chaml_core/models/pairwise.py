@@ -8,10 +8,11 @@ from torch.nn.functional import softplus
 
 from chaml_core.data.city import City
 from chaml_core.data.history import RowsByUser, ragged
-from chaml_core.models.base import Batch, Episode, Recommender
+from chaml_core.models.base import Batch, Episode, Recommender, Weights
 
 NEGATIVE_TRIES = 8
 MAX_ADAPTATION_SAMPLES = 4096
+FULL_TASK_USERS = 256  # the paper's B_u
 
 
 def draw_negatives(city: City, rows: Tensor, rng: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -29,9 +30,20 @@ def draw_negatives(city: City, rows: Tensor, rng: torch.Generator) -> tuple[Tens
 class PairwiseRecommender(Recommender):
     support_samples = 2  # of each user of a task
     query_samples = 3
+    queries_cover_support = False
+    embedding_tables: tuple[str, ...] = ()  # weights whose rows are read beside the place vectors
+
+    def initial_weights(self, rng: torch.Generator) -> Weights:
+        """Embeddings start with a place vector's variance of 1. At Xavier's, its squared norm is 50 times theirs."""
+        weights = super().initial_weights(rng)
+        for name in self.embedding_tables:
+            if name in weights:
+                weights[name].normal_(generator=rng)
+        return weights
 
     def episodes(self, city: City, seed: int) -> Sequence[Episode]:
-        return [SampleEpisode(self, city)]
+        episode = SampleEpisode(self, city)
+        return [episode] if len(episode.users) else []
 
     def adaptation_batch(self, city: City, rng: torch.Generator) -> Batch | None:
         rows = (city.seen & (city.is_support | city.is_query)).nonzero()[:, 0]
@@ -46,6 +58,10 @@ class PairwiseRecommender(Recommender):
     def hardness(self, scores: Tensor, batch: Batch) -> Tensor:
         """One minus the accuracy (section 3.3.2)."""
         return ((_margins(scores) <= 0) * batch.importance_weight).sum(1) / batch.importance_weight.sum(1)
+
+    def task_weight(self, query: Batch) -> float:
+        """Every sample counts alike, as in the relay. A tiny city that counted as much would be learnt by heart."""
+        return len(query) / (FULL_TASK_USERS * self.query_samples)
 
 
 def _margins(scores: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ class GateConfig(Settings):
 
 
 class DaskConfig(Settings):
-    """Where the per-city tasks run. With neither setting, on threads of this process. Results are the same."""
+    """Where the per-city tasks, and a study's runs, go. With neither setting, this process. Results are the same."""
 
     workers: int = Field(default=0, ge=0, description="Start a Dask cluster of this many workers on this machine.")
     address: str | None = Field(
@@ -120,10 +120,13 @@ RECIPES: dict[str, dict[str, Any]] = {
     "paper": {
         "recommender": "din",
         "steps": 50_000,
-        "teachers": {"metric": "auc", "budget": 0.05, "rate": 0.001},
+        "teachers": {"metric": "auc", "rate": 0.001},
         "meta": {"rate": 0.001, "final_rate_share": 1, "weight_decay": 0, "averaging": 0, "select_by": "ndcg"},
         "adapt": {"steps": 1, "rate": 0.001, "scope": "all", "learn_rates": False},
-        "finetune": {"relay_rate": 0.001, "after_relay_rate": 0.001},
+        # Whatever the starting weights, a city trains at one rate, on the same batches and within the same budget.
+        "finetune": dict.fromkeys(["rate", "scratch_rate", "relay_rate", "after_relay_rate"], 0.001)
+        | dict.fromkeys(["budget", "scratch_budget", "after_relay_budget"], 0.1)
+        | {"relay_users": 256},
         "curriculum": {"start_share": 0.5, "switch_at": 0.5},
         "hardness": {"keep_users": 0.5, "keep_cities": 0.5},
     },

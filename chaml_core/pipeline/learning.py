@@ -20,10 +20,10 @@ from chaml_core.transfer.base import Pretraining
 from chaml_core.transfer.checkpointer import TrainingHistory
 from chaml_core.transfer.curriculum import Curriculum
 from chaml_core.transfer.model_spec import ModelSpec
-from chaml_core.transfer.teacher import Teacher
+from chaml_core.transfer.teacher import Teacher, TeacherResult
 from chaml_core.transfer.validation import Validator
 
-_CURVE, _NAMES = TypeAdapter(dict[int, float]), TypeAdapter(list[str])
+_NAMES = TypeAdapter(list[str])
 
 
 @dataclass(frozen=True)
@@ -40,12 +40,12 @@ class TrainTeacher(Stage):
 
     def build(self, folder: Path) -> None:
         categories = self.city.facts.categories  # its own, so that it depends on no other city
-        curve = self.teacher.validation_curve(self.city.build(categories)[0], self.recommender.build(len(categories)))
-        (folder / "curve.json").write_bytes(_CURVE.dump_json(curve))
+        result = self.teacher.train(self.city.build(categories)[0], self.recommender.build(len(categories)))
+        (folder / "curve.json").write_text(result.model_dump_json(), encoding="utf-8")
 
 
-def teacher_curve(entry: Entry) -> dict[int, float]:
-    return _CURVE.validate_json((entry.folder / "curve.json").read_bytes())
+def teacher_result(entry: Entry) -> TeacherResult:
+    return TeacherResult.model_validate_json((entry.folder / "curve.json").read_bytes())
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,13 @@ class PreparedCity:
         return read_parquet(self.samples_entry.folder / "samples.parquet")
 
     def samples_cut_at(self, cut_us: int, config: SampleConfig) -> pa.Table:
-        return mark_samples(self.samples(), config, cut_us, is_base=False)
+        before = self.samples()
+        samples = mark_samples(before, config, cut_us, is_base=False)
+        if self.vectors_entry and config.split == "user":  # the vectors saw what was neither held out nor a sample
+            is_unseen = pc.or_(before["held_out"], before["is_support"])
+            for name in ("is_support", "is_query"):
+                samples = samples.set_column(samples.column_names.index(name), name, pc.and_(samples[name], is_unseen))
+        return samples
 
     def build(self, categories: Sequence[str], samples: pa.Table | None = None) -> tuple[City, Catalogue]:
         """The city's training part: by the run's split, or by that of `samples`."""
@@ -110,13 +116,14 @@ class TrainPlaceVectors(Stage):
     city: PreparedCity
     training: PlaceVectorTraining
     width: int
+    split: str
 
     @property
     def title(self) -> str:
         return f"place vectors: {self.city.name}"
 
     def build(self, folder: Path) -> None:
-        vectors = self.training.train(self.city.name, self.city.samples(), self.width)
+        vectors = self.training.train(self.city.name, self.city.samples(), self.width, self.split)
         pq.write_table(pa.table({"poi_id": vectors.ids}), folder / "ids.parquet")
         tensors = {"values": vectors.values, "slice_end": torch.tensor(vectors.slice_end)}
         save_tensors(tensors, folder / "vectors.safetensors")

@@ -11,7 +11,7 @@ from chaml_core.models.registry import RECOMMENDERS
 from chaml_core.pipeline.config import TrainConfig
 from chaml_core.pipeline.dataset import Dataset
 from chaml_core.pipeline.finishing import CountSmallCity, EvaluateModel, EvaluateRules, Refit, SaveModel
-from chaml_core.pipeline.learning import InitialWeights, Pretrain, TrainTeacher, teacher_curve
+from chaml_core.pipeline.learning import InitialWeights, Pretrain, TrainTeacher, teacher_result
 from chaml_core.pipeline.preparing import MakeSamples, PreparedCity, TrainPlaceVectors
 from chaml_core.pipeline.stage import Runner, Stage
 from chaml_core.runtime.errors import ChamlError
@@ -20,6 +20,7 @@ from chaml_core.storage.cache import Entry
 from chaml_core.transfer.checkpointer import TrainingHistory
 from chaml_core.transfer.curriculum import CityProfile
 from chaml_core.transfer.registry import ADAPTATIONS, transfer_method
+from chaml_core.transfer.teacher import OrderStability
 
 STAND_IN_CITIES = 4
 NO_VALIDATION = (
@@ -76,7 +77,8 @@ class Pipeline:
         """Empty if the recommender reads none."""
         cities, width = self._as_learnt, self.parts.model.recommender.vector_width
         names = cities if width else {}
-        return self._for_each(names, lambda name: TrainPlaceVectors(cities[name], self.parts.vectors, width))
+        training, split = self.parts.vectors, self.config.samples.split
+        return self._for_each(names, lambda name: TrainPlaceVectors(cities[name], training, width, split))
 
     @cached_property
     def cities(self) -> dict[str, PreparedCity]:
@@ -99,7 +101,11 @@ class Pipeline:
 
     @cached_property
     def teacher_scores(self) -> dict[str, float]:
-        return {name: max(teacher_curve(entry).values()) for name, entry in self.teachers.items()}
+        return {name: teacher_result(entry).score for name, entry in self.teachers.items()}
+
+    @cached_property
+    def order_stability(self) -> OrderStability | None:
+        return OrderStability.of([*map(teacher_result, self.teachers.values())]) if self.teachers else None
 
     @cached_property
     def base_order(self) -> list[str]:

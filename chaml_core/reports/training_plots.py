@@ -45,7 +45,7 @@ def teacher_ranking(scores: Mapping[str, float], metric: str) -> str:
         axes.bar_label(bars, fmt="%.3f", padding=3)
         axes.margins(x=0.1, y=0.02)
         axes.invert_yaxis()
-        axes.set_xlabel(f"teacher's best {metric.upper()} on held-out users")
+        axes.set_xlabel(f"teacher's best {metric.upper()} on the city's latest samples")
 
     return svg(draw, 9.2, 0.8 + 0.24 * len(scores))
 

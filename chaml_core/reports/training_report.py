@@ -13,6 +13,7 @@ from chaml_core.reports.pages import render_page
 from chaml_core.reports.results_table import result_rows
 from chaml_core.runtime.config_layers import flatten
 from chaml_core.transfer.checkpointer import TrainingHistory
+from chaml_core.transfer.teacher import OrderStability
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ def render_report(
     summary: Summary | None,
     training: TrainingHistory,
     teacher_scores: Mapping[str, float],
+    order_stability: OrderStability | None,
     example: Example | None,
     notes: Sequence[str],
 ) -> str:
@@ -42,6 +44,7 @@ def render_report(
         rows=summary and result_rows(summary),
         training=training,
         teacher_scores=teacher_scores,
+        order_stability=order_stability,
         example=example,
         notes=notes,
         plots=plots,

@@ -19,6 +19,7 @@ from chaml_core.runtime.errors import ChamlError
 from chaml_core.storage.digests import digest_of
 from chaml_core.studies.design import Design
 from chaml_core.transfer.checkpointer import TrainingHistory
+from chaml_core.transfer.teacher import OrderStability
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Run:
     requests: pd.DataFrame
     history: TrainingHistory
     teacher_scores: dict[str, float]
+    order_stability: OrderStability | None
     seconds: dict[str, float]  # of each stage, when it was first made
     protocol_digest: str  # of the requests, the candidates, the shortlist and privacy
     candidate_digest: str  # of the target cities' 1 + 100 lists, as `chaml train` logs it
@@ -89,6 +91,7 @@ def study_run(
         requests=pd.concat([city.requests.assign(part=data.ranked[n]) for n, city in ranks.items()], ignore_index=True),
         history=initial.history,
         teacher_scores=pipeline.teacher_scores,
+        order_stability=pipeline.order_stability,
         seconds={
             "teachers": sum(entry.seconds for entry in pipeline.teachers.values()),
             "training": initial.history.seconds,

@@ -33,6 +33,7 @@ class MetaConfig(Settings):
         default=0.1, ge=0, le=1, description="Keep a moving average of the weights over this share of the steps."
     )
     validations: int = Field(default=8, ge=1, description="Checkpoints scored on the validation cities.")
+    patience: int = Field(default=0, ge=0, description="Stop after this many of them with no gain; 0 never stops.")
     select_by: Literal["ndcg", "likelihood"] = Field(
         default="likelihood", description="The validation figure that picks the checkpoint."
     )
@@ -67,15 +68,16 @@ class Pretraining(TrainingPart):
         path: Path | None = None,
         on_validation: Callable[[TrainingHistory], object] = lambda history: None,
     ) -> Checkpointer:
+        meta = self.meta
         return Checkpointer(
-            cities, self.steps, self.meta.validations, self.meta.select_by, validate, path, on_validation
+            cities, self.steps, meta.validations, meta.select_by, validate, path, on_validation, meta.patience
         )
 
     @abstractmethod
     def train(
         self, recommender: Recommender, cities: Sequence[City], pool_size: PoolSize, checkpointer: Checkpointer
     ) -> Weights:
-        """Go on from `checkpointer.step` to `steps`, and return `checkpointer.best_weights`.
+        """Take `checkpointer.steps_left`, and return `checkpointer.best_weights`.
 
         Indexing `cities` loads one, so hold only those that are in use.
         """

@@ -1,7 +1,8 @@
 """The history of a pretraining, its best validated weights, and the file from which it resumes."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Literal
 
@@ -9,6 +10,7 @@ from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 
 from chaml_core.models.base import Weights
+from chaml_core.runtime.progress import progress
 from chaml_core.storage.tensor_files import group, save_tensors, ungroup
 from chaml_core.transfer.weights import frozen
 
@@ -38,6 +40,7 @@ class TrainingHistory(BaseModel):
     steps: list[StepRecord] = []
     validations: list[Validation] = []
     best_step: int = 0
+    stopped_early: bool = False
     seconds: float = 0  # over all attempts
 
     @property
@@ -60,7 +63,9 @@ class Checkpointer:
         validate: Validate,
         path: Path | None,
         on_validation: Callable[[TrainingHistory], object],
+        patience: int = 0,
     ) -> None:
+        self._patience = patience
         self._total_steps, self._validations, self._select_by = total_steps, validations, select_by
         self._validate, self._path, self._on_validation = validate, path, on_validation
         self.history = TrainingHistory(cities=list(cities))
@@ -79,6 +84,11 @@ class Checkpointer:
     def step(self) -> int:
         """How many steps are done."""
         return len(self.history.steps)
+
+    def steps_left(self, title: str) -> Iterator[int]:
+        """From `step` to the last, or until the validations have run out of patience."""
+        steps = progress(range(self.step, self._total_steps), title)
+        return takewhile(lambda _: not self.history.stopped_early, steps)
 
     def record(self, steps: Sequence[StepRecord], weights: Weights, state: Callable[[], State]) -> None:
         """Note finished `steps`. When it is due, validate `weights`, and save the `state` that resuming needs."""
@@ -106,3 +116,5 @@ class Checkpointer:
         figures = [getattr(validation, self._select_by) for validation in self.history.validations]
         if figures[-1] == max(figures):
             self.history.best_step, self.best_weights = self.step, frozen(weights)
+        since_best = sum(validation.step > self.history.best_step for validation in self.history.validations)
+        self.history.stopped_early = 0 < self._patience <= since_best and self.step < self._total_steps

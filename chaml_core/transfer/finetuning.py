@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import ClassVar
 
 import torch
 from pydantic import Field
@@ -14,19 +13,19 @@ from chaml_core.runtime.randomness import make_rng
 from chaml_core.runtime.settings import Settings
 from chaml_core.transfer.base import Adaptation, PoolSize, Pretraining
 from chaml_core.transfer.checkpointer import Checkpointer, StepRecord
-from chaml_core.transfer.single_city import USERS_A_STEP, fit_city
+from chaml_core.transfer.single_city import Schedule, fit_city
 
 
 class FinetuneConfig(Settings):
-    """Training on one city with Adam, under `none`, `finetune` and `pooled`. Held-out users pick the best step."""
+    """Training on one city with Adam, under `none`, `finetune` and `pooled`, until held-out users stop gaining."""
 
-    budget: float = Field(default=0.02, ge=0, description="Steps under `pooled`, as a share of `steps`.")
+    budget: float = Field(default=0.02, ge=0, description="Most steps under `pooled`, as a share of `steps`.")
     learning_rate: float = Field(default=0.0005, alias="rate", gt=0, description="Learning rate under `pooled`.")
-    scratch_budget: float = Field(default=0.1, gt=0, description="Steps under `none`, as a share of `steps`.")
+    scratch_budget: float = Field(default=0.1, gt=0, description="Most steps under `none`, as a share of `steps`.")
     scratch_rate: float = Field(default=0.003, gt=0, description="Learning rate under `none`.")
     relay_rate: float = Field(default=0.003, gt=0, description="Learning rate in the relay of `finetune`.")
     relay_users: int = Field(default=64, ge=1, description="Users in a step under `finetune`; the paper has 256.")
-    after_relay_budget: float = Field(default=0.05, ge=0, description="Steps after the relay, as a share of `steps`.")
+    after_relay_budget: float = Field(default=0.05, ge=0, description="Most steps after the relay, likewise.")
     after_relay_rate: float = Field(default=0.003, gt=0, description="Learning rate after the relay.")
 
 
@@ -51,17 +50,11 @@ class Relay(Pretraining):
         weights = checkpointer.state.get("weights") or recommender.initial_weights(make_rng(self.seed, "weights"))
         legs_done = int(checkpointer.state["legs"]["done"]) if checkpointer.state else 0
         for leg in progress(range(legs_done, len(legs)), self.title):
+            if checkpointer.history.stopped_early:
+                break
             city, steps = legs[leg]
-            fit = fit_city(
-                recommender,
-                weights,
-                cities[city],
-                steps,
-                config.relay_rate,
-                "finetune.relay_rate",
-                self.seed,
-                users=config.relay_users,
-            )
+            schedule = Schedule(steps, config.relay_rate, "finetune.relay_rate", config.relay_users)
+            fit = fit_city(recommender, weights, cities[city], schedule, self.seed, may_stop=False)
             weights = fit.weights
             records = [StepRecord(loss=loss, pool=len(cities), cities=[city], users=users) for loss, users in fit.steps]
             state = {"weights": weights, "legs": {"done": torch.tensor(leg + 1)}}
@@ -73,34 +66,27 @@ class Finetune(Adaptation):
     """Adam on the city, briefly and at a low rate. Held-out users pick the step."""
 
     finetune: FinetuneConfig = FinetuneConfig()
-    rate_setting: ClassVar[str] = "finetune.rate"
 
-    def schedule(self) -> tuple[float, float, int]:
-        """The share of `steps`, the learning rate, and the users in a step."""
-        return self.finetune.budget, self.finetune.learning_rate, USERS_A_STEP
+    def schedule(self) -> Schedule:
+        return Schedule(self.share_of_steps(self.finetune.budget), self.finetune.learning_rate, "finetune.rate")
 
     def adapt_to(self, city: City, recommender: Recommender, weights: Weights) -> Weights:
-        budget, learning_rate, users = self.schedule()
-        if not (steps := self.share_of_steps(budget)):
+        if not self.schedule().steps:
             return weights
-        return fit_city(
-            recommender, network_weights(weights), city, steps, learning_rate, self.rate_setting, self.seed, users=users
-        ).weights
+        return fit_city(recommender, network_weights(weights), city, self.schedule(), self.seed).weights
 
 
 class FinetuneAfterRelay(Finetune):
     """One more leg of the relay."""
 
-    rate_setting = "finetune.after_relay_rate"
-
-    def schedule(self) -> tuple[float, float, int]:
-        return self.finetune.after_relay_budget, self.finetune.after_relay_rate, self.finetune.relay_users
+    def schedule(self) -> Schedule:
+        config, steps = self.finetune, self.share_of_steps(self.finetune.after_relay_budget)
+        return Schedule(steps, config.after_relay_rate, "finetune.after_relay_rate", config.relay_users)
 
 
 class TrainFromScratch(Finetune):
     """Long and fast enough for random starting weights."""
 
-    rate_setting = "finetune.scratch_rate"
-
-    def schedule(self) -> tuple[float, float, int]:
-        return self.finetune.scratch_budget, self.finetune.scratch_rate, USERS_A_STEP
+    def schedule(self) -> Schedule:
+        steps = self.share_of_steps(self.finetune.scratch_budget)
+        return Schedule(steps, self.finetune.scratch_rate, "finetune.scratch_rate")

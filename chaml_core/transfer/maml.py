@@ -25,6 +25,9 @@ class AdaptConfig(Settings):
         default="head", description="What adapts: every weight, the last layer, or one vector for the city."
     )
     learn_rates: bool = Field(default=True, description="Meta-learn a local rate for each parameter.")
+    support_loss: bool = Field(
+        default=True, description="Meta-training also learns from samples that are only ever support, as others do."
+    )
 
 
 class LocalSteps(Adaptation):
@@ -44,28 +47,42 @@ def with_learned_rates(recommender: Recommender, weights: Weights, config: Adapt
     return weights | {RATE_PREFIX + name: torch.zeros_like(weights[name]) for name in names}
 
 
-def local_steps(
+def local_steps(recommender: Recommender, weights: Weights, support: Batch | None, config: AdaptConfig) -> Weights:
+    """Eq. 5: θ' from θ."""
+    return _descend(recommender, weights, support, config, second_order=False, rng=None)[0]
+
+
+def _descend(
     recommender: Recommender,
     weights: Weights,
     support: Batch | None,
     config: AdaptConfig,
-    *,
-    second_order: bool = False,
-    rng: torch.Generator | None = None,
-) -> Weights:
-    """Eq. 5: θ' from θ, still attached to θ. Without `second_order` the local gradients count as constants."""
+    second_order: bool,
+    rng: torch.Generator | None,
+) -> tuple[Weights, list[Tensor]]:
+    """θ', still attached to θ, and the loss before each step. Without `second_order` gradients count as constants."""
     if support is None:
-        return weights
-    names = recommender.adapted_names(config.scope)
+        return weights, []
+    names, losses = recommender.adapted_names(config.scope), []
     for _ in range(config.steps):
-        loss = recommender.loss(recommender.scores(weights, support.inputs, rng), support)
+        losses.append(
+            require_finite(recommender.loss(recommender.scores(weights, support.inputs, rng), support), RATE_SETTINGS)
+        )
         gradients = torch.autograd.grad(
-            require_finite(loss, RATE_SETTINGS),
+            losses[-1],
             [weights[name] for name in names],
             create_graph=second_order,
+            retain_graph=second_order or config.support_loss,
         )
         weights = descent_step(weights, dict(zip(names, gradients, strict=True)), config)
-    return weights
+    return weights, losses
+
+
+def support_share(recommender: Recommender, support: Batch | None, query: Batch, config: AdaptConfig) -> float:
+    """The support set's part in a task's loss. In Eq. 6 it has none, so 2 samples in 5 would never be learnt from."""
+    if support is None or not (config.steps and config.support_loss) or recommender.queries_cover_support:
+        return 0.0
+    return len(support) / (len(support) + len(query))
 
 
 def descent_step(weights: Weights, gradients: Weights, config: AdaptConfig) -> Weights:
@@ -88,6 +105,9 @@ def query_loss(
     rng: torch.Generator | None = None,
 ) -> tuple[Tensor, Tensor]:
     """One city's term of Eq. 6, whose gradient at `weights` is the meta-gradient; and the query's scores."""
-    adapted = local_steps(recommender, weights, support, config, second_order=second_order, rng=rng)
+    adapted, support_losses = _descend(recommender, weights, support, config, second_order, rng)
     scores = recommender.scores(adapted, query.inputs, rng)
-    return require_finite(recommender.loss(scores, query), RATE_SETTINGS), scores.detach()
+    loss = require_finite(recommender.loss(scores, query), RATE_SETTINGS)
+    if share := support_share(recommender, support, query, config):
+        loss = loss.lerp(support_losses[0], share)
+    return loss, scores.detach()

@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 from chaml_core.models.base import Batch, Recommender, Weights
 from chaml_core.runtime.cores import in_parallel
 from chaml_core.runtime.tensor_trees import flatten_tree, map_tensors, to_device
-from chaml_core.transfer.maml import RATE_SETTINGS, AdaptConfig, descent_step, query_loss
+from chaml_core.transfer.maml import RATE_SETTINGS, AdaptConfig, descent_step, query_loss, support_share
 from chaml_core.transfer.weights import require_finite
 
 
@@ -80,6 +80,9 @@ def stacked_losses(
     start, names = to_device(weights, device), recommender.adapted_names(adapt.scope)
     # A city with no support set goes through the motions on its queries, and its steps count for nothing.
     has_support = torch.tensor([task.support is not None for task in tasks], device=device)
+    shares = torch.tensor(
+        [support_share(recommender, task.support, task.query, adapt) for task in tasks], device=device
+    )
     steps = adapt.steps if any(task.support is not None for task in tasks) else 0
     queries = to_device(_stacked([task.query for task in tasks]), device)
     supports = to_device(_stacked([task.support or task.query for task in tasks]), device) if steps else queries
@@ -87,7 +90,7 @@ def stacked_losses(
     (support_leaves, _), (query_leaves, structure) = flatten_tree(supports), flatten_tree(queries)
 
     def of_city(
-        support_tensors: list[Tensor], query_tensors: list[Tensor], has_support: Tensor
+        support_tensors: list[Tensor], query_tensors: list[Tensor], has_support: Tensor, share: Tensor
     ) -> tuple[Tensor, Tensor]:
         support, query, current = structure.unflatten(support_tensors), structure.unflatten(query_tensors), start
 
@@ -95,15 +98,18 @@ def stacked_losses(
             scores = recommender.scores_on_device(others | adapting, support.inputs, rng)
             return recommender.loss(scores, support) * has_support
 
+        losses = []
         for _ in range(steps):
-            gradients = torch.func.grad(support_loss)({name: current[name] for name in names}, current)
+            gradients, loss = torch.func.grad_and_value(support_loss)({name: current[name] for name in names}, current)
+            losses.append(loss)
             if not second_order:
                 gradients = map_tensors(Tensor.detach, gradients)
             current = descent_step(current, gradients, adapt)
         scores = recommender.scores_on_device(current, query.inputs, rng)
-        return recommender.loss(scores, query), scores
+        loss = recommender.loss(scores, query)
+        return loss + share * (losses[0] - loss) if steps else loss, scores
 
-    return torch.func.vmap(of_city, randomness="different")(support_leaves, query_leaves, has_support)
+    return torch.func.vmap(of_city, randomness="different")(support_leaves, query_leaves, has_support, shares)
 
 
 def _stacked(batches: Sequence[Batch]) -> Batch:

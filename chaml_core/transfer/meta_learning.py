@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from chaml_core.data.city import City
 from chaml_core.models.base import Episode, Recommender, Weights
-from chaml_core.runtime.progress import progress
 from chaml_core.transfer.base import PoolSize, Pretraining
 from chaml_core.transfer.checkpointer import Checkpointer
 from chaml_core.transfer.maml import AdaptConfig
@@ -32,7 +31,7 @@ class Pooled(Pretraining):
         learner = self.learner(recommender, self.sampler(EpisodesOnDemand(recommender, cities, self.seed), pool_size))
         if checkpointer.state:
             learner.restore(checkpointer.state)
-        for step in progress(range(checkpointer.step, self.steps), self.title):
+        for step in checkpointer.steps_left(self.title):
             checkpointer.record([learner.step(step)], learner.average, learner.state)
         return checkpointer.best_weights
 

@@ -27,7 +27,7 @@ MLP_WIDTH = 32
 class VectorConfig(Settings):
     """Each city's place vectors, which every recommender but `relational` reads."""
 
-    slice_share: float = Field(default=0.5, gt=0, lt=1, description="A city's earliest training events that it sees.")
+    slice_share: float = Field(default=0.5, gt=0, lt=1, description="A city's earliest events, kept for them alone.")
     epochs: int = Field(default=20, ge=1, description="Most passes over that slice.")
     budget: float = Field(default=0.3, gt=0, description="Most steps, as a share of `steps`.")
     batch_size: int = Field(default=1024, ge=1, description="Visits in a step.")
@@ -60,16 +60,22 @@ class PlaceVectorTraining(TrainingPart):
     device: str = "cpu"
     vectors: VectorConfig = VectorConfig()
 
+    def slice_of(self, samples: pa.Table, split: str) -> tuple[pa.Table, int]:
+        """The earliest events, and their end. Under the paper's split, each user's records before the samples."""
+        events = samples.filter(pc.invert(samples["held_out"]))
+        if split == "user":
+            return events.filter(pc.invert(events["is_support"])), 0
+        end = int(column(events, "time_us").kthvalue(math.ceil(self.vectors.slice_share * len(events))).values) + 1
+        return events.filter(pc.less(events["time_us"], end)), end
+
     @one_thread()
-    def train(self, name: str, samples: pa.Table, width: int) -> PlaceVectors:
-        """Fit on the earliest slice of the events that are not held out, and keep the product branch's place table.
+    def train(self, name: str, samples: pa.Table, width: int, split: str = "time") -> PlaceVectors:
+        """Fit on events that nothing else trains on, and keep the product branch's place table.
 
         Every vector gets the length of one hashed from an id, which is what a place outside the slice gets.
         """
         settings, rng = self.vectors, make_rng(self.seed, "vectors", name)
-        events = samples.filter(pc.invert(samples["held_out"]))
-        slice_end = int(column(events, "time_us").kthvalue(math.ceil(settings.slice_share * len(events))).values) + 1
-        events = events.filter(pc.less(events["time_us"], slice_end))
+        events, slice_end = self.slice_of(samples, split)
         users, places = (events[key].combine_chunks().dictionary_encode() for key in ("user_id", "poi_id"))
         user, place = (torch.tensor(ids.indices.to_numpy(), dtype=torch.long) for ids in (users, places))
         visited = (user << 32 | place).unique()

@@ -9,7 +9,6 @@ from torch.nn.functional import logsigmoid
 
 from chaml_core.data.city import City
 from chaml_core.models.base import Batch, Episode, Recommender, Weights
-from chaml_core.runtime.progress import progress
 from chaml_core.runtime.randomness import draw_index, make_rng, shuffled
 from chaml_core.transfer.base import Adaptation, PoolSize, Pretraining
 from chaml_core.transfer.checkpointer import Checkpointer, StepRecord
@@ -79,7 +78,7 @@ class S2Meta(Pretraining):
         def episodes_of(city: int) -> Sequence[Episode]:
             return training_episodes(recommender, cities[city], self.seed)
 
-        for step in progress(range(checkpointer.step, self.steps), "s2Meta"):
+        for step in checkpointer.steps_left("s2Meta"):
             rng = make_rng(self.seed, "s2meta", step)
             turns = shuffled(torch.arange(len(cities)), make_rng(self.seed, "round", step // ROUND))
             city = int(turns[step % min(self.meta.city_batch, len(cities))])

@@ -1,5 +1,6 @@
-"""Plain training on one city, split by users: a teacher (Eq. 10), fine-tuning, or training from scratch."""
+"""Plain training on one city until a held-out score levels off: a teacher (Eq. 10), or fine-tuning."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -14,19 +15,32 @@ from chaml_core.runtime.progress import progress
 from chaml_core.runtime.randomness import draw_index, make_rng, shuffled
 from chaml_core.transfer.weights import frozen, require_finite, trainable
 
-VALIDATIONS = 5
 VALID_BATCHES = 4
 USERS_A_STEP = 256
 HELD_OUT_SHARE = 0.2
+# Each check comes so many times later than the one before, so that the rule suits a run of any length.
+CHECK_GROWTH = 1.4
+LEAST_GAP = 2  # steps between checks
+PATIENCE_STEPS = 20  # a score has levelled off when at least these steps, and half of all so far, gained nothing
 
-Metric = Callable[[list[Tensor], list[Batch]], float]
+Source = list[tuple[Episode, Tensor]]  # episodes, each with the users who may be drawn
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int  # at most
+    learning_rate: float
+    rate_setting: str  # is named if training diverges
+    users: int = USERS_A_STEP
+    least_gain: float = 0.001  # of the score; less is no gain
 
 
 @dataclass(frozen=True)
 class Fit:
-    weights: Weights  # those that scored best on the held-out users
+    weights: Weights  # those with the best held-out score
     curve: dict[int, float]  # step -> score
     steps: list[tuple[float, int]]  # each one's loss and number of users
+    levelled_off: bool  # else it ran out of steps
 
 
 def training_episodes(recommender: Recommender, city: City, seed: int) -> Sequence[Episode]:
@@ -36,59 +50,64 @@ def training_episodes(recommender: Recommender, city: City, seed: int) -> Sequen
     return episodes
 
 
-@one_thread()
-def fit_city(
+def _draw(source: Source, users: int, rng: torch.Generator) -> Batch:
+    episode, among = source[draw_index(len(source), rng)]
+    return episode.mixed(shuffled(among, rng)[:users], rng)
+
+
+def train_until_level(
     recommender: Recommender,
     weights: Weights,
-    city: City,
-    steps: int,
-    learning_rate: float,
-    rate_setting: str,
-    seed: int,
-    metric: Metric | None = None,
-    valid_share: float = HELD_OUT_SHARE,
-    users: int = USERS_A_STEP,
+    source: Source,
+    score: Callable[[Weights], float],
+    schedule: Schedule,
+    rng: torch.Generator,
+    may_stop: bool = True,
 ) -> Fit:
-    """Run Adam from `weights`. With no `metric`, the loss is the score. If it diverges, `rate_setting` is named."""
+    """Run Adam from `weights` on batches from `source`. A higher `score` is better."""
+    current, score = trainable(weights), torch.no_grad()(score)
+    optimiser = torch.optim.Adam(current.values(), schedule.learning_rate, fused=True)
+    best, curve, taken = frozen(current), {0: score(current)}, []
+    next_check, last_gain = LEAST_GAP, 0
+    for step in progress(range(1, schedule.steps + 1 if source else 0), "training"):
+        batch = _draw(source, schedule.users, rng)
+        optimiser.zero_grad()
+        loss = recommender.loss(recommender.scores(current, batch.inputs, rng), batch)
+        require_finite(loss, schedule.rate_setting).backward()
+        optimiser.step()
+        taken.append((loss.item(), len(batch.user.unique())))
+        if step < min(next_check, schedule.steps):
+            continue
+        curve[step], next_check = score(current), max(math.ceil(step * CHECK_GROWTH), step + LEAST_GAP)
+        if curve[step] == max(curve.values()):
+            best = frozen(current)
+        if curve[step] > curve[last_gain] + schedule.least_gain:
+            last_gain = step
+        if may_stop and step - last_gain >= max(PATIENCE_STEPS, last_gain):
+            return Fit(best, curve, taken, levelled_off=True)
+    return Fit(best, curve, taken, levelled_off=False)
+
+
+@one_thread()
+def fit_city(
+    recommender: Recommender, weights: Weights, city: City, schedule: Schedule, seed: int, may_stop: bool = True
+) -> Fit:
+    """The score is minus the loss on held-out users."""
     rng = make_rng(seed, "fit", city.name)
     episodes = list(training_episodes(recommender, city, seed))
     everyone = shuffled(torch.cat([episode.users for episode in episodes]).bincount().nonzero()[:, 0], rng)
     held_out = torch.zeros(int(everyone.max()) + 1, dtype=torch.bool)
-    held_out[everyone[: max(round(valid_share * len(everyone)), 1)]] = True
+    held_out[everyone[: max(round(HELD_OUT_SHARE * len(everyone)), 1)]] = True
 
-    def with_users(*, held: bool) -> list[tuple[Episode, Tensor]]:
+    def with_users(*, held: bool) -> Source:
         pairs = [(episode, episode.users[held_out[episode.users] == held]) for episode in episodes]
         return [(episode, users) for episode, users in pairs if len(users)]
 
-    def draw(source: list[tuple[Episode, Tensor]]) -> Batch:
-        episode, among = source[draw_index(len(source), rng)]
-        return episode.mixed(shuffled(among, rng)[:users], rng)
+    validating = with_users(held=True)
+    valid = [_draw(validating, schedule.users, rng) for _ in range(VALID_BATCHES)]
 
-    training, validating = with_users(held=False), with_users(held=True)
-    valid = [draw(validating) for _ in range(VALID_BATCHES)]
+    def score(current: Weights) -> float:
+        losses = (recommender.loss(recommender.scores(current, batch.inputs), batch) * len(batch) for batch in valid)
+        return -float(require_finite(torch.stack(list(losses)).sum(), schedule.rate_setting)) / sum(map(len, valid))
 
-    @torch.no_grad()
-    def score() -> float:
-        scores = [recommender.scores(current, batch.inputs) for batch in valid]
-        losses = [
-            require_finite(recommender.loss(s, batch), rate_setting) * len(batch)
-            for s, batch in zip(scores, valid, strict=True)
-        ]
-        return metric(scores, valid) if metric else -float(sum(losses)) / sum(map(len, valid))
-
-    current = trainable(weights)
-    optimiser = torch.optim.Adam(current.values(), learning_rate, fused=True)
-    best, curve, taken = frozen(current), {0: score()}, []
-    validated_steps = {-(-steps * part // VALIDATIONS) for part in range(1, VALIDATIONS + 1)}
-    for step in progress(range(1, steps + 1 if training else 0), f"training on {city.name}"):
-        batch = draw(training)
-        optimiser.zero_grad()
-        loss = require_finite(recommender.loss(recommender.scores(current, batch.inputs, rng), batch), rate_setting)
-        loss.backward()
-        optimiser.step()
-        taken.append((loss.item(), len(batch.user.unique())))
-        if step in validated_steps:
-            curve[step] = score()
-            if curve[step] == max(curve.values()):
-                best = frozen(current)
-    return Fit(best, curve, taken)
+    return train_until_level(recommender, weights, with_users(held=False), score, schedule, rng, may_stop)
