@@ -93,15 +93,15 @@ def _compare(job: StudyJob, folder: Path) -> StudyResult:
     design, failures = job.design, []
     runs: dict[str, dict[int, Run]] = {row: {} for row in design.rows}
     planned = list(design.runs())
-    jobs = [partial(study_run, job.runner, job.data, config) for _, config in planned]
+    jobs = [partial(study_run, job.runner, job.data, config) for *_, config in planned]
     with spread_over_dask(job.home, design.common.dask, jobs) as started:
-        for number, ((row, config), finish) in enumerate(zip(planned, started, strict=True), 1):
+        for number, ((row, seed, config), finish) in enumerate(zip(planned, started, strict=True), 1):
             position = f"{number} of {len(planned)}"
             try:
-                runs[row][config.seed] = studies.run_row(job, row, config, position, finish)
+                runs[row][seed] = studies.run_row(job, row, config, position, finish)
             except Exception as error:
-                failures.append(Failure(row=row, seed=config.seed, error=describe_failure(error)))
-                get_run_logger().warning("failed  %s: %s, seed %d: %s", position, row, config.seed, failures[-1].error)
+                failures.append(Failure(row=row, seed=seed, error=describe_failure(error)))
+                get_run_logger().warning("failed  %s: %s, seed %d: %s", position, row, seed, failures[-1].error)
     results = study_results(design, runs, failures)
     files = study_files(results, job.data.dataset.notes())
     studies.publish(job, files, folder)

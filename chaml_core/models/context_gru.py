@@ -9,7 +9,7 @@ from torch.nn.functional import embedding, relu
 
 from chaml_core.data.city import City, Requests, Visits, hour_of_day, hours, weekday
 from chaml_core.models.base import Statistics, Weights, xavier_weights
-from chaml_core.models.gru_encoder import Encoder, Levels, Sequences
+from chaml_core.models.gru_encoder import EMBEDDING_SPREAD, Encoder, Levels, Sequences
 from chaml_core.models.pairwise import PairwiseRecommender
 from chaml_core.runtime.hardware import in_full_precision
 from chaml_core.runtime.kernels import dropout
@@ -88,6 +88,8 @@ class ContextGru(PairwiseRecommender):
 
     def initial_weights(self, rng: torch.Generator) -> Weights:
         of_encoder = {f"encoder.{name}": value for name, value in self._encoder.initial_weights(rng).items()}
+        if not self._encoder.multiplies:  # features that stand beside a place's vector start at its scale
+            of_encoder |= {name: value / EMBEDDING_SPREAD for name, value in of_encoder.items() if "table" in name}
         return xavier_weights(self.network, rng) | of_encoder
 
     def statistics(self, city: City) -> Statistics:

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from chaml_core.studies.spec import Range, Search, Study, read_study, seed_list
 DEFAULT_SEEDS = [1, 2, 3]
 MAX_ROWS = 1000
 UNCHANGED = "unchanged"
+SEED_OFFSET = "seed_offset"  # in a row, for a control that differs only by chance
 # These decide the requests, the candidates or the experiment, so they are the same in every row.
 COMMON_SECTIONS = ["reading", "roles", "samples", "ranking", "privacy", "gate"]
 
@@ -41,6 +42,7 @@ class Design:
     rows: dict[str, TrainConfig]
     reference: str
     notes: list[str]
+    seed_offsets: dict[str, int] = field(default_factory=dict)  # of the rows that train on other seeds
 
     @property
     def common(self) -> TrainConfig:
@@ -60,9 +62,10 @@ class Design:
             return f"{self.name}: up to {runs}, the unchanged settings and {counted(search.trials, 'trial')} by {seeds}"
         return f"{self.name}: {runs}, {counted(len(self.rows), 'row')} by {seeds}"
 
-    def runs(self) -> Iterator[tuple[str, TrainConfig]]:
+    def runs(self) -> Iterator[tuple[str, int, TrainConfig]]:
         """Seed by seed, so that the first runs in MLflow already cover every row."""
-        return ((row, with_seed(config, seed)) for seed in self.seeds for row, config in self.rows.items())
+        for seed, (row, config) in itertools.product(self.seeds, self.rows.items()):
+            yield row, seed, with_seed(config, seed + self.seed_offsets.get(row, 0))
 
     @cached_property
     def shared_settings(self) -> dict[str, str]:
@@ -91,6 +94,10 @@ def make_design(name: str, given: Mapping[str, Any], seeds: str | None = None, s
     changes = {UNCHANGED: {}} if study.search else _changes_by_row(study)
     if any("seed" in layer for layer in (study.settings, *changes.values())):
         raise ChamlError(f"{name}: every row runs with the same seeds. List them under `seeds`, not as `seed`.")
+    offsets = {row: str(change.pop(SEED_OFFSET)) for row, change in changes.items() if SEED_OFFSET in change}
+    if not all(offset.isdecimal() and len(offset) < 10 for offset in offsets.values()):
+        raise ChamlError(f"{name}: {SEED_OFFSET} is a whole number from 0, which is added to each seed of its row.")
+    seed_offsets = {row: int(offset) for row, offset in offsets.items()}
     rows = {row: row_config(f"{name}, row {row!r}", settings, change) for row, change in changes.items()}
     reference = study.reference or next(iter(rows))
     if reference not in rows:
@@ -102,7 +109,7 @@ def make_design(name: str, given: Mapping[str, Any], seeds: str | None = None, s
             _check_comparable(where, config, rows[UNCHANGED])
     chosen = own_seeds if seeds is None else seed_list(seeds)
     notes = _overruled(given, [merged(nested(study.settings), change) for change in changes.values()])
-    return Design(Path(name).stem, study, settings, chosen, rows, reference, notes)
+    return Design(Path(name).stem, study, settings, chosen, rows, reference, notes, seed_offsets)
 
 
 def row_config(where: str, settings: Mapping[str, Any], changes: Mapping[str, Any]) -> TrainConfig:

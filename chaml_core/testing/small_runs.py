@@ -35,7 +35,7 @@ CUT = "2024-04-05T00:00:00Z"
 BASE, VALID, TARGET = ["Simulated 1", "Simulated 2", "Simulated 3"], "Simulated 4", "Simulated 5"
 SMALL_RUN = [
     *("steps=6", "meta.validations=2", f"samples.cut={CUT}", "relational.episodes=4", "relational.hidden=16"),
-    *("s2meta.min_updates=1", "s2meta.max_updates=3"),
+    *("teachers.budget=0.1", "s2meta.min_updates=1", "s2meta.max_updates=3"),
     *(f"roles.base={BASE}", f"roles.valid=[{VALID}]", f"roles.target=[{TARGET}]"),
 ]
 

@@ -29,6 +29,12 @@ class MetaConfig(Settings):
     cap_batches: bool = Field(
         default=True, description="Draw at most a third of a city's users, and leave a city of the pool out."
     )
+    rich_episodes_share: float = Field(
+        default=0,
+        ge=0,
+        le=1,
+        description="Share of the steps that favour episodes with many users, less and less.",
+    )
     averaging: float = Field(
         default=0.1, ge=0, le=1, description="Keep a moving average of the weights over this share of the steps."
     )

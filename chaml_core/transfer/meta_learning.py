@@ -20,7 +20,12 @@ class Pooled(Pretraining):
     title = "pooled training"
 
     def sampler(self, episodes: Episodes, pool_size: PoolSize) -> TaskSampler:
-        return TaskSampler(episodes, pool_size, self.meta)
+        rich_steps = self.share_of_steps(self.meta.rich_episodes_share)
+        return TaskSampler(episodes, pool_size, self.meta, *self.kept_shares(), rich_steps)
+
+    def kept_shares(self) -> tuple[float | None, float | None]:
+        """Of the hardest users and cities. None turns that stage off."""
+        return None, None
 
     def learner(self, recommender: Recommender, sampler: TaskSampler) -> MetaLearner:
         return MetaLearner(recommender, sampler, None, self.steps, self.seed)
@@ -55,18 +60,18 @@ class Haml(Maml):
 
     hardness: HardnessConfig = HardnessConfig()
 
-    def sampler(self, episodes: Episodes, pool_size: PoolSize) -> TaskSampler:
-        return TaskSampler(episodes, pool_size, self.meta, self.hardness.keep_users, self.hardness.keep_cities)
+    def kept_shares(self) -> tuple[float | None, float | None]:
+        return self.hardness.keep_users, self.hardness.keep_cities
 
 
 class HardUser(Haml):
-    def sampler(self, episodes: Episodes, pool_size: PoolSize) -> TaskSampler:
-        return TaskSampler(episodes, pool_size, self.meta, keep_users=self.hardness.keep_users)
+    def kept_shares(self) -> tuple[float | None, float | None]:
+        return self.hardness.keep_users, None
 
 
 class HardCity(Haml):
-    def sampler(self, episodes: Episodes, pool_size: PoolSize) -> TaskSampler:
-        return TaskSampler(episodes, pool_size, self.meta, keep_cities=self.hardness.keep_cities)
+    def kept_shares(self) -> tuple[float | None, float | None]:
+        return None, self.hardness.keep_cities
 
 
 class Chaml(Haml):

@@ -13,6 +13,8 @@ from chaml_core.runtime.randomness import draw_index, shuffled
 from chaml_core.runtime.settings import Settings
 from chaml_core.transfer.base import MetaConfig, PoolSize
 
+MOST_EXTRA_EPISODES = 5
+
 
 class HardnessConfig(Settings):
     """Users and cities that the model finds hard are kept for the next step."""
@@ -59,10 +61,11 @@ class TaskSampler:
     meta: MetaConfig
     keep_users: float | None = None  # None turns stage 1 off
     keep_cities: float | None = None  # likewise stage 2
+    rich_steps: int = 0  # until this step, a task is the richest of a few episodes
 
     def random_tasks(self, step: int, rng: torch.Generator) -> list[Task]:
         cities = shuffled(torch.arange(self.pool_size(step)), rng)[: self._city_batch(step)]
-        return [self._task(city, rng) for city in cities.tolist()]
+        return [self._task(city, step, rng) for city in cities.tolist()]
 
     def is_user_stage(self, step: int) -> bool:
         """Whether the tasks of `step` come from stage 1 of Algorithm 1, which keeps the cities."""
@@ -84,13 +87,15 @@ class TaskSampler:
         batch, found_by_city = torch.tensor([task.city for task in tasks]), torch.tensor([h.city for h in hardness])
         pool = torch.arange(self.pool_size(step))
         cities = keep_hardest(batch, found_by_city, self.keep_cities, pool, self._city_batch(step), rng)
-        return [self._task(city, rng) for city in cities.tolist()]
+        return [self._task(city, step, rng) for city in cities.tolist()]
 
     def _city_batch(self, step: int) -> int:
         return min(self.meta.city_batch, max(self.pool_size(step) - self.meta.cap_batches, 1))
 
-    def _task(self, city: int, rng: torch.Generator) -> Task:
-        episode = draw_index(len(self.episodes[city]), rng)
+    def _task(self, city: int, step: int, rng: torch.Generator) -> Task:
+        draws = 1 + math.ceil(MOST_EXTRA_EPISODES * max(self.rich_steps - step, 0) / max(self.rich_steps, 1))
+        drawn = [draw_index(len(self.episodes[city]), rng) for _ in range(draws)]
+        episode = max(drawn, key=lambda index: len(self.episodes[city][index].users))
         users, meta = self.episodes[city][episode].users, self.meta
         size = min(meta.user_batch, math.ceil(len(users) / 3)) if meta.cap_batches else meta.user_batch
         return Task(city, episode, shuffled(users, rng)[:size])

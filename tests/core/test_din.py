@@ -53,7 +53,7 @@ def test_meta_gradients_are_the_textbooks(din, second_order):
         random_batch(2, make_rng(4)),
         *map(trainable, [weights] * 2),
     )
-    config = AdaptConfig(rate=0.1, scope="all", learn_rates=False)
+    config = AdaptConfig(rate=0.1, scope="all", learn_rates=False, support_loss=False)
     query_loss(recommender, tuned, support, query, config, second_order=second_order)[0].backward()
     textbook_din.add_meta_gradient(textbook, support, query, 0.1, 0.0, second_order=second_order)
     assert textbook["attention.weight"].grad.abs().max() > 1e-3

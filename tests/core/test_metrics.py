@@ -10,7 +10,6 @@ from scipy import stats
 
 from chaml_core.evaluation.intervals import paired_difference
 from chaml_core.evaluation.summary import compare
-from chaml_core.models.base import Batch
 from chaml_core.ranking.metrics import mean_metrics, rank_of_answer
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.randomness import make_rng, priority_sample
@@ -51,9 +50,9 @@ def test_rank_equals_scipys_worst_rank(scores, data):
 
 
 def test_auc_equals_the_mann_whitney_statistic():
-    scores = torch.randint(6, (200, 2), generator=make_rng(1)).float() + torch.tensor([1, 0])
-    batch = Batch(None, torch.arange(200), torch.ones(200), torch.ones(200, 2))
-    assert auc([scores], [batch]) == pytest.approx(stats.mannwhitneyu(scores[:, 0], scores[:, 1]).statistic / 200**2)
+    scores = torch.randint(6, (5, 201), generator=make_rng(1)).float()
+    expected = [stats.mannwhitneyu(row[:1], row[1:151]).statistic / 150 for row in scores]
+    assert auc(scores, torch.arange(200).expand(5, -1) < 150).tolist() == pytest.approx(expected)
 
 
 def test_intervals_resample_users_and_not_requests():

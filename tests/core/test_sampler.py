@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from chaml_core.pipeline.config import make_config
-from chaml_core.pipeline.learning import teacher_curve
+from chaml_core.pipeline.learning import teacher_result
 from chaml_core.runtime.config_layers import parse_assignments
 from chaml_core.runtime.randomness import make_rng
 from chaml_core.transfer.sampler import Hardness, Task, keep_hardest
@@ -83,7 +83,7 @@ def test_resampling_keeps_the_size_and_repeats_nobody(size, others, share, seed)
 
 def test_a_real_run_follows_the_teachers_and_counts_what_it_replaced(trained):
     record = trained.initial_weights.history
-    scores = [max(teacher_curve(trained.teachers[name]).values()) for name in record.cities]
+    scores = [teacher_result(trained.teachers[name]).score for name in record.cities]
     switch = round(trained.config.curriculum.switch_at * 60)
     assert scores == sorted(scores, reverse=True)
     assert [step.pool for step in record.steps] == [2] * switch + [3] * (60 - switch)
@@ -91,3 +91,11 @@ def test_a_real_run_follows_the_teachers_and_counts_what_it_replaced(trained):
     assert all(0 < step.new_users <= step.users for step in record.steps[1::2])
     assert all(step.new_cities >= 1 for step in record.steps[2::2])
     assert record.best_step == max(record.validations, key=lambda found: found.likelihood).step
+
+
+def test_rich_episodes_are_favoured_at_first_and_then_no_more():
+    config = make_config(parse_assignments(["steps=100", "meta.rich_episodes_share=0.5"]))
+    episodes = [[SimpleNamespace(users=torch.arange(users)) for users in (3, 30)]]
+    drawing = config.parts.pretraining.sampler(episodes, lambda step: 1)
+    rich = [sum(drawing.random_tasks(step, make_rng(n))[0].episode for n in range(400)) / 400 for step in (0, 45, 50)]
+    assert rich == pytest.approx([1 - 0.5**6, 1 - 0.5**2, 0.5], abs=0.06)

@@ -220,7 +220,7 @@ def test_the_adapt_deployment_gives_the_champion_a_city(services, scheduled, tmp
     assert load_model(tmp_path / "model").cities == [*BASE, VALID, TARGET, "Simulated 8"]
 
 
-def test_a_study_outlives_a_failed_run_and_the_command_continues_the_deployments(services, tmp_path):
+def test_a_study_outlives_a_failed_run_and_the_command_continues_the_deployments_on_dask(services, tmp_path):
     study = tmp_path / "study.yaml"
     study.write_text(
         "seeds: [1]\nsettings: {steps: 4, gate.model_name: studies}\n"
@@ -228,7 +228,7 @@ def test_a_study_outlives_a_failed_run_and_the_command_continues_the_deployments
     )
     assert services.ended(services.submit("chaml-compare", "compare", study=str(study)))["type"] == "FAILED"
     events = services.deployment(*RETRAIN)["parameters"]["events"]
-    options = ["--study", study, "--json", "--out", tmp_path, *settings(*GOOD)]
+    options = ["--study", study, "--json", "--out", tmp_path, *settings(*GOOD, "dask.workers=1")]
     done = services.chaml("compare", *events, *options, status=1)
     assert "reused  2 of 2: random, seed 1" in done.stderr
 

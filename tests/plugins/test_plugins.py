@@ -104,7 +104,7 @@ found["model"] = str(run.saved_model.folder)
 run.evaluate(run.validation_cities())
 design = make_design(str(folder / "study.yaml"), parse_assignments(SMALL_RUN))
 data = read_study_data(run.runner, [str(folder / "events.parquet")], design)
-found["reused"] = {row: study_run(run.runner, data, config).reused for row, config in design.runs()}
+found["reused"] = {row: study_run(run.runner, data, config).reused for row, _, config in design.runs()}
 found["form"] = parameter_schema(train.fn).definitions
 try:
     small_config("recommender=broken").parts

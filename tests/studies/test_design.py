@@ -82,3 +82,13 @@ def test_seeds_are_a_count_or_a_list(design_of):
 def test_a_bad_study_is_refused_by_name(design_of, text, message):
     with pytest.raises(ChamlError, match=message):
         design_of(text)
+
+
+def test_a_row_can_train_on_other_seeds(tmp_path):
+    study = tmp_path / "study.yaml"
+    study.write_text("seeds: 2\nrows: {a: , b: {seed_offset: 100}}")
+    runs = [(row, seed, config.seed) for row, seed, config in make_design(str(study), {}).runs()]
+    assert runs == [("a", 1, 1), ("b", 1, 101), ("a", 2, 2), ("b", 2, 102)]
+    study.write_text("rows: {a: {seed_offset: soon}}")
+    with pytest.raises(ChamlError, match="seed_offset is a whole number"):
+        make_design(str(study), {})

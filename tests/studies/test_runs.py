@@ -31,8 +31,8 @@ rows:
 def study(open_study):
     runner, design, data = open_study(STUDY)
     runs = {row: {} for row in design.rows}
-    for row, config in design.runs():
-        runs[row][config.seed] = study_run(runner, data, config)
+    for row, seed, config in design.runs():
+        runs[row][seed] = study_run(runner, data, config)
     kinds = [path.name.split("-")[0] for path in runner.cache.root.iterdir() if path.is_dir()]
     return SimpleNamespace(runner=runner, design=design, data=data, runs=runs, kinds=kinds)
 
