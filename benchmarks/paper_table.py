@@ -23,14 +23,15 @@ from chaml_core.ranking.metrics import METRICS
 PAPERS_METRICS = ["hr_at_5", "hr_at_10", "ndcg_at_5", "ndcg_at_10"]
 BASELINES = ["neumf", "hgn", "atst-lstm", "plspl", "imtl"]
 EVERY_WAY = UNADAPTED, LOCAL, FINETUNE
+CHAML = {"pretraining": "chaml", "meta.patience": 0}  # half of its steps come before it has seen every city
 ROWS = {
-    "chaml": Row({"pretraining": "chaml"}, EVERY_WAY),
+    "chaml": Row(CHAML, EVERY_WAY),
     "haml": Row({"pretraining": "haml"}, [LOCAL]),
     "hard-city": Row({"pretraining": "hard-city"}, [LOCAL]),
     "hard-user": Row({"pretraining": "hard-user"}, [LOCAL]),
     "maml": Row({"pretraining": "maml"}, EVERY_WAY),
     "maml, no distance": Row({"pretraining": "maml", "din.distance": False}, [LOCAL]),
-    "chaml, 1 city": Row({"pretraining": "chaml", "meta.city_batch": 1}, [LOCAL]),
+    "chaml, 1 city": Row(CHAML | {"meta.city_batch": 1}, [LOCAL]),
     "s2meta": Row({"transfer": "s2meta"}, ["s2meta"]),
     "pooled": Row({"pretraining": "pooled"}, EVERY_WAY),
     "relay": Row({"pretraining": "relay"}, EVERY_WAY),
@@ -41,14 +42,16 @@ ROWS = {
 OF_DIN = ["chaml", "haml", "maml", "maml, no distance", "s2meta", "pooled", "relay", "random"]
 ROWS_OF_SET = {
     "real": [*OF_DIN, *(name for name in ROWS if name.endswith((" relay", " random")))],
-    "map-small": ["hard-city", "hard-user", *OF_DIN],
-    "many-cities": ["chaml", "haml", "chaml, 1 city"],
+    "map-small": ["hard-city", "hard-user", *(name for name in OF_DIN if name != "s2meta"), "chaml, 1 city"],
+    "many-cities": ["chaml", "haml"],
 }
 DIFFERENCES = [
     (("relay", FINETUNE), ("random", FINETUNE)),
     *(((f"{name} relay", FINETUNE), (f"{name} random", FINETUNE)) for name in BASELINES),
     *(((row, LOCAL), (other, FINETUNE)) for row in ("maml", "chaml") for other in ("relay", "pooled")),
     *(((row, LOCAL), ("maml", LOCAL)) for row in ("haml", "hard-city", "hard-user")),
+    *(((row, FINETUNE), (other, FINETUNE)) for row in ("maml", "chaml") for other in ("relay", "pooled")),
+    (("maml", LOCAL), ("pooled", LOCAL)),
     (("s2meta", "s2meta"), ("relay", FINETUNE)),
     (("chaml", LOCAL), ("s2meta", "s2meta")),
     (("maml", LOCAL), ("maml, no distance", LOCAL)),
@@ -95,12 +98,14 @@ def main() -> None:
     parser.add_argument("set")
     parser.add_argument("--steps", type=int, default=400, help="the most that a pretraining takes")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--without", nargs="+", default=[], choices=BASELINES, help="recommenders to leave out")
     arguments = parser.parse_args()
     kind = arguments.set if arguments.set in ROWS_OF_SET else "real"
     folder = Path(arguments.set) if kind == "real" else simulated_set(kind, arguments.work / kind)
     experiment = Experiment(folder, arguments.work, arguments.steps, arguments.seeds)
     print(experiment.order_stability, flush=True)
-    results = experiment.run({name: ROWS[name] for name in ROWS_OF_SET[kind]})
+    names = [name for name in ROWS_OF_SET[kind] if ROWS[name].settings.get("recommender") not in arguments.without]
+    results = experiment.run({name: ROWS[name] for name in names})
     print(json.dumps(report(results, experiment.target_users)))
 
 

@@ -79,9 +79,9 @@ class Model:
         """Score the events that are later than the model's. The keys are MLflow's, such as `test/full/ndcg_at_10`."""
         from chaml_core.pipeline.later_events import evaluate_model
 
-        summary, notes = evaluate_model(self._saved, _listed(events), _read_config(reading))
-        _warn(notes)
-        return summary.flat()
+        evaluation = evaluate_model(self._saved, _listed(events), _read_config(reading))
+        _warn(evaluation.notes)
+        return evaluation.summary.flat()
 
     def adapt(
         self, events: Source | Sequence[Source] | None = None, export: str | Path | None = None, **reading: Any

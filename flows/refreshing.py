@@ -48,7 +48,9 @@ def refresh(
         if champion.version is None or champion.model is None:
             cause = champion.problem or f"The model {name!r} has no champion in this registry."
             raise ChamlError(f"{cause} There is nothing to refresh: check --home, or run `chaml train` first.")
-        tables = read_event_tables(PrefectRunner(folder), events, config.reading, folder.forgotten())
+        tables = read_event_tables(
+            PrefectRunner(folder), events, config.reading, folder.forgotten(), champion.model.signals
+        )
         for note in tables.index.report.notes():
             get_run_logger().info("%s", note)
         findings, work = checked(tables, champion, config.gate), Refresh(champion.model, tables)

@@ -68,6 +68,7 @@ def train(
     model_name = config.gate.model_name
     earlier = TrainingState.read(folder, model_name).plan
     dataset = read_dataset(PrefectRunner(folder), events, config, folder.forgotten(), earlier)
+    config = dataset.suited(config)
     for note in dataset.notes():
         get_run_logger().info("%s", note)
     with current_champion(folder, model_name) as champion:

@@ -85,7 +85,7 @@ def register_and_judge(
         else:
             verdict.decision = _held(verdict.serious) if verdict.serious else judge(champion, version)
             # A tag has a limited length, and gate.json has every city.
-            run.tag(DECISION_TAG, verdict.decision.model_dump_json(exclude={"cities", "lead_by_city"}))
+            run.tag(DECISION_TAG, verdict.decision.model_dump_json(exclude={"cities", "lead_by_city", "by_traffic"}))
         if verdict.decision.promote and not is_champion:
             registry.promote(run.client, version, champion.version)
             verdict.champion = number

@@ -18,6 +18,7 @@ from chaml.tasks.tracking import TrackedRun, metric_name, tracked_run
 from chaml_core.evaluation.ranks import MODEL, PROTOCOLS
 from chaml_core.evaluation.study_results import TARGET, VALID, Results
 from chaml_core.evaluation.summary import figures_of, flat_metrics
+from chaml_core.evaluation.traffic import Traffic, flat_traffic
 from chaml_core.pipeline.config import TrainConfig
 from chaml_core.pipeline.stage import Runner
 from chaml_core.ranking.metrics import mean_metrics
@@ -73,6 +74,7 @@ def run_row(job: StudyJob, row: str, config: TrainConfig, position: str, finish:
 def _log_run(child: TrackedRun, run: Run, config: TrainConfig) -> None:
     valid = run.part(VALID)
     metrics = flat_metrics(figures_of(run.part(TARGET)))
+    metrics |= flat_traffic("test", {kind: Traffic.of(ranks, {}) for kind, ranks in run.traffic[TARGET].items()})
     for protocol in PROTOCOLS if len(valid) else []:
         means = mean_metrics(valid[f"{MODEL}/{protocol}"].to_numpy())
         metrics |= {f"{KEPT}/{protocol}/{name}": value for name, value in means.items()}

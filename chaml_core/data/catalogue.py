@@ -12,13 +12,20 @@ import torch
 from torch import Tensor
 
 from chaml_core.data.city import City, Places, Requests, Visits
+from chaml_core.data.elsewhere import Elsewhere
 from chaml_core.data.geography import Projection
 from chaml_core.data.place_table import PLACE_COLUMNS, categories_of, place_table, updated_places
+from chaml_core.data.signals import encode_signals, label_code, no_signals
 from chaml_core.data.spare_rows import SpareRows
+from chaml_core.ingest.signals import EVENT_SIGNALS, PLACE_SIGNALS
 
 
 def column(table: pa.Table, name: str) -> Tensor:
     return torch.from_numpy(table[name].to_numpy().copy())
+
+
+def _optional(table: pa.Table, name: str) -> pa.ChunkedArray | None:
+    return table[name] if name in table.column_names else None
 
 
 def index_in(values: pa.ChunkedArray, known: pa.Array | pa.ChunkedArray) -> np.ndarray:
@@ -85,7 +92,7 @@ class Encoded:
 class Catalogue:
     """Places are ordered by id. Those added later come after them, so that the city's counts keep their rows."""
 
-    table: pa.Table  # PLACE_COLUMNS, `name` and FLAGS
+    table: pa.Table  # PLACE_COLUMNS, `name`, FLAGS, and PLACE_SIGNALS if there are any
     vectors: Tensor
     projection: Projection
     categories: Sequence[str]  # those that the network has weights for
@@ -143,11 +150,18 @@ class Catalogue:
     @cached_property
     def places(self) -> Places:
         xy = self.projection(self.table["lat"].to_numpy(), self.table["lon"].to_numpy())
-        return Places(xy, torch.from_numpy(self._encode_categories(self.table["category"].to_pylist())), self.vectors)
+        category = self._encode_categories(self.table["category"].to_pylist())
+        signals = encode_signals(_optional(self.table, PLACE_SIGNALS), len(self))
+        return Places(xy, torch.from_numpy(category), self.vectors, signals, torch.from_numpy(self._labels[category]))
+
+    @cached_property
+    def _labels(self) -> np.ndarray:
+        """By the category's number."""
+        return np.array([np.nan, *(label_code(str(name)) for name in self.category_codes)])
 
     @cached_property
     def _spare_rows(self) -> list[SpareRows]:
-        return [SpareRows(values.numpy()) for values in (self.places.xy, self.places.category, self.places.vectors)]
+        return [SpareRows(values.numpy()) for values in vars(self.places).values()]
 
     def requests(
         self,
@@ -156,11 +170,18 @@ class Catalogue:
         time_us: np.ndarray,
         utc_offset: np.ndarray,
         position: tuple[np.ndarray, np.ndarray],
+        signals: pa.Array | pa.ChunkedArray | None = None,
+        elsewhere: Elsewhere | None = None,
     ) -> Requests:
         """`position` is the user's latitude and longitude, or NaN."""
         local_us = time_us + utc_offset * 1_000_000
         first, last, time, local_time = map(torch.from_numpy, (start, end, time_us, local_us))
-        return Requests(first, last, time, local_time, self.projection(*position))
+        amounts, category = np.zeros((len(start), 3), np.float32), np.zeros((len(start), 0), np.int32)
+        if elsewhere:
+            numbers = self._encode_categories([*elsewhere.names, None]).astype(np.int32)
+            amounts, category = elsewhere.amounts, numbers[elsewhere.category]
+        context = encode_signals(signals, len(start)), torch.from_numpy(amounts), torch.from_numpy(category)
+        return Requests(first, last, time, local_time, self.projection(*position), *context)
 
     def encode(self, events: pa.Table) -> Encoded:
         """Encode the rows of `sql/samples/histories.sql`. A `history` column limits the earlier rows that are seen."""
@@ -173,7 +194,8 @@ class Catalogue:
         end = user.searchsorted(user) + values("earlier")
         start = end - values("history" if "history" in events.column_names else "earlier")
         position = values("user_lat"), values("user_lon")
-        moments = self.requests(start, end, values("time_us"), values("utc_offset").astype(np.int64), position)
+        offset, signals = values("utc_offset").astype(np.int64), _optional(events, EVENT_SIGNALS)
+        moments = self.requests(start, end, values("time_us"), offset, position, signals, Elsewhere.read(events))
         place = self.find(events["poi_id"])
         rows = events.select(PLACE_COLUMNS).take(np.flatnonzero(place < 0))
         unknown = UnknownPlaces(
@@ -190,10 +212,13 @@ class Catalogue:
             rows = (place < 0).nonzero()[0]
             first, own_place = _own_places(user[rows].tolist(), unknown.ids)
             place[rows], unknown = [len(self) + number for number in own_place], unknown.take(first)
+            category = self._encode_categories(unknown.categories)
             added = (
                 self.projection(unknown.lat, unknown.lon).numpy(),
-                self._encode_categories(unknown.categories),
+                category,
                 vectors_from_ids(unknown.ids, self.vectors.shape[1]).numpy(),
+                no_signals(len(category), places.signals.shape[1]).numpy(),
+                self._labels[category],
             )
             places = Places(*map(torch.from_numpy, map(SpareRows.followed_by, self._spare_rows, added)))
         return Encoded(Visits(places, torch.from_numpy(user), torch.from_numpy(place), moments), unknown, user_ids)

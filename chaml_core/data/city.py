@@ -17,6 +17,8 @@ class Places:
     xy: Tensor  # [P, 2] km
     category: Tensor  # [P] from 1; 0 is unknown
     vectors: Tensor  # [P, d] frozen; d is 0 for a recommender that reads none
+    signals: Tensor  # [P, features, 2] see `signals.encode_signals`
+    category_label: Tensor  # [P] the code of the category's name as a label, or NaN
 
     def __len__(self) -> int:
         return len(self.xy)
@@ -34,6 +36,9 @@ class Requests:
     time: Tensor  # microseconds, UTC
     local_time: Tensor  # microseconds on the local clock
     position: Tensor  # [R, 2] km where the log or the caller gives it, else NaN
+    signals: Tensor  # [R, signals, 2] the context features and, of an event, then its weight
+    elsewhere: Tensor  # [R, 3] see `Elsewhere.amounts`
+    elsewhere_category: Tensor  # [R, n] of the latest visits in other cities; 0 is none, and n may be 0
 
     def __len__(self) -> int:
         return len(self.start)
@@ -93,6 +98,11 @@ class Visits:
         """[N] the row of the user's last strictly earlier visit, or -1."""
         end = self.requests.end.numpy()
         return torch.from_numpy(np.where(end > self.requests.start.numpy(), end - 1, -1))
+
+    @cached_property
+    def is_arrival(self) -> Tensor:
+        """[N] whether the user had never been in the city: a newcomer's request."""
+        return self.requests.end == torch.searchsorted(self.user, self.user)
 
     @cached_property
     def previous_place(self) -> Tensor:

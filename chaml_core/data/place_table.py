@@ -4,6 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from chaml_core.data.signals import with_place_signals
+from chaml_core.ingest.signals import PLACE_SIGNALS
+
 PLACE_COLUMNS = ["poi_id", "lat", "lon", "category"]  # what an event too can say of a place
 FLAGS = ["listed", "closed", "private"]  # in a place table; never offered; offered only to those who have been there
 _SCHEMA = pa.schema(
@@ -28,21 +31,26 @@ def with_all_columns(table: pa.Table, **flags: bool) -> pa.Table:
 
 
 def place_table(events: pa.Table, listed: pa.Table) -> pa.Table:
-    """The listed places and the visited ones, each described by the place table or else by its first event."""
+    """The listed places and the visited ones, each described by the place table or else by its first event.
+
+    A place feature that the table lacks comes from the latest event that has it.
+    """
     by_time = events.sort_by([("time_us", "ascending"), ("user_id", "ascending")])
     rows = pa.concat_tables([with_all_columns(listed, listed=True), with_all_columns(by_time.select(PLACE_COLUMNS))])
     first = pc.index_in(pc.unique(rows["poi_id"]), rows["poi_id"].combine_chunks())
-    return rows.take(first).sort_by("poi_id").combine_chunks()
+    return with_place_signals(
+        rows.take(first).sort_by("poi_id"), [listed, *([by_time[::-1]] if PLACE_SIGNALS in events.column_names else [])]
+    ).combine_chunks()
 
 
 def updated_places(table: pa.Table, listed: pa.Table) -> pa.Table:
     """`table` in its own order, followed by the places that only `listed` has. An empty cell there changes nothing."""
     row = pc.index_in(table["poi_id"], listed["poi_id"].cast(pa.string()).combine_chunks())
-    columns = {name: table[name] for name in table.column_names}
+    columns = {name: table[name] for name in _SCHEMA.names}
     for name in {"lat", "lon", "category", "name", "closed"} & set(listed.column_names):
         columns[name] = pc.coalesce(listed[name].cast(table[name].type).take(row), table[name])
     columns["listed"] = pc.or_(table["listed"], row.is_valid())
     is_new = np.ones(len(listed), bool)
     is_new[row.drop_null().to_numpy()] = False
     added = with_all_columns(listed.filter(is_new), listed=True).sort_by("poi_id")
-    return pa.concat_tables([pa.table(columns), added]).combine_chunks()
+    return with_place_signals(pa.concat_tables([pa.table(columns), added]), [listed, table]).combine_chunks()

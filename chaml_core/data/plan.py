@@ -62,11 +62,13 @@ class Plan(BaseModel):
             return f"There is no target city: every usable city has another role. Name one with --target.{detail}"
         return (
             f"There is no base city to learn from: only {', '.join(usable)} can be used. "
-            f"Add a city, or train each on its own events with --transfer none.{detail}"
+            f"Each city is trained on its own events, as with --transfer none.{detail}"
         )
 
     def notes(self) -> list[str]:
         lines = [f"Testing on events from {to_iso(self.cut_us)}"] if self.cut_us is not None else []
+        if self.problem and self.named("target"):
+            lines.append(self.problem)
         if self.later_events:
             lines.append(
                 f"Only {counted(self.later_events, 'event')} came since the cut was set, so it stays, and the starting "

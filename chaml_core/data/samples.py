@@ -1,6 +1,6 @@
 """Events become ordered histories and samples (Eq. 1), in DuckDB."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 
 import pyarrow as pa
@@ -8,6 +8,8 @@ import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection
 
 from chaml_core.data.config import SampleConfig
+from chaml_core.data.elsewhere import Travels
+from chaml_core.ingest.columns import Labels
 from chaml_core.storage.database import connect, statement
 
 NO_HISTORY = pa.schema(
@@ -19,7 +21,8 @@ _MARKS = ["history", "held_out", "is_support", "is_query", "is_test"]
 
 
 def city_histories(connection: DuckDBPyConnection) -> Iterator[tuple[str, pa.Table]]:
-    """Stream the connection's `events` one city at a time, ordered by user, time and place."""
+    """Stream the connection's `events` one city at a time, ordered by user, time and place, with `Elsewhere`."""
+    with_travels = _travels(connection)
 
     def pieces() -> Iterator[tuple[str, pa.RecordBatch]]:
         for batch in connection.cursor().sql(statement("samples/histories")).to_arrow_reader(200_000):
@@ -29,7 +32,24 @@ def city_histories(connection: DuckDBPyConnection) -> Iterator[tuple[str, pa.Tab
                 start = end
 
     for city, batches in groupby(pieces(), key=lambda piece: piece[0]):
-        yield city, pa.Table.from_batches([batch for _, batch in batches]).combine_chunks()
+        yield city, with_travels(city, pa.Table.from_batches([batch for _, batch in batches]).combine_chunks())
+
+
+def _travels(connection: DuckDBPyConnection) -> Callable[[str, pa.Table], pa.Table]:
+    rows = connection.sql(statement("samples/travels")).to_arrow_table()
+    user, city, place = (Labels.from_arrow(rows[name]) for name in ("user_id", "city", "poi_id"))
+    travels = Travels.of(user.codes, rows["time_us"].to_numpy(), city.codes, place.codes, rows["category"])
+    user_codes, city_codes = ({name: code for code, name in enumerate(one.names)} for one in (user, city))
+
+    def added(name: str, events: pa.Table) -> pa.Table:
+        if name not in city_codes:
+            return events
+        local = Labels.from_arrow(events["user_id"])
+        users = local.spread([user_codes.get(one, -1) for one in local.names])
+        time_us, earlier = events["time_us"].to_numpy(), events["earlier"].to_numpy()
+        return travels.before(city_codes[name], users, time_us, earlier).added_to(events)
+
+    return added
 
 
 def listed_cities(connection: DuckDBPyConnection) -> list[str]:

@@ -1,8 +1,8 @@
 """Where the model and the rules rank each request's answer, on the whole catalogue and among 1 + 100."""
 
 import hashlib
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,12 +15,12 @@ from torch import Tensor
 
 from chaml_core.data.catalogue import Catalogue, Encoded
 from chaml_core.data.city import Visits
-from chaml_core.data.history import History
+from chaml_core.data.history import History, own_places
 from chaml_core.models.base import Statistics
-from chaml_core.models.rules import HISTORY, RULES
+from chaml_core.models.rules import HISTORY, NEWCOMER_RULES, RULES
 from chaml_core.ranking.city_model import CityModel
 from chaml_core.ranking.metrics import full_ranks, rank_of_answer
-from chaml_core.ranking.ranker import Ranker, RuleRanker, chunks
+from chaml_core.ranking.ranker import Ranker, RuleRanker, Scored, chunks
 from chaml_core.runtime.cores import one_thread
 from chaml_core.runtime.progress import progress
 from chaml_core.runtime.randomness import make_seed
@@ -28,6 +28,7 @@ from chaml_core.runtime.randomness import make_seed
 MODEL = "model"
 METHODS = [MODEL, *RULES]
 PROTOCOLS = ["full", "sampled"]
+DISCOVERY = "discovery"  # a third kind of rank, of a first visit among the places that are new to the user
 NEGATIVES = 100
 
 
@@ -40,19 +41,26 @@ class CityFacts(BaseModel):
 
 @dataclass(frozen=True)
 class CityRanks:
-    """`requests` has a row a request, and a column of ranks such as `model/full` for each method and protocol."""
+    """`requests` has a row a request, and a column of ranks such as `model/full` for each method and protocol.
+
+    Those are the requests with a history. `newcomers` has the others, ranked on the whole catalogue alone.
+    """
 
     facts: CityFacts
     requests: pd.DataFrame
+    newcomers: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     def write(self, folder: Path) -> None:
         self.requests.to_parquet(folder / "ranks.parquet")
+        self.newcomers.to_parquet(folder / "newcomers.parquet")
         (folder / "facts.json").write_text(self.facts.model_dump_json(), encoding="utf-8")
 
     @classmethod
     def read(cls, folder: Path) -> "CityRanks":
         facts = CityFacts.model_validate_json((folder / "facts.json").read_bytes())
-        return cls(facts, pd.read_parquet(folder / "ranks.parquet", partitioning=None))
+        return cls(
+            facts, *(pd.read_parquet(folder / f"{name}.parquet", partitioning=None) for name in ("ranks", "newcomers"))
+        )
 
 
 class TestCases(NamedTuple):
@@ -84,13 +92,48 @@ def sampled_lists(city: str, size: int, encoded: Encoded, rows: Tensor) -> tuple
     return torch.from_numpy(lists), torch.arange(NEGATIVES + 1) < torch.from_numpy(lengths)[:, None]
 
 
+@one_thread()
+def rank_in_full(ranker: Ranker, visits: Visits, rows: Tensor) -> tuple[dict[str, np.ndarray], Tensor]:
+    """The ranks of the events `rows` on the whole catalogue and in discovery, and the places of all the top tens."""
+    requests, answer, own_ahead = visits.requests[rows], visits.place[rows], np.zeros(len(rows))
+    is_first_visit, is_own = (visits.visit_number[rows] == 0).numpy(), np.zeros(len(visits.places), bool)
+
+    def counting_own_places(ranked: Iterable[Scored]) -> Iterator[Scored]:
+        for scored in ranked:
+            lists = zip(
+                own_places(visits, requests[scored.rows]), scored.places.numpy(), scored.scores.numpy(), strict=True
+            )
+            for at, (own, places, scores) in enumerate(lists, scored.rows.start):
+                if is_first_visit[at]:
+                    is_own[own] = True
+                    own_ahead[at] = (
+                        scores[is_own[places]] >= scores[places == int(answer[at])].max(initial=-np.inf)
+                    ).sum()
+                    is_own[own] = False
+            yield scored
+
+    full, _, recommended = full_ranks(counting_own_places(ranker.rank(visits, requests)), answer)
+    return {"full": full.numpy(), DISCOVERY: np.where(is_first_visit, full.numpy() - own_ahead, np.inf)}, recommended
+
+
 def _rank_cases(ranker: Ranker, visits: Visits, cases: TestCases) -> tuple[dict[str, np.ndarray], int]:
     """The answers' ranks under each protocol, and how many places of the catalogue are in any top ten."""
-    requests, answer = visits.requests[cases.rows], visits.place[cases.rows]
-    full, _, recommended = full_ranks(ranker.rank(visits, requests), answer)
-    scores = ranker.score_lists(visits, requests, cases.lists).masked_fill(~cases.is_real, -torch.inf)
+    ranks, recommended = rank_in_full(ranker, visits, cases.rows)
+    scores = ranker.score_lists(visits, visits.requests[cases.rows], cases.lists).masked_fill(
+        ~cases.is_real, -torch.inf
+    )
     sampled = rank_of_answer(scores, (torch.arange(NEGATIVES + 1) == 0) & cases.reachable[:, None])
-    return {"full": full.numpy(), "sampled": sampled.numpy()}, int((recommended < len(ranker.catalogue)).sum())
+    return ranks | {"sampled": sampled.numpy()}, int((recommended < len(ranker.catalogue)).sum())
+
+
+def _rank_newcomers(model: CityModel, visits: Visits, events: pa.Table, asked: np.ndarray | None) -> pd.DataFrame:
+    rows = np.empty(0, np.int64) if asked is None else np.flatnonzero(asked)
+    table = pd.DataFrame({"city": model.name, "row": rows, "user_id": events["user_id"].take(rows).to_pandas()})
+    rankers: dict[str, Ranker] = {MODEL: model.for_newcomers}
+    rankers |= {name: RuleRanker(model.catalogue, model.counts, rule) for name, rule in NEWCOMER_RULES.items()}
+    for name, ranker in rankers.items() if len(rows) else ():
+        table[f"{name}/full"] = rank_in_full(ranker, visits, torch.from_numpy(rows))[0]["full"]
+    return table
 
 
 @one_thread()
@@ -112,6 +155,7 @@ def rank_with_rules(
     table = pd.DataFrame(
         {
             "city": city,
+            "row": rows.numpy(),
             "user_id": events["user_id"].take(rows.numpy()).to_pandas(),
             "time_us": requests.time.numpy(),
             "history": requests.length.numpy(),
@@ -129,15 +173,36 @@ def rank_with_rules(
 
 
 @one_thread()
-def rank_with_model(model: CityModel, events: pa.Table, of_rules: CityRanks, cases: TestCases) -> CityRanks:
-    """What `rank_with_rules` gave, with the model's ranks added."""
-    ranks, recommended = _rank_cases(model, model.catalogue.encode(events).visits, cases)
+def rank_with_model(
+    model: CityModel, events: pa.Table, of_rules: CityRanks, cases: TestCases, newcomers: np.ndarray | None = None
+) -> CityRanks:
+    """What `rank_with_rules` gave, with the model's ranks added, and those of the `events` that are `newcomers` [N]."""
+    visits = model.catalogue.encode(events).visits
+    ranks, recommended = _rank_cases(model, visits, cases)
     facts = of_rules.facts.model_copy(update={"recommended": {MODEL: recommended} | of_rules.facts.recommended})
-    return CityRanks(facts, of_rules.requests.assign(**{f"{MODEL}/{name}": rank for name, rank in ranks.items()}))
+    requests = of_rules.requests.assign(**{f"{MODEL}/{name}": rank for name, rank in ranks.items()})
+    return CityRanks(facts, requests, _rank_newcomers(model, visits, events, newcomers))
 
 
-def rank_answers(model: CityModel, events: pa.Table, asked: np.ndarray) -> CityRanks:
-    return rank_with_model(model, events, *rank_with_rules(model.name, model.catalogue, model.counts, events, asked))
+def rank_answers(
+    model: CityModel, events: pa.Table, asked: np.ndarray, newcomers: np.ndarray | None = None
+) -> CityRanks:
+    of_rules, cases = rank_with_rules(model.name, model.catalogue, model.counts, events, asked)
+    return rank_with_model(model, events, of_rules, cases, newcomers)
+
+
+def with_rival(ranks: CityRanks, name: str, model: CityModel, events: pa.Table) -> CityRanks:
+    """Add another model's ranks of the same requests, on the whole catalogue and in discovery."""
+    visits = model.catalogue.encode(events).visits
+
+    def added(table: pd.DataFrame, ranker: Ranker, protocols: list[str]) -> pd.DataFrame:
+        if not len(table):
+            return table
+        found = rank_in_full(ranker, visits, torch.tensor(table["row"].to_numpy()))[0]
+        return table.assign(**{f"{name}/{protocol}": found[protocol] for protocol in protocols})
+
+    requests = added(ranks.requests, model, ["full", DISCOVERY])
+    return replace(ranks, requests=requests, newcomers=added(ranks.newcomers, model.for_newcomers, ["full"]))
 
 
 def candidate_digest(cities: Iterable[CityRanks]) -> str:

@@ -8,6 +8,7 @@ from chaml_core.evaluation.intervals import Difference
 
 VALID, TARGET = "valid", "target"
 HEADLINE = "full/ndcg_at_10"
+TRAFFIC = "traffic/{}/ndcg_at_10"
 SAMPLED = ["sampled/hr_at_5", "sampled/hr_at_10", "sampled/ndcg_at_5", "sampled/ndcg_at_10"]
 
 Verdict = Literal["better", "worse", "cannot tell"]

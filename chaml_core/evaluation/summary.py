@@ -1,17 +1,19 @@
 """The figures of an evaluation: the model beside the rules, overall and in slices."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 from pydantic import BaseModel
 
-from chaml_core.evaluation.intervals import Difference, paired_difference
+from chaml_core.evaluation.intervals import Difference
 from chaml_core.evaluation.ranks import METHODS, MODEL, PROTOCOLS, CityRanks, candidate_digest
+from chaml_core.evaluation.traffic import Traffic, flat_traffic, lead, traffic_figures
 from chaml_core.models.rules import RULES
-from chaml_core.ranking.metrics import mean_metrics, ndcg
+from chaml_core.ranking.metrics import mean_metrics
 from chaml_core.runtime.errors import ChamlError
 
 HISTORY_LENGTHS = {"1-2": (1, 2), "3-9": (3, 9), "10-49": (10, 49), "50+": (50, float("inf"))}
+WITHOUT = "without: "  # and a signal's name: the model with that column empty
 
 
 class Figures(BaseModel):
@@ -40,6 +42,8 @@ class Summary(BaseModel):
     by_city: dict[str, Figures]
     by_history: dict[str, Figures]
     by_visit: dict[str, Figures]
+    by_traffic: dict[str, Traffic] = {}
+    signal_gains: dict[str, Difference] = {}  # NDCG@10 of known users that is lost when the column is empty
     answer_coverage: float  # share of answers that any list could hold; the rest count as misses
     catalogue_coverage: dict[str, float]  # method -> share of the places that are in any of its top tens
     mean_negatives: float  # below 100 where a catalogue is small
@@ -54,7 +58,7 @@ class Summary(BaseModel):
         lengths = {f"history_{name.replace('+', '_up')}": part for name, part in self.by_history.items()}
         for name, part in (lengths | self.by_visit).items():
             flat[f"test/full/{name}/ndcg_at_10"] = part.ndcg(MODEL)
-        return flat
+        return flat | flat_traffic("test", self.by_traffic)
 
 
 def _prefix(method: str) -> str:
@@ -68,29 +72,29 @@ def flat_metrics(figures: Figures) -> dict[str, float]:
         for method, metrics in methods.items()
         for name, value in metrics.items()
     }
-    lead = {f"test/full/lead_over_best_rule/{name}": value for name, value in figures.lead if value is not None}
-    return flat | lead | {"test/requests": figures.requests}
+    leads = {f"test/full/lead_over_best_rule/{name}": value for name, value in figures.lead if value is not None}
+    return flat | leads | {"test/requests": figures.requests}
 
 
 def compare(requests: pd.DataFrame, first: str, second: str) -> Difference:
     """NDCG@10 of one column of ranks, such as `model/full`, less another's. A user in two cities is one user."""
     if first.split("/")[1] != second.split("/")[1]:
         raise ChamlError(f"{first} and {second} rank different candidates, so they cannot be compared.")
-    gains = [ndcg(requests[column].to_numpy(), 10) for column in (first, second)]
-    return paired_difference(gains[0] - gains[1], pd.factorize(requests["user_id"], sort=True)[0])
+    return lead(requests, first, second)
 
 
 def figures_of(requests: pd.DataFrame) -> Figures:
     """The best rule is picked on these same requests, which favours the rule."""
     metrics = {p: {m: mean_metrics(requests[f"{m}/{p}"].to_numpy()) for m in METHODS} for p in PROTOCOLS}
     best = max(RULES, key=lambda rule: metrics["full"][rule]["ndcg_at_10"])
-    lead = compare(requests, f"{MODEL}/full", f"{best}/full")
+    ahead = compare(requests, f"{MODEL}/full", f"{best}/full")
     return Figures(
-        requests=len(requests), users=requests["user_id"].nunique(), metrics=metrics, best_rule=best, lead=lead
+        requests=len(requests), users=requests["user_id"].nunique(), metrics=metrics, best_rule=best, lead=ahead
     )
 
 
-def summarise(cities: Sequence[CityRanks]) -> Summary:
+def summarise(cities: Sequence[CityRanks], rivals: Mapping[str, str] = {}) -> Summary:
+    """`rivals` maps a name to the start of its columns of ranks."""
     cities = sorted(cities, key=lambda city: city.facts.name)
     requests = pd.concat([city.requests for city in cities], ignore_index=True)
 
@@ -103,6 +107,12 @@ def summarise(cities: Sequence[CityRanks]) -> Summary:
         by_city={city.facts.name: figures_of(city.requests) for city in cities},
         by_history=slices({name: requests["history"].between(*bounds) for name, bounds in HISTORY_LENGTHS.items()}),
         by_visit=slices({"revisits": requests["is_revisit"], "first_visits": ~requests["is_revisit"]}),
+        by_traffic=traffic_figures(cities, rivals),
+        signal_gains={
+            name.removeprefix(WITHOUT).removesuffix("/full"): lead(requests, f"{MODEL}/full", name)
+            for name in requests
+            if name.startswith(WITHOUT) and name.endswith("/full")
+        },
         answer_coverage=requests["reachable"].mean(),
         catalogue_coverage={m: sum(city.facts.recommended[m] for city in cities) / places for m in METHODS},
         mean_negatives=requests["negatives"].mean(),

@@ -117,4 +117,5 @@ class Rows:
     time: Times
     point: Points
     position: Points  # the user's; an empty one has no problem
+    signals: pa.Array | None = None  # as `signals.signal_lists` gives them
     ragged: Sequence[tuple[int, int, str]] = ()  # the file, line and text of rows that have no cells

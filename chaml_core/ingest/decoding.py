@@ -4,7 +4,6 @@ A cell is text, a number or None. Only times in unusual forms go to the time par
 """
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from chaml_core.ingest.cells import is_blank, number_of, text_of
 from chaml_core.ingest.columns import Labels, Points, Reason, Times, where
 from chaml_core.ingest.rejects import RowError
 from chaml_core.ingest.staging import Staging, plain_column
@@ -22,11 +22,6 @@ from chaml_core.ingest.zones import SECOND_US
 from chaml_core.runtime.errors import ChamlError
 
 Cells = dict[str, list[Any]]  # by role; a role that no column fills is left out
-
-_PADDING = " \t\n\f\r\0\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(map(chr, range(0x2000, 0x200C)))
-_NO_NAME = frozenset(["NULL", "\\N", "#N/A"])
-_BLANK = re.compile(r"\s*(nan|nat|na|#?n/a|<na>|null|none|\\n|-)?\s*", re.IGNORECASE | re.ASCII)
-_TYPESET = str.maketrans(",−", ".-", "°\xa0")
 
 # Times are grouped by their shape, in which every digit is 0, so that a pattern is matched once for a whole column.
 _TO_SHAPE = bytes.maketrans(b"123456789", b"0" * 9)
@@ -48,41 +43,6 @@ def arrow_cells(role: str, values: pa.Array) -> list[Any]:
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or kind in (pa.string(), pa.large_string()):
         return values.to_pylist()
     return [None if cell is None else str(cell) for cell in values.to_pylist()]
-
-
-def text_of(cell: Any) -> str | None:
-    """A cell as text, without the padding around it. The number 7.0 is the id 7."""
-    if cell is None:
-        return None
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip(_PADDING) or None
-
-
-def texts_of(cells: list[Any]) -> list[str | None]:
-    return [(cell.strip(_PADDING) or None) if type(cell) is str else text_of(cell) for cell in cells]
-
-
-def names_of(cells: list[Any]) -> list[str | None]:
-    """Cities and categories: spellings that look the same become the same, and marks for no value become None."""
-    return [
-        None if text is None or text in _NO_NAME else unicodedata.normalize("NFC", text.replace("\xa0", " "))
-        for text in texts_of(cells)
-    ]
-
-
-def is_blank(cell: Any) -> bool:
-    return cell is None or _BLANK.fullmatch(str(cell)) is not None
-
-
-def number_of(cell: Any) -> float | None:
-    """Also with a decimal comma, a typeset minus or a degree sign."""
-    if isinstance(cell, str):
-        cell = cell.translate(_TYPESET)
-        if not cell.isascii():
-            return None
-    try:
-        return float(cell)
-    except (TypeError, ValueError):
-        return None
 
 
 def _degrees(cells: list[Any]) -> np.ndarray:

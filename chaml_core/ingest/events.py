@@ -17,6 +17,7 @@ from chaml_core.ingest.rejects import account_for_rejects
 from chaml_core.ingest.report import ReadReport
 from chaml_core.ingest.roles import EVENTS, PLACES
 from chaml_core.ingest.screening import drop_dominant_users, drop_future_rows, latest_time_us, mark_forgotten
+from chaml_core.ingest.signals import NO_SIGNALS, PLACE_SIGNALS, SignalConfig, missing_signals
 from chaml_core.ingest.sources import Source
 from chaml_core.ingest.staging import Staging
 from chaml_core.ingest.times import release_times, settle_times
@@ -35,6 +36,7 @@ class EventLog:
     events(city, user_id, poi_id, time_us, utc_offset, lat, lon, category, user_lat, user_lon), where `time_us` is
     UTC in epoch microseconds and `utc_offset` the seconds to add for local time at the place;
     listed_places(city, poi_id, lat, lon, category, name, closed), the place table's rows;
+    in both, `place_signals` and `event_signals` if such signals were asked for;
     and from `read_events`, dominant_users(city, user_id, events), whose events were dropped.
     """
 
@@ -51,6 +53,12 @@ def _require_coordinates(staging: Staging) -> None:
                 f"{file.report.name} has no columns for lat and lon. Give a place table that has them "
                 "(--places FILE), or name them (--column lat=NAME --column lon=NAME)."
             )
+
+
+def _refuse_negative_weights(staging: Staging) -> None:
+    for file, line in staging.run("first_negative_weight") if staging.signals.weight else ():
+        weight = staging.signals.weight
+        raise ChamlError(f"{staging.files[file].at(line)}: {weight!r} has negative values, and a weight is 0 or more.")
 
 
 def _give_cities(staging: Staging, known_cities: Collection[str]) -> None:
@@ -94,7 +102,12 @@ def _clean(staging: Staging, known_cities: Collection[str] = (), forgotten: Forg
     report.future_rows, report.heavy_users, report.cut_off_files = future_rows, heavy_users, _cut_off_files(staging)
     staging.run("listed_places")
     staging.connection.execute("DELETE FROM events WHERE listed; DROP TABLE rejected")
-    for column in _WORKING_COLUMNS:
+    unused = [column for column, names in staging.signals.lists.items() if not names]
+    if PLACE_SIGNALS in unused:
+        staging.connection.execute(f"ALTER TABLE listed_places DROP COLUMN {PLACE_SIGNALS}")
+    if staging.signals.columns:
+        staging.run("add_signals")
+    for column in (*_WORKING_COLUMNS, *(unused if staging.signals.columns else [])):
         staging.connection.execute(f"ALTER TABLE events DROP COLUMN {column}")
     return report
 
@@ -105,16 +118,19 @@ def read_events(
     config: ReadConfig,
     known_places: pa.Table = _NO_PLACES,
     forgotten: ForgottenUsers = NOBODY,
+    signals: SignalConfig = NO_SIGNALS,
 ) -> Iterator[EventLog]:
     """Read events from files, folders, globs and DataFrames. A mistake in them raises `ChamlError`.
 
     The place table may name or close any of a saved model's `known_places` by its id alone.
     The rows of `forgotten` users, those in the future and those of a user who dwarfs the others are dropped.
     """
-    with Staging(config) as staging:
+    with Staging(config, signals) as staging:
         stage_events(staging, sources)
         staging.connection.register("known_places", known_places)
         _require_coordinates(staging)
+        staging.warnings += missing_signals([file.report for file in staging.files], signals.columns)
+        _refuse_negative_weights(staging)
         report = _clean(staging, forgotten=forgotten)
         if not report.events:
             names = ", ".join(file.name for file in report.files[:5] if file.kind == EVENTS.name)
@@ -123,9 +139,11 @@ def read_events(
 
 
 @contextmanager
-def read_place_table(config: ReadConfig, known_places: pa.Table) -> Iterator[EventLog]:
+def read_place_table(
+    config: ReadConfig, known_places: pa.Table, signals: SignalConfig = NO_SIGNALS
+) -> Iterator[EventLog]:
     """Read the place table alone, for a saved model whose places (city, poi_id, lat, lon) are `known_places`."""
-    with Staging(config) as staging:
+    with Staging(config, signals) as staging:
         stage_events(staging, [], known_places["city"].unique().to_pylist())
         staging.connection.register("known_places", known_places)
         staging.run("borrow_from_model", radius_km=config.radius_km)
@@ -136,7 +154,9 @@ def read_place_table(config: ReadConfig, known_places: pa.Table) -> Iterator[Eve
 
 
 @contextmanager
-def read_history(sources: Sequence[Source], config: ReadConfig, known_places: pa.Table) -> Iterator[EventLog]:
+def read_history(
+    sources: Sequence[Source], config: ReadConfig, known_places: pa.Table, signals: SignalConfig = NO_SIGNALS
+) -> Iterator[EventLog]:
     """Read events for a saved model, whose catalogue (city, poi_id, lat, lon, category) is `known_places`.
 
     The input may be empty. The catalogue supplies what a row lacks, and the model's cities stand in for grouping.
@@ -144,8 +164,9 @@ def read_history(sources: Sequence[Source], config: ReadConfig, known_places: pa
     Rows in the future are dropped.
     """
     known = KnownPlaces(known_places)
-    with Staging(config) as staging:
+    with Staging(config, signals) as staging:
         history = clean_history(staging, read_rows(staging, sources, known), known, latest_time_us())
+        staging.warnings += missing_signals([file.report for file in staging.files], signals.of_events)
         report = make_report(staging, history.losses, history.totals())
         staging.connection.from_arrow(history.events_table()).create("events")
         staging.connection.from_arrow(history.places_table()).create("listed_places")

@@ -15,6 +15,7 @@ from chaml_core.ingest.findings import DoubtfulIds, Findings, Totals, add_notes
 from chaml_core.ingest.known_places import KnownPlaces, km_between, match_places
 from chaml_core.ingest.local_times import apply_zones, offsets_at
 from chaml_core.ingest.rejects import Loss, check_share, write_rejects
+from chaml_core.ingest.signals import EVENT_SIGNALS
 from chaml_core.ingest.staging import Staging
 from chaml_core.ingest.zones import SECOND_US
 
@@ -52,8 +53,13 @@ class History:
         columns["utc_offset"] = self.utc_offset.astype(np.int32)
         columns["user_lat"] = pa.array(rows.position.lat[visits], from_pandas=True)
         columns["user_lon"] = pa.array(rows.position.lon[visits], from_pandas=True)
+        if rows.signals is not None:
+            columns[EVENT_SIGNALS] = rows.signals.take(visits)
         first = ["city", "user_id", "poi_id", "time_us", "utc_offset"]
         return pa.table({name: columns[name] for name in first} | columns)
+
+    def categories(self, at: np.ndarray) -> pa.Array:
+        return _categories(self.rows, self.known, self.place, at)
 
     def _place_columns(self, at: np.ndarray) -> dict[str, pa.Array]:
         return {
@@ -61,7 +67,7 @@ class History:
             "poi_id": self.rows.poi.to_arrow(at),
             "lat": self.rows.point.lat[at],
             "lon": self.rows.point.lon[at],
-            "category": _categories(self.rows, self.known, self.place, at),
+            "category": self.categories(at),
         }
 
 

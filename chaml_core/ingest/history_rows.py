@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from chaml_core.ingest.cells import names_of, texts_of
 from chaml_core.ingest.columns import Labels, Points, Reason, Rows, Times, where
-from chaml_core.ingest.decoding import Cells, decode_points, decode_positions, decode_times, names_of, texts_of
+from chaml_core.ingest.decoding import Cells, decode_points, decode_positions, decode_times
 from chaml_core.ingest.known_places import KnownPlaces
 from chaml_core.ingest.roles import EVENTS, PLACES, RoleFinder
+from chaml_core.ingest.signals import signal_lists
 from chaml_core.ingest.sources import Source, source_files
 from chaml_core.ingest.spellings import respell_labels, respell_staged
 from chaml_core.ingest.staging import Staging
@@ -59,6 +61,7 @@ def decode_rows(
         time=decode_times(staging, cells, file, line, zones),
         point=point,
         position=position,
+        signals=signal_lists(cells, staging.signals.of_events, rows) if staging.signals.of_events else None,
     )
 
 
@@ -103,6 +106,10 @@ def _fetch_rows(staging: Staging) -> Rows:
     settle_times(staging)
     table = staging.select("decoded_rows").to_arrow_table()
     release_times(staging)
+    signals = None
+    if staging.signals.of_events:
+        staging.connection.register("decoded", table.select(["file", "line"]).append_column("row", [range(len(table))]))
+        signals = staging.select("decoded_signals").to_arrow_table()[0].combine_chunks()
     ragged = staging.connection.execute("SELECT file, line, value FROM rejected").fetchall()
     # Each column is let go as soon as it is converted, which halves the memory at its peak.
     take = dict(zip(table.column_names, table.columns, strict=True)).pop
@@ -125,5 +132,6 @@ def _fetch_rows(staging: Staging) -> Rows:
         time=Times(numbers("clock_us"), labels("zone"), _reasons(take("clock_problem")), _by_row(take("clock_value"))),
         point=Points(numbers("lat"), numbers("lon"), _reasons(take("point_problem")), _by_row(take("point_text"))),
         position=Points(numbers("user_lat"), numbers("user_lon"), _reasons(take("position_problem")), {}),
+        signals=signals,
         ragged=ragged,
     )

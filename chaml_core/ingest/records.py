@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from chaml_core.ingest.cells import names_of, text_of, texts_of
 from chaml_core.ingest.column_names import fold, ranks
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.control_names import CONTROLS, find_controls
-from chaml_core.ingest.decoding import Cells, names_of, text_of, texts_of
+from chaml_core.ingest.decoding import Cells
 from chaml_core.ingest.findings import all_notes
 from chaml_core.ingest.history import History, clean_history
 from chaml_core.ingest.history_rows import decode_rows
@@ -25,6 +26,7 @@ from chaml_core.ingest.rejects import RowError
 from chaml_core.ingest.report import FileReport
 from chaml_core.ingest.requests import POSITION_PROBLEMS, Request, RequestTable, check_requests
 from chaml_core.ingest.roles import EVENTS, REQUESTS, Kind, RoleFinder
+from chaml_core.ingest.signals import NO_SIGNALS, SignalConfig, field_of, find_signals
 from chaml_core.ingest.staging import StagedFile, Staging, clock_of
 from chaml_core.ingest.table_cells import TableCells
 from chaml_core.runtime.errors import ChamlError
@@ -73,8 +75,9 @@ class _KeyFinder(RoleFinder):
         pass
 
 
-def _find_layout(is_request: bool, keys: tuple[str, ...]) -> _Layout:
+def _find_layout(is_request: bool, keys: tuple[str, ...], signals: tuple[str, ...]) -> _Layout:
     positions, _ = _KeyFinder(REQUESTS if is_request else EVENTS).assign("", keys)
+    positions |= find_signals(signals, keys)
     if is_request:
         positions |= find_controls(keys, taken=positions.values())
         if histories := [at for at, key in enumerate(keys) if fold(key) == "history"]:
@@ -86,15 +89,17 @@ def _find_layout(is_request: bool, keys: tuple[str, ...]) -> _Layout:
 _cached_layout = lru_cache(maxsize=1024)(_find_layout)
 
 
-def _layout(is_request: bool, keys: tuple[Any, ...]) -> _Layout:
+def _layout(is_request: bool, keys: tuple[Any, ...], signals: Sequence[str]) -> _Layout:
     if len(keys) > MAX_COLUMNS:
         raise ChamlError(f"has more than {MAX_COLUMNS:,} fields.")
     # No field has a long name, and the cache should not hold on to whatever a client sends.
     names = tuple([key for key in keys if isinstance(key, str) and len(key) <= 80])
-    return (_cached_layout if len(names) <= 64 else _find_layout)(is_request, names)
+    return (_cached_layout if len(names) <= 64 else _find_layout)(is_request, names, tuple(signals))
 
 
-def _cells(objects: list[Any], is_request: bool, subject: Subject) -> tuple[Cells, list[str | None]]:
+def _cells(
+    objects: list[Any], is_request: bool, subject: Subject, signals: Sequence[str]
+) -> tuple[Cells, list[str | None]]:
     """Return the objects' values by field, and for each object the zone of a time that states none."""
     if not set(map(type, objects)) <= {dict}:
         for at, found in enumerate(objects):
@@ -104,7 +109,7 @@ def _cells(objects: list[Any], is_request: bool, subject: Subject) -> tuple[Cell
     layouts = {}
     for shape in keys[:1] if keys and keys.count(keys[0]) == len(keys) else dict.fromkeys(keys):
         try:
-            layouts[shape] = _layout(is_request, shape)
+            layouts[shape] = _layout(is_request, shape, signals)
         except ChamlError as error:
             raise ChamlError(f"{subject(keys.index(shape))} {error}") from None
 
@@ -114,6 +119,8 @@ def _cells(objects: list[Any], is_request: bool, subject: Subject) -> tuple[Cell
         clocks = [layout.clock] * len(objects)
     else:
         cells, clocks = _mixed_cells(objects, keys, layouts), [layouts[shape].clock for shape in keys]
+    for field in cells.keys() & set(map(field_of, signals)):
+        cells[field] = [str(value) if isinstance(value, bool) else value for value in cells[field]]
     _check_values(cells, subject)
     for pair in (("lat", "lon"), ("user_lat", "user_lon")):
         if pair[0] in cells or pair[1] in cells:
@@ -154,13 +161,15 @@ def _joined(value: Any) -> Any:
     return ", ".join(value) if isinstance(value, list) and all(isinstance(part, str) for part in value) else value
 
 
-def _staging(kind: Kind, name: str, cells: Cells, clocks: list[str | None]) -> Staging:
+def _staging(
+    kind: Kind, name: str, cells: Cells, clocks: list[str | None], signals: SignalConfig = NO_SIGNALS
+) -> Staging:
     columns = {field: field for field in cells}
     report = FileReport(
         name=name, kind=kind.name, format="JSON", encoding=None, layout=None, columns=columns, rows=len(clocks)
     )
     clock = None if "timezone" in cells else "local" if "local" in clocks else "UTC"
-    staging = Staging(_CONFIG)
+    staging = Staging(_CONFIG, signals)
     staging.files.append(StagedFile(kind, report, "item", clock, frozenset()))
     return staging
 
@@ -178,12 +187,14 @@ def _request_subject(records: list[Any], position: int) -> str:
     return name_request(record[min(keys, key=lambda key: ranks(key)["request_id"])] if keys else None, position)
 
 
-def read_request_records(records: Any, known: KnownPlaces) -> tuple[RequestTable, list[list[Any]]]:
+def read_request_records(
+    records: Any, known: KnownPlaces, signals: SignalConfig = NO_SIGNALS
+) -> tuple[RequestTable, list[list[Any]]]:
     """Return the requests, whose users are their positions, and the history of each."""
     if not isinstance(records, list):
         raise ChamlError("The requests must be a list of objects.")
     subject = partial(_request_subject, records)
-    cells, clocks = _cells(records, True, subject)
+    cells, clocks = _cells(records, True, subject, signals.context_features)
     histories = cells.pop("history", [None] * len(records))
     for at, history in enumerate(histories):
         if history is None and not any(isinstance(key, str) and fold(key) == "history" for key in records[at]):
@@ -199,12 +210,11 @@ def read_request_records(records: Any, known: KnownPlaces) -> tuple[RequestTable
             cause, separator, remedy = problem.partition(";")
             value = f" ({error.value[:40]!r})" if error.value else ""  # the request's own time, never a visit's
             raise ChamlError(f"{subject(error.line)} has {cause}{value}{separator}{remedy}.") from None
-    controls = {name: cells[name] for name in CONTROLS if name in cells}
-    return RequestTable(requests, controls), [history or [] for history in histories]
+    return RequestTable.of(requests, cells, signals), [history or [] for history in histories]
 
 
 def read_history_records(
-    requests: Sequence[Request], histories: list[list[Any]], known: KnownPlaces
+    requests: Sequence[Request], histories: list[list[Any]], known: KnownPlaces, signals: SignalConfig = NO_SIGNALS
 ) -> tuple[History, list[str]]:
     """Return the visits of all the requests, and the notes on them. A visit with no city is in its request's."""
 
@@ -214,7 +224,7 @@ def read_history_records(
         return f"{name_request(requests[at].request_id, at)}: history[{visit - starts[at]}]"
 
     visits = list(chain.from_iterable(histories))
-    cells, clocks = _cells(visits, False, subject)
+    cells, clocks = _cells(visits, False, subject, signals.of_events)
     users, cities = [], []
     for request, history in zip(requests, histories, strict=True):
         users += [request.user_id] * len(history)
@@ -222,7 +232,7 @@ def read_history_records(
     if "city" in cells:
         cities = [own or city for own, city in zip(names_of(cells["city"]), cities, strict=True)]
     cells |= {"user_id": users, "city": cities}
-    with _staging(EVENTS, "The history", cells, clocks) as staging:
+    with _staging(EVENTS, "The history", cells, clocks, signals) as staging:
         try:
             cleaned = clean_history(staging, decode_rows(staging, cells, np.arange(len(visits)), clocks, known), known)
         except RowError as error:

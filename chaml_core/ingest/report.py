@@ -27,6 +27,8 @@ class FileReport(BaseModel):
     layout: str | None
     columns: dict[str, str]
     rows: int
+    signals: list[str] = []  # those that it has
+    ignored: list[str] = []  # the columns that nothing reads
 
 
 class HeavyUser(BaseModel):

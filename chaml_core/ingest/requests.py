@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
+from chaml_core.ingest.cells import names_of, texts_of
 from chaml_core.ingest.columns import Labels, Points, Reason, Times
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.control_names import CONTROLS, find_controls
-from chaml_core.ingest.decoding import Cells, decode_positions, decode_times, names_of, texts_of
+from chaml_core.ingest.decoding import Cells, decode_positions, decode_times
 from chaml_core.ingest.known_places import KnownPlaces
 from chaml_core.ingest.local_times import apply_zones
 from chaml_core.ingest.rejects import RowError, describe
 from chaml_core.ingest.roles import REQUESTS, RoleFinder
+from chaml_core.ingest.signals import NO_SIGNALS, SignalConfig, field_of, signal_lists
 from chaml_core.ingest.sources import Source
 from chaml_core.ingest.staging import Staging
 from chaml_core.ingest.swaps import check_for_swaps
@@ -48,12 +51,27 @@ class Request(NamedTuple):
 class RequestTable:
     requests: list[Request]
     controls: dict[str, list[Any]]  # the cells of each control that has a column, as they are
+    context: pa.Array | None  # each request's context features, if the model reads any
+    notes: list[str]
+
+    @classmethod
+    def of(cls, requests: list[Request], cells: Cells, signals: SignalConfig) -> "RequestTable":
+        names = signals.context_features
+        notes = [
+            f"The requests have no {name!r}, which the model reads. They are ranked without it."
+            for name in names
+            if requests and field_of(name) not in cells
+        ]
+        context = signal_lists(cells, names, len(requests)) if names else None
+        return cls(requests, {name: cells[name] for name in CONTROLS if name in cells}, context, notes)
 
 
-def read_requests(source: Source, config: ReadConfig, known: KnownPlaces) -> RequestTable:
+def read_requests(
+    source: Source, config: ReadConfig, known: KnownPlaces, signals: SignalConfig = NO_SIGNALS
+) -> RequestTable:
     """Requests are few beside the work of answering them, so they are decoded in memory whatever their medium."""
     check_timezone(config.timezone)
-    with Staging(config) as staging:
+    with Staging(config, signals) as staging:
         finder, parts = RoleFinder(REQUESTS, config.columns), []
         for table in staging.open([source], finder):
             positions = staging.register(table, finder)
@@ -70,7 +88,7 @@ def read_requests(source: Source, config: ReadConfig, known: KnownPlaces) -> Req
             raise ChamlError(f"{staging.files[0].report.name} is empty. It needs request_id, user_id and timestamp.")
         cells = _joined(parts)
         requests = check_requests(staging, parts, known)
-    return RequestTable(requests, {name: column for name, column in cells.items() if name in CONTROLS})
+    return RequestTable.of(requests, cells, signals)
 
 
 def _frame_cells(frame: Any, columns: list[str], positions: dict[str, int]) -> Cells:

@@ -16,6 +16,7 @@ from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.formats import naming_failures, open_file
 from chaml_core.ingest.report import FileReport
 from chaml_core.ingest.roles import PLACES, Kind, RoleFinder
+from chaml_core.ingest.signals import CELL, NO_SIGNALS, SignalConfig, field_of, find_signals, signal_lists
 from chaml_core.ingest.sources import Source, given_paths, source_files
 from chaml_core.ingest.table import Batch, Table
 from chaml_core.ingest.typed import open_frame
@@ -23,6 +24,7 @@ from chaml_core.runtime.errors import ChamlError
 from chaml_core.storage.database import connect, statement
 
 _LABELS = ("request_id", "user_id", "poi_id", "city", "category", "name")
+_ANSWER_ROLES = ("poi_id", "lat", "lon", "category")
 _BATCHES_PER_INSERT = 16
 
 
@@ -87,10 +89,10 @@ def _groups(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
 class Staging:
     """One reading in progress: its files by number, what it has to tell the user, and DuckDB once that is needed."""
 
-    def __init__(self, config: ReadConfig) -> None:
+    def __init__(self, config: ReadConfig, signals: SignalConfig = NO_SIGNALS) -> None:
         if config.city is not None and not config.city.strip():
             raise ChamlError("--city is empty. Give the city's name.")
-        self.config = config
+        self.config, self.signals = config, signals
         self.files: list[StagedFile] = []
         self.last_lines: dict[int, int] = {}  # by file, the number of its last row
         self.assumptions: list[str] = []
@@ -130,9 +132,11 @@ class Staging:
                 yield open_frame(source, f"The DataFrame of {finder.kind.name}")
 
     def register(self, table: Table, finder: RoleFinder) -> dict[str, int]:
-        """Append `table` to `files`, with no rows counted yet, and return each role's column position."""
+        """Append `table` to `files`, with no rows counted yet, and return each role's and signal's position."""
         positions, notes = finder.assign(table.name, table.columns) if table.columns else ({}, [])
         columns = {role: table.columns[position] for role, position in positions.items()}
+        signals = self._find_signals(table, finder.kind, positions)
+        read = {*positions.values(), *signals.values()}
         # The parts of one export would repeat every remark.
         if not any(file.report.columns == columns for file in self.files):
             self.assumptions += notes
@@ -143,11 +147,24 @@ class Staging:
             encoding=table.encoding,
             layout=table.layout,
             columns=columns,
+            signals=[name for name in self.signals.columns if field_of(name) in signals],
+            ignored=[column for position, column in enumerate(table.columns) if position not in read and column],
             rows=0,
         )
         clock = self._clock(columns)
         self.files.append(StagedFile(finder.kind, report, table.row_word, clock, frozenset(finder.given)))
-        return positions
+        return positions | signals
+
+    def _find_signals(self, table: Table, kind: Kind, roles: dict[str, int]) -> dict[str, int]:
+        try:
+            found = find_signals(self.signals.wanted_in(kind.name), table.columns)
+        except ChamlError as error:
+            raise ChamlError(f"{table.name} {error}") from None
+        for name in self.signals.context_features:
+            for role in _ANSWER_ROLES:
+                if role in roles and roles[role] == found.get(field_of(name)):
+                    raise ChamlError(f"{name!r} is the visited place's {role}. As a context feature it is the answer.")
+        return found
 
     def _clock(self, columns: dict[str, str]) -> str | None:
         return self.config.timezone or clock_of(columns)
@@ -174,6 +191,8 @@ class Staging:
         rows = pa.Table.from_batches([_by_role(batch, roles) for batch in batches])
         self.check_time_type(rows["timestamp"].type)
         self.connection.register("batch", rows)
+        if self.signals.columns:
+            self._stage_signals(file, rows)
         self._stage_batch(file)
         self.connection.unregister("batch")
         ragged = [row for batch in batches for row in batch.ragged]
@@ -184,6 +203,15 @@ class Staging:
             self.run("stage_ragged", file=file)
             self.connection.unregister("ragged")
         return rows.num_rows + len(ragged)
+
+    def _stage_signals(self, file: int, rows: pa.Table) -> None:
+        cells = dict(zip(rows.column_names, rows.columns, strict=True))
+        lists = {
+            column: signal_lists(cells, names, len(rows)) if names else pa.nulls(len(rows), pa.list_(CELL))
+            for column, names in self.signals.lists.items()
+        }
+        staged = pa.table({"file": pa.repeat(file, len(rows)), "line": rows["line"], **lists})
+        self.connection.from_arrow(staged).insert_into("staged_signals")
 
     def _stage_batch(self, file: int) -> None:
         self.run(

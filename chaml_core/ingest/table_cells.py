@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from chaml_core.ingest.cells import texts_of
 from chaml_core.ingest.column_names import ROLES
-from chaml_core.ingest.decoding import Cells, arrow_cells, texts_of
+from chaml_core.ingest.decoding import Cells, arrow_cells
 from chaml_core.ingest.formats import naming_failures
 from chaml_core.ingest.staging import Staging
 from chaml_core.ingest.table import Table
@@ -26,7 +27,8 @@ def read_cells(staging: Staging, table: Table, positions: dict[str, int]) -> Tab
     with naming_failures(table.name):
         for batch in table.batches(list(positions.values())) if positions else ():
             columns = dict(zip(positions, batch.columns, strict=True))
-            staging.check_time_type(columns["timestamp"].type)
+            if "timestamp" in columns:
+                staging.check_time_type(columns["timestamp"].type)
             for role, values in columns.items():
                 cells[role] += arrow_cells(role, values) if role in ROLES else values.to_pylist()
             lines.append(batch.lines.to_numpy())

@@ -12,6 +12,7 @@ from torch.func import functional_call
 from torch.nn.functional import pad
 
 from chaml_core.data.city import City, Requests, Visits
+from chaml_core.ingest.signals import SignalConfig
 from chaml_core.runtime.hardware import Hardware
 from chaml_core.runtime.kernels import untransformed
 from chaml_core.runtime.settings import Settings
@@ -57,6 +58,8 @@ class Recommender(ABC):
     config_class: ClassVar[type[Settings]]  # a subclass is built as `Subclass(config, number of categories)`
     city_bias = "head.bias"  # the weight that adapts under `adapt.scope=city`: one that shifts the whole network
     queries_cover_support = True  # whether a support sample is also a query in some other task
+    ranks_newcomers = False  # whether it is trained on requests with no history. If not, a rule ranks those
+    reads_signals: ClassVar[bool] = False  # if so, it overrides `use_signals`
     hardware = Hardware()
     pairs_at_once = 16_384  # of a request and a candidate, in ranking: few enough for the processor's cache
 
@@ -64,6 +67,10 @@ class Recommender(ABC):
         """`vector_width` is that of the pretrained place vectors that it reads; 0 for none."""
         self.network, self.vector_width = network, vector_width
         self._of_thread = threading.local()
+
+    def use_signals(self, signals: SignalConfig) -> None:
+        """Called once, before anything else, if the run has any."""
+        raise NotImplementedError
 
     def initial_weights(self, rng: torch.Generator) -> Weights:
         return xavier_weights(self.network, rng)
@@ -74,7 +81,7 @@ class Recommender(ABC):
 
     @abstractmethod
     def inputs(self, statistics: Statistics, visits: Visits, requests: Requests, candidates: Tensor) -> Any:
-        """The network's inputs for `candidates` [R, C]. Every request has a history."""
+        """The network's inputs for `candidates` [R, C]. Unless it `ranks_newcomers`, every request has a history."""
 
     @abstractmethod
     def episodes(self, city: City, seed: int) -> Sequence[Episode]: ...

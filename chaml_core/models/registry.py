@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+from chaml_core.ingest.signals import SignalConfig
 from chaml_core.models.atst_lstm import AtstLstm
 from chaml_core.models.base import Recommender
 from chaml_core.models.context_gru import ContextGru
@@ -49,17 +50,21 @@ class RecommenderSpec:
     config: Settings
     device: str
     precision: str
+    signals: SignalConfig
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Self:
         name = settings["recommender"]
         chosen = RECOMMENDERS[name]
         config = chosen.config_class.model_validate(settings.get(section_of(name), {}))
-        return cls(chosen, config, settings.get("device", "cpu"), settings.get("precision", "fp32"))
+        signals = SignalConfig.model_validate(settings.get("signals", {}))
+        return cls(chosen, config, settings.get("device", "cpu"), settings.get("precision", "fp32"), signals)
 
     def build(self, categories: int) -> Recommender:
         with global_rng_untouched():
             recommender = self.recommender_class(self.config, categories)  # type: ignore[arg-type]
+            if self.signals.columns:
+                recommender.use_signals(self.signals)
         recommender.hardware = Hardware.resolve(self.device, self.precision)
         return recommender
 

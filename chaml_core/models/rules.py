@@ -5,23 +5,34 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from chaml_core.data.city import City, Requests, Visits
+from chaml_core.data.city import City, Requests, Visits, hour_of_day
 from chaml_core.data.history import Columns, History, look_up, sum_cells
 from chaml_core.models.base import Statistics
 
 HISTORY = 256
 REVISIT_HALF_LIFE = 10  # visits
+ROUTINE_HALF_LIFE = 50
+HOUR_SHARPNESS, ANY_HOUR = 6, 0.1  # a visit two hours away counts about a half, and any visit a tenth
 NEAR_KM = 0.3  # within this, distance hardly matters
 REACH_FLOOR = 0.03  # what is left of a place's pull at any distance
 
 
 def count_visits(city: City) -> Statistics:
-    """Visits to each place (and 0 for an unknown one), and moves between places."""
+    """Visits to each place (and 0 for an unknown one), moves between places, and newcomers by place and hour."""
     visits = city.visits
     moved = city.seen & (visits.previous >= 0)
     keys, moves = (visits.previous_place[moved] << 32 | visits.place[moved]).unique(return_counts=True)
     count = torch.bincount(visits.place[city.seen], minlength=len(visits.places) + 1)
-    return {"visits": count.float(), "move_keys": keys, "moves": moves.float()[:, None]}
+    arrived = city.seen & visits.is_arrival
+    hour = hour_of_day(visits.requests.local_time[arrived]).long().clamp(max=23)
+    arrival_keys, arrivals = (visits.place[arrived] * 24 + hour).unique(return_counts=True)
+    return {
+        "visits": count.float(),
+        "move_keys": keys,
+        "moves": moves.float()[:, None],
+        "arrival_keys": arrival_keys,
+        "arrivals": arrivals.float(),
+    }
 
 
 def smoothed_popularity(count: Tensor) -> Tensor:
@@ -59,9 +70,36 @@ def nearest(counts: Statistics, visits: Visits, requests: Requests, candidates: 
 def revisit(counts: Statistics, visits: Visits, requests: Requests, candidates: Tensor) -> Tensor:
     """The user's own places, each visit weighted by recency; then the most visited."""
     history = History.of(visits, requests, HISTORY)
+    return _own_first(counts, visits, history, 0.5 ** (history.age.double() / REVISIT_HALF_LIFE), candidates)
+
+
+def routine(counts: Statistics, visits: Visits, requests: Requests, candidates: Tensor) -> Tensor:
+    """The user's own places, each visit weighted by nearness to this hour and by recency; then the most visited."""
+    history = History.of(visits, requests, HISTORY)
+    apart = hour_of_day(visits.requests.local_time[history.row] - requests.local_time[history.request])
+    weight = _near_the_hour(apart) * 0.5 ** (history.age.double() / ROUTINE_HALF_LIFE)
+    return _own_first(counts, visits, history, weight, candidates)
+
+
+def _own_first(counts: Statistics, visits: Visits, history: History, weight: Tensor, candidates: Tensor) -> Tensor:
     cells = Columns(candidates).find_cells(history.request, visits.place[history.row])
-    weight = sum_cells(0.5 ** (history.age.double()[:, None] / REVISIT_HALF_LIFE), cells, *candidates.shape)[..., 0]
-    return torch.where(weight > 0, 1 + weight, _tie_breaker(counts, candidates))
+    total = sum_cells(weight[:, None], cells, *candidates.shape)[..., 0]
+    return torch.where(total > 0, 1 + total, _tie_breaker(counts, candidates))
+
+
+def _near_the_hour(hours_apart: Tensor) -> Tensor:
+    return (HOUR_SHARPNESS * ((hours_apart.double() * torch.pi / 12).cos() - 1)).exp() + ANY_HOUR
+
+
+def arrivals(counts: Statistics, visits: Visits, requests: Requests, candidates: Tensor) -> Tensor:
+    """Where earlier newcomers went first, weighted by how near this hour they did; then the most visited."""
+    keys = counts.get("arrival_keys", torch.empty(0, dtype=torch.long))  # a model before format 4 has none
+    places, place = (keys // 24).unique(return_inverse=True)
+    weight = _near_the_hour(keys[:, None] % 24 - torch.arange(24)) * counts.get("arrivals", keys)[:, None]
+    by_hour = weight.new_zeros(len(places), 24).index_add(0, place, weight)
+    hour = hour_of_day(requests.local_time).long().clamp(max=23)[:, None]
+    cells = (places[:, None] * 24 + torch.arange(24)).flatten()
+    return look_up(cells, by_hour.view(-1, 1), candidates * 24 + hour)[..., 0] + _tie_breaker(counts, candidates)
 
 
 def markov(counts: Statistics, visits: Visits, requests: Requests, candidates: Tensor) -> Tensor:
@@ -76,4 +114,6 @@ RULES: dict[str, Rule] = {
     "nearest": nearest,
     "revisit": revisit,
     "markov": markov,
+    "routine": routine,
 }
+NEWCOMER_RULES: dict[str, Rule] = {"popular": popular, "arrivals": arrivals}

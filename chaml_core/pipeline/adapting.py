@@ -27,7 +27,12 @@ def adapt_model(
     if not events and not reading.place_tables:
         raise ChamlError("There is nothing to adapt to. Give events, a place table (--places FILE), or both.")
     adapter, known = CityAdapter(model), model.known_places
-    with read_events(events, reading, known, forgotten) if events else read_place_table(reading, known) as log:
+    signals = model.signals
+    with (
+        read_events(events, reading, known, forgotten, signals)
+        if events
+        else read_place_table(reading, known, signals) as log
+    ):
         done = export_adapted(model, adapter, _adapted_cities(adapter, log), export, data=None, source_digests={})
     if done[CITIES_NAMED:]:
         done[CITIES_NAMED:] = [f"Likewise {len(done) - CITIES_NAMED:,} more cities."]

@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field, create_model, model_validator
 from chaml_core.data.config import RolesConfig, SampleConfig
 from chaml_core.data.privacy import PrivacyConfig
 from chaml_core.ingest.config import ReadConfig
+from chaml_core.ingest.signals import SignalConfig
 from chaml_core.models.registry import RECOMMENDERS, section_of
 from chaml_core.pipeline.parts import Parts, settings_of_parts
 from chaml_core.ranking.ranker import RankingConfig
@@ -68,6 +69,7 @@ class _RunSettings(Settings):
         default="fp32", description="Of the networks. auto: bf16 where the hardware has it."
     )
     reading: ReadConfig = ReadConfig()
+    signals: SignalConfig = SignalConfig()
     roles: RolesConfig = RolesConfig()
     samples: SampleConfig = SampleConfig()
     ranking: RankingConfig = RankingConfig()
@@ -83,7 +85,19 @@ else:
     _AllSettings = create_model("_AllSettings", __base__=_RunSettings, **_BUILT_IN_SECTIONS, **_PLUGIN_SECTIONS)
 
 
-_COMMON = ["label", "steps", "seed", "curriculum", "recommender", "transfer", "roles", "gate", "privacy", "reading"]
+_COMMON = [
+    "label",
+    "steps",
+    "seed",
+    "curriculum",
+    "recommender",
+    "transfer",
+    "roles",
+    "gate",
+    "privacy",
+    "reading",
+    "signals",
+]
 _NETWORKS = [section_of(name) for name in RECOMMENDERS.built_in]
 
 
@@ -99,6 +113,8 @@ class TrainConfig(_AllSettings):
             raise ValueError(
                 f"the adaptation {method.adaptation!r} needs what the pretraining {method.pretraining!r} lacks."
             )
+        if self.signals.columns and not RECOMMENDERS[self.recommender].reads_signals:
+            raise ValueError(f"the recommender {self.recommender!r} reads no features or weights. `relational` does.")
         return self
 
     @property

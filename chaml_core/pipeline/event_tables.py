@@ -19,6 +19,7 @@ from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.events import read_events
 from chaml_core.ingest.forgotten import NOBODY, ForgottenUsers
 from chaml_core.ingest.report import ReadReport
+from chaml_core.ingest.signals import NO_SIGNALS, SignalConfig
 from chaml_core.ingest.sources import Source, source_files
 from chaml_core.pipeline.stage import Runner, Stage
 from chaml_core.runtime.errors import ChamlError
@@ -114,6 +115,7 @@ class ReadEvents(Stage):
     frames: str | None  # a DataFrame has no digest, so one is read afresh each time
     reading: ReadConfig
     forgotten: ForgottenUsers
+    signals: SignalConfig
     day: date | None = None  # set only for files with future rows, whose day may come
 
     def build(self, folder: Path) -> None:
@@ -121,7 +123,7 @@ class ReadEvents(Stage):
             pq.write_table(table, folder / name)
             return name
 
-        with read_events(self.events, self.reading, forgotten=self.forgotten) as log:
+        with read_events(self.events, self.reading, forgotten=self.forgotten, signals=self.signals) as log:
             connection = log.connection
             events = {
                 city: written(histories, f"events-{number}.parquet")
@@ -153,9 +155,13 @@ class ReadEvents(Stage):
 
 
 def read_event_tables(
-    runner: Runner, events: Sequence[Source], reading: ReadConfig, forgotten: ForgottenUsers = NOBODY
+    runner: Runner,
+    events: Sequence[Source],
+    reading: ReadConfig,
+    forgotten: ForgottenUsers = NOBODY,
+    signals: SignalConfig = NO_SIGNALS,
 ) -> EventTables:
     sources = [*events, *reading.place_tables]
     digests = {str(path): file_digest(path) for path in source_files(sources) if str(path) != reading.rejects}
     frames = None if all(isinstance(source, str | Path) for source in sources) else uuid4().hex
-    return EventTables(runner.run(ReadEvents(events, digests, frames, reading, forgotten)))
+    return EventTables(runner.run(ReadEvents(events, digests, frames, reading, forgotten, signals)))

@@ -1,6 +1,6 @@
 """The stages from starting weights to test figures and the saved model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -12,9 +12,12 @@ from chaml_core.data.config import Role, SampleConfig
 from chaml_core.data.privacy import PrivacyConfig
 from chaml_core.data.samples import mark_samples
 from chaml_core.evaluation.example import Example, example_request
-from chaml_core.evaluation.ranks import CityRanks, TestCases, rank_with_model, rank_with_rules
+from chaml_core.evaluation.ranks import CityRanks, TestCases, rank_with_model, rank_with_rules, with_rival
+from chaml_core.evaluation.summary import WITHOUT
+from chaml_core.ingest.signals import with_signals
 from chaml_core.models.rules import count_visits
 from chaml_core.pipeline.event_tables import CachedFile
+from chaml_core.pipeline.later_events import newcomers_after
 from chaml_core.pipeline.learning import InitialWeights
 from chaml_core.pipeline.preparing import PreparedCity
 from chaml_core.pipeline.stage import Stage
@@ -60,6 +63,7 @@ class EvaluateModel(Stage):
     rules: Entry
     initial: InitialWeights
     model: ModelSpec
+    cut_us: int | None
 
     @property
     def title(self) -> str:
@@ -68,9 +72,21 @@ class EvaluateModel(Stage):
     def build(self, folder: Path) -> None:
         samples, cases = self.city.samples(), TestCases(**load_tensors(self.rules.folder / "cases.safetensors"))
         model = fit(self.city, self.initial, self.model, samples)
-        rank_with_model(model, samples, CityRanks.read(self.rules.folder), cases).write(folder)
+        newcomers = None if self.cut_us is None else newcomers_after(samples, self.cut_us - 1)
+        ranks = rank_with_model(model, samples, CityRanks.read(self.rules.folder), cases, newcomers)
+        for name in self.model.recommender.signals.columns:
+            ranks = with_rival(ranks, WITHOUT + name, *self._without(name, model, samples))
+        ranks.write(folder)
         example = example_request(model, samples, samples["is_test"].to_numpy())
         (folder / "example.json").write_text(example.model_dump_json(), encoding="utf-8")
+
+    def _without(self, signal: str, model: CityModel, samples: pa.Table) -> tuple[CityModel, pa.Table]:
+        """The same weights, and the events, with one signal empty everywhere."""
+        signals = self.model.recommender.signals
+        samples, places = (with_signals(one, signals, signals, signal) for one in (samples, model.catalogue.table))
+        city = self.city.build(self.initial.categories, samples)[0]
+        catalogue = replace(model.catalogue, table=places)
+        return replace(model, catalogue=catalogue, statistics=model.recommender.statistics(city)), samples
 
 
 def example_in(test: Entry) -> Example:

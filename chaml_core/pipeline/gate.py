@@ -3,26 +3,27 @@
 from functools import partial
 
 import pandas as pd
-import torch
 from pydantic import BaseModel
 
 from chaml_core.data.clock import to_iso
 from chaml_core.data.config import SampleConfig
 from chaml_core.data.plan import time_cut
 from chaml_core.evaluation.intervals import Difference
-from chaml_core.evaluation.ranks import MODEL, rank_answers
+from chaml_core.evaluation.ranks import MODEL, CityRanks, rank_answers, with_rival
 from chaml_core.evaluation.summary import compare, figures_of
+from chaml_core.evaluation.traffic import Traffic, flat_traffic, traffic_figures
+from chaml_core.ingest.signals import with_signals
 from chaml_core.pipeline.city_adapter import CityAdapter
 from chaml_core.pipeline.config import GateConfig
 from chaml_core.pipeline.event_tables import EventTables
 from chaml_core.pipeline.later_events import CityScore, city_scores, requests_a_city, sampled_requests
 from chaml_core.pipeline.training import Pipeline
-from chaml_core.ranking.metrics import full_ranks
 from chaml_core.runtime.cores import in_parallel, one_thread
 from chaml_core.runtime.progress import progress
 from chaml_core.serving.saved_model import SavedModel
 
-CHALLENGER, CHAMPION = f"{MODEL}/full", "champion/full"
+RIVAL = "champion"
+CHALLENGER, CHAMPION = f"{MODEL}/full", f"{RIVAL}/full"
 REQUESTS_IN_ALL = 20_000
 CITY_REQUESTS = 200  # enough to show harm in one city
 COMPARE_SETTINGS = "Compare the two runs' settings in MLflow, and try others."
@@ -42,11 +43,13 @@ class Decision(BaseModel):
     lead_over_champion: Difference | None = None
     cities: dict[str, CityScore] = {}
     lead_by_city: dict[str, Difference] = {}  # over the champion
+    by_traffic: dict[str, Traffic] = {}
 
     def flat(self) -> dict[str, float]:
         leads = {"rule": self.lead_over_rule, "champion": self.lead_over_champion}
         flat = {f"gate/lead_over_{name}": lead.mean for name, lead in leads.items() if lead}
         flat |= {} if self.challenger is None else {"gate/ndcg_at_10": self.challenger}
+        flat |= flat_traffic("gate", self.by_traffic)
         return flat | {"gate/promoted": float(self.promote), "gate/requests": self.requests}
 
 
@@ -80,22 +83,24 @@ def judge(pipeline: Pipeline, champion: SavedModel | None) -> Decision:
     ranks = [
         table for _, table in zip(progress(list(pipeline.plans), "gate"), ranked, strict=True) if table is not None
     ]
-    return decide(ranks, from_us - 1, config, has_champion=champion is not None)
+    decision = decide([one.requests for one in ranks], from_us - 1, config, has_champion=champion is not None)
+    decision.by_traffic = traffic_figures(ranks, {RIVAL: RIVAL} if champion else {}) if ranks else {}
+    return decision
 
 
 def _ranks(
     challenger: CityAdapter, champion: CityAdapter | None, tables: EventTables, from_us: int, most: int, city: str
-) -> pd.DataFrame | None:
+) -> CityRanks | None:
     events, listed = tables.events(city).read(), tables.listed(city).read()
-    asked = sampled_requests(city, events, from_us - 1, most)
+    asked, newcomers = sampled_requests(city, events, from_us - 1, most)
     if not asked.any():
         return None
-    ranks = rank_answers(challenger.fit(city, events, listed, from_us), events, asked).requests
-    if champion:
-        rival, rows = champion.fit(city, events, listed, from_us), torch.from_numpy(asked.nonzero()[0])
-        visits = rival.catalogue.encode(events).visits
-        ranks[CHAMPION] = full_ranks(rival.rank(visits, visits.requests[rows]), visits.place[rows])[0].numpy()
-    return ranks
+    ranks = rank_answers(challenger.fit(city, events, listed, from_us), events, asked, newcomers)
+    if champion is None:
+        return ranks
+    held, wanted = (adapter.spec.recommender.signals for adapter in (challenger, champion))
+    events, listed = (with_signals(table, held, wanted) for table in (events, listed))
+    return with_rival(ranks, RIVAL, champion.fit(city, events, listed, from_us), events)
 
 
 def decide(cities: list[pd.DataFrame], after_us: int, config: GateConfig, *, has_champion: bool) -> Decision:

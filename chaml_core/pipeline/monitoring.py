@@ -34,7 +34,7 @@ def rank_new_events(champion: SavedModel, tables: EventTables, cities: Iterable[
 
     def ranks_in(city: str) -> pd.DataFrame | None:
         events = tables.events(city).read()
-        asked = sampled_requests(city, events, champion.facts(city).last_event_us, most)
+        asked, _ = sampled_requests(city, events, champion.facts(city).last_event_us, most)
         return rank_answers(champion.read_city(city), events, asked).requests if asked.any() else None
 
     found = [table for table in in_parallel(ranks_in, known) if table is not None]

@@ -45,6 +45,7 @@ class Pipeline:
         roles: Sequence[Role] = ("base", "valid", "target"),
         also_serve: Collection[str] = (),
     ) -> None:
+        config = dataset.suited(config)
         self.runner, self.dataset, self.config, self.parts = runner, dataset, config, config.parts
         self.plans = {plan.name: plan for plan in dataset.plan.cities if plan.role in roles}
         self.small_cities = [name for name in dataset.tables.cities if name in also_serve and name not in self.plans]
@@ -132,7 +133,8 @@ class Pipeline:
         """Adapt to each city's training part, and rank its held-out requests. `CityRanks.read` opens a result."""
         initial, model = self.initial_weights, self.parts.model
         rules = self._for_each(names, lambda name: EvaluateRules(self.sampled_cities[name], model.privacy))
-        return self._for_each(names, lambda name: EvaluateModel(self.cities[name], rules[name], initial, model))
+        cut_us = self.dataset.plan.cut_us
+        return self._for_each(names, lambda name: EvaluateModel(self.cities[name], rules[name], initial, model, cut_us))
 
     @cached_property
     def tests(self) -> dict[str, Entry]:

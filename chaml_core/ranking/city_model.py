@@ -33,8 +33,9 @@ class CityModel(Ranker):
         return self.recommender.pairs_at_once if self.recommender.hardware.device == "cpu" else super().pairs_at_once
 
     @cached_property
-    def fallback(self) -> Ranker:
-        return FallbackRanker(self.catalogue, self.counts)
+    def for_newcomers(self) -> Ranker:
+        """For requests with no history in the city."""
+        return self if self.recommender.ranks_newcomers else FallbackRanker(self.catalogue, self.counts)
 
     @cached_property
     def _scorer(self) -> Callable[[Any], Tensor]:
@@ -42,7 +43,7 @@ class CityModel(Ranker):
 
     @torch.no_grad()
     def score(self, visits: Visits, requests: Requests, places: Tensor) -> Tensor:
-        """[R, C] for requests that have a history."""
+        """[R, C]. Requests have a history, unless `for_newcomers` gave this model."""
         inputs = self.recommender.inputs(self.statistics, visits, requests, places)
         scores = self._scorer(inputs)
         if not np.isfinite(scores.numpy()).all():

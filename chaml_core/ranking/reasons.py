@@ -14,6 +14,7 @@ from chaml_core.data.catalogue import vectors_from_ids
 from chaml_core.data.city import Places, Requests, Visits, hour_of_day
 from chaml_core.data.clock import HOUR_US
 from chaml_core.ranking.ranker import Ranker
+from chaml_core.runtime.tensor_trees import map_tensors
 
 USUAL_HOUR = "you usually go here at this hour"
 NO_REASON = "no single reason stands out"
@@ -68,7 +69,8 @@ def _gains(ranker: Ranker, visits: Visits, request: Requests, places: Tensor) ->
     shift = FAR_KM * torch.nn.functional.normalize(away + 1e-6, dim=1)
     xy = torch.cat([visits.places.xy[places], visits.places.xy[places] + shift])
     vectors = vectors_from_ids([f"twin {at}" for at in range(count)] * 2, visits.places.vectors.shape[1])
-    all_places = visits.places.followed_by(Places(xy, visits.places.category[places].repeat(2), vectors))
+    copies = map_tensors(lambda values: values[places.repeat(2)], visits.places)
+    all_places = visits.places.followed_by(replace(copies, xy=xy, vectors=vectors))
 
     # Variant 0 is the request as it is, and variant 1 the same at the opposite hour. In each further one, the user's
     # visits to one of the places went to its twin.

@@ -2,8 +2,9 @@
 
 from chaml_core.evaluation.ranks import METHODS, MODEL
 from chaml_core.evaluation.summary import Summary
+from chaml_core.evaluation.traffic import TITLES
 from chaml_core.reports.tables import text_table
-from chaml_core.runtime.text import counted
+from chaml_core.runtime.text import counted, printable
 
 COLUMNS = {"hr_at_5": "HR@5", "hr_at_10": "HR@10", "ndcg_at_5": "NDCG@5", "ndcg_at_10": "NDCG@10", "mrr": "MRR"}
 PROTOCOL_TITLES = {"full": "Whole catalogue", "sampled": "Among 1 + 100"}
@@ -15,6 +16,22 @@ def result_rows(summary: Summary) -> list[dict[str, str]]:
         | {heading: f"{summary.overall.metrics[protocol][method][name]:.3f}" for name, heading in COLUMNS.items()}
         for protocol, title in PROTOCOL_TITLES.items()
         for method in METHODS
+    ]
+
+
+def traffic_rows(summary: Summary) -> list[dict[str, str]]:
+    """NDCG@10 for each kind of traffic, against the best rule and against anybody's lists."""
+    return [
+        {
+            "Traffic": TITLES[kind],
+            "Requests": f"{traffic.requests:,}",
+            "Model": f"{traffic.ndcg:.3f}",
+            "Against": name,
+            "Its NDCG@10": f"{rival.ndcg:.3f}",
+            "The model's lead": str(rival.lead),
+        }
+        for kind, traffic in summary.by_traffic.items()
+        for name, rival in [(f"rule: {traffic.best_rule}", traffic.rule), *traffic.rivals.items()]
     ]
 
 
@@ -38,4 +55,8 @@ def results_text(summary: Summary | None, label: str = "") -> str:
     for title in PROTOCOL_TITLES.values():
         cells = [list(row.values())[1:] for row in result_rows(summary) if row["Ranking"] == title]
         tables.append(text_table([title, *COLUMNS.values()], cells))
+    if rows := traffic_rows(summary):
+        tables.append(text_table(list(rows[0]), [list(row.values()) for row in rows]))
+    if gains := summary.signal_gains:
+        tables.append("\n".join(f"{printable(name)} adds {gain} NDCG@10." for name, gain in gains.items()))
     return "\n\n".join([f"Results{f' ({label})' if label else ''}: {scope}", *tables, conclusion(summary)])

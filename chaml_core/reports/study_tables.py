@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from chaml_core.evaluation.study_results import HEADLINE, SAMPLED, TARGET, VALID, Figure, Results, Row
+from chaml_core.evaluation.study_results import HEADLINE, SAMPLED, TARGET, TRAFFIC, VALID, Figure, Results, Row
+from chaml_core.evaluation.traffic import TITLES
 from chaml_core.reports.results_table import COLUMNS
 from chaml_core.reports.study_conclusions import conclusions
 from chaml_core.reports.tables import latex_table, markdown_table, markdown_text, text_table
@@ -32,7 +33,7 @@ def _difference(figure: Figure) -> str:
 
 
 def tables(results: Results) -> list[Table]:
-    """The headline table, then the paper's metrics for each part."""
+    """The headline table, then the paper's metrics for each part, then the other kinds of traffic."""
 
     def name(row: Row) -> str:
         missing = row in results.rows and row.seeds != results.seeds
@@ -55,8 +56,25 @@ def tables(results: Results) -> list[Table]:
         )
         for part in reversed(results.parts)
     ]
+    trained = [row for row in results.rows if row.figures]
+
+    def by_traffic(part: str) -> Table:
+        kinds = {
+            title: key for kind, title in TITLES.items() if (key := TRAFFIC.format(kind)) in trained[0].figures[part]
+        }
+        cells = [
+            [name(row), *(show(row.figures[part][key]) for key in kinds.values() for show in (_mean, _difference))]
+            for row in trained
+        ]
+        columns = [heading for title in kinds for heading in (title, "Difference")]
+        return Table(f"{PART_TITLES[part]} cities, NDCG@10 by kind of traffic", ["Row", *columns], cells)
+
     title = f"NDCG@10 on the whole catalogue, against {results.reference}"
-    return [Table(title, ["Row", *headings, "Seconds"], [headline(row) for row in rows]), *sampled]
+    return [
+        Table(title, ["Row", *headings, "Seconds"], [headline(row) for row in rows]),
+        *sampled,
+        *map(by_traffic, reversed(results.parts)),
+    ]
 
 
 def as_text(results: Results) -> str:

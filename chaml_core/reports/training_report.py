@@ -7,10 +7,10 @@ from typing import Any
 
 from chaml_core.evaluation.example import Example
 from chaml_core.evaluation.summary import Summary
-from chaml_core.models.rules import RULES
+from chaml_core.models.rules import NEWCOMER_RULES, RULES
 from chaml_core.reports import training_plots as plots
 from chaml_core.reports.pages import render_page
-from chaml_core.reports.results_table import result_rows
+from chaml_core.reports.results_table import result_rows, traffic_rows
 from chaml_core.runtime.config_layers import flatten
 from chaml_core.transfer.checkpointer import TrainingHistory
 from chaml_core.transfer.teacher import OrderStability
@@ -37,11 +37,12 @@ def render_report(
     return render_page(
         "training.html",
         about=about,
-        rules={name: rule.__doc__ for name, rule in RULES.items()},
+        rules={name: rule.__doc__ for name, rule in (RULES | NEWCOMER_RULES).items()},
         config=settings,
         settings=flatten(settings),
         summary=summary,
         rows=summary and result_rows(summary),
+        traffic=summary and traffic_rows(summary),
         training=training,
         teacher_scores=teacher_scores,
         order_stability=order_stability,

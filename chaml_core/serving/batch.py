@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from chaml_core.data.catalogue import Encoded, UnknownPlaces
 from chaml_core.data.city import Requests
+from chaml_core.data.elsewhere import Travels
 from chaml_core.ingest.columns import where
 from chaml_core.ingest.history import History
-from chaml_core.ingest.requests import Request
+from chaml_core.ingest.requests import Request, RequestTable
 from chaml_core.ingest.zones import utc_offsets
 from chaml_core.ranking.city_model import CityModel
 from chaml_core.ranking.controls import Controls
@@ -46,18 +47,21 @@ class RequestBatch:
 
 def make_batch(
     index: ModelIndex,
-    requests: Sequence[Request],
+    table: RequestTable,
     cities: Sequence[CityModel],
     controls: Sequence[Controls],
     history: History,
     notes: list[str],
 ) -> RequestBatch:
     """`cities` and `controls` hold one entry for each request."""
-    by_city = defaultdict(list)
+    requests, by_city, notes = table.requests, defaultdict(list), [*table.notes, *notes]
     for position, city in enumerate(cities):
         by_city[city.name].append(position)
     user_codes = {name: code for code, name in enumerate(history.rows.user.names)}
     visit_city = history.city[history.visits]
+
+    is_local = len(by_city) == 1 and (visit_city == index.known.city_codes.get(cities[0].name, -1)).all()
+    travels = None if is_local else _travels(history)
 
     groups = []
     unknown: list[str] = []
@@ -66,10 +70,14 @@ def make_batch(
         users = np.array([user_codes.get(request.user_id, -1) for request in asked])
         code = index.known.city_codes.get(name, -1)
         part = slice(*visit_city.searchsorted((code, code + 1)).tolist())
-        encoded, moments, unknown_ids = _encode(index, city, asked, users, history, part)
+        encoded, start, end = _encode(index, city, asked, users, history, part, unknown)
+        asked_us = np.array([request.time_us for request in asked])
+        elsewhere = travels.before(code, users, asked_us, end - start) if travels else None
+        context = None if table.context is None else table.context.take(positions)
+        offsets, points = _clocks_and_positions(city, asked, asked_us)
+        moments = city.catalogue.requests(start, end, asked_us, offsets, points, context, elsewhere)
         ids, own_controls = tuple(request.request_id for request in asked), tuple(controls[at] for at in positions)
         groups.append(CityRequests(city, tuple(positions), ids, encoded, moments, own_controls))
-        unknown += dict.fromkeys(unknown_ids)
     if unknown:
         notes.append(
             f"Places in the history that the model does not know: {len(unknown):,}, such as {unknown[0]!r}. "
@@ -79,9 +87,18 @@ def make_batch(
 
 
 def _encode(
-    index: ModelIndex, city: CityModel, asked: list[Request], users: np.ndarray, history: History, part: slice
-) -> tuple[Encoded, Requests, Sequence[str]]:
-    """Encode the city's `part` of the visits, for the `users` who ask, and give each request its earlier ones."""
+    index: ModelIndex,
+    city: CityModel,
+    asked: list[Request],
+    users: np.ndarray,
+    history: History,
+    part: slice,
+    unknown_ids: list[str],
+) -> tuple[Encoded, np.ndarray, np.ndarray]:
+    """Encode the city's `part` of the visits, for the `users` who ask. Each request's history is a range of them.
+
+    Places that the model does not know are added to `unknown_ids`.
+    """
     rows, catalogue = history.rows, city.catalogue
     is_asking = np.zeros(len(rows.user.names) + 1, bool)
     is_asking[users] = True
@@ -94,7 +111,10 @@ def _encode(
     position = rows.position.lat[visits], rows.position.lon[visits]
     # A position equal to the place's own coordinates is a check-in. It would give the answer away.
     position[0][(position[0] == rows.point.lat[visits]) & (position[1] == rows.point.lon[visits])] = np.nan
-    moments = catalogue.requests(user.searchsorted(user), keys.searchsorted(keys), time_us, utc_offset, position)
+    signals = None if rows.signals is None else rows.signals.take(visits)
+    moments = catalogue.requests(
+        user.searchsorted(user), keys.searchsorted(keys), time_us, utc_offset, position, signals
+    )
 
     place = index.catalogue_rows(city)[history.place[visits]]
     new = visits[where(place < 0)]
@@ -104,10 +124,23 @@ def _encode(
     codes = where(present)
     user_ids = pa.array([rows.user.names[code] for code in codes.tolist()], pa.string())
     encoded = catalogue.encode_visits(user_ids, codes.searchsorted(user), place, moments, unknown)
-
+    unknown_ids += dict.fromkeys(unknown.ids)
     asked_us = np.array([request.time_us for request in asked])
-    offsets = utc_offsets(catalogue.projection.lat, catalogue.projection.lon, asked_us).tolist()
+    return encoded, user.searchsorted(users), keys.searchsorted(users + 1j * asked_us)
+
+
+def _clocks_and_positions(
+    city: CityModel, asked: list[Request], time_us: np.ndarray
+) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+    centre = city.catalogue.projection
+    offsets = utc_offsets(centre.lat, centre.lon, time_us).tolist()
     stated = np.array([request.utc_offset or offset for request, offset in zip(asked, offsets, strict=True)])
     lat, lon = np.array([(request.user_lat, request.user_lon) for request in asked], np.float64).T
-    start, end = user.searchsorted(users), keys.searchsorted(users + 1j * asked_us)
-    return encoded, catalogue.requests(start, end, asked_us, stated, (lat, lon)), unknown.ids
+    return stated, (lat, lon)
+
+
+def _travels(history: History) -> Travels:
+    rows, at = history.rows, history.visits
+    return Travels.of(
+        rows.user.codes[at], rows.time.clock_us[at], history.city[at], rows.poi.codes[at], history.categories(at)
+    )

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-from chaml_core.ingest.decoding import is_blank, names_of, number_of, texts_of
+from chaml_core.ingest.cells import is_blank, names_of, number_of, texts_of
 from chaml_core.ingest.json_values import first_wrong_value, wrong_value
 from chaml_core.ingest.records import name_request
 from chaml_core.ingest.requests import RequestTable

@@ -11,7 +11,7 @@ import pyarrow.csv as csv
 import pyarrow.parquet as pq
 
 from chaml_core.ingest.config import ReadConfig
-from chaml_core.ingest.sources import source_files
+from chaml_core.ingest.sources import Source, source_files
 from chaml_core.ranking.controls import Controls
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.serving.recommending import recommend
@@ -38,6 +38,12 @@ def output_format(path: Path) -> str:
     return suffix
 
 
+def check_output(path: Path, inputs: Sequence[Source], flag: str) -> None:
+    output_format(path)
+    if any(path.exists() and path.samefile(one) for one in source_files(inputs)):
+        raise ChamlError(f"{path} is one of the inputs, and would be overwritten. Give another {flag}.")
+
+
 def recommend_to_file(
     model: SavedModel,
     history: Sequence[str],
@@ -49,10 +55,7 @@ def recommend_to_file(
     details: bool,
 ) -> list[str]:
     """Returns what the user should know."""
-    output_format(out)
-    inputs = source_files([*history, requests, *reading.place_tables])
-    if out.exists() and any(out.samefile(path) for path in inputs):
-        raise ChamlError(f"{out} is one of the inputs, and would be overwritten. Give another --out.")
+    check_output(out, [*history, requests, *reading.place_tables], "--out")
     lists = recommend(model, history, requests, k, reading, controls, details)
     table = lists.table
     return [*lists.notes, *write_lists(table, out), f"Wrote {len(table):,} rows to {out}."]

@@ -29,18 +29,18 @@ def read_tables(
 ) -> RequestBatch:
     """Read paths or DataFrames. `defaults` apply to every request, together with its own controls."""
     index = index_of(model)
-    table = read_requests(requests, reading, index.known)
+    table = read_requests(requests, reading, index.known, model.signals)
     names = _city_names(model, table.requests)
     if "" in names:
         first = table.requests[names.index("")].request_id
         raise ChamlError(f"Request {first!r} has no city, and the model has several. Give a city column, or --city.")
     cities, controls = [model.city(name) for name in names], read_controls(table, defaults)
-    with Staging(reading) as staging:
+    with Staging(reading, model.signals) as staging:
         visits = clean_history(staging, read_rows(staging, history, index.known), index.known)
         notes = all_notes(staging, visits.losses) + (
             _news_in_place_table(staging, visits) if reading.place_tables else []
         )
-    return make_batch(index, table.requests, cities, controls, visits, notes)
+    return make_batch(index, table, cities, controls, visits, notes)
 
 
 def _news_in_place_table(staging: Staging, history: History) -> list[str]:
@@ -63,7 +63,7 @@ def _news_in_place_table(staging: Staging, history: History) -> list[str]:
 def read_records(model: SavedModel, records: Any, defaults: Controls = NO_CONTROLS) -> RequestBatch:
     """Read parsed JSON: a list of requests, each with its own `history`, which no other request sees."""
     index = index_of(model)
-    table, histories = read_request_records(records, index.known)
+    table, histories = read_request_records(records, index.known, model.signals)
     names = _city_names(model, table.requests)
     for position, name in enumerate(names):
         if name not in model.manifest.cities:
@@ -73,8 +73,8 @@ def read_records(model: SavedModel, records: Any, defaults: Controls = NO_CONTRO
             hint = suggestion(name[:80], model.manifest.cities)
             raise ChamlError(f"{subject}: the model has no city {name[:80]!r}; {hint[0].lower()}{hint[1:]}")
     cities, controls = [model.city(name) for name in names], read_controls(table, defaults)
-    visits, notes = read_history_records(table.requests, histories, index.known)
-    return make_batch(index, table.requests, cities, controls, visits, notes)
+    visits, notes = read_history_records(table.requests, histories, index.known, model.signals)
+    return make_batch(index, table, cities, controls, visits, notes)
 
 
 def _city_names(model: SavedModel, requests: Sequence[Request]) -> list[str]:

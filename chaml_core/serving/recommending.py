@@ -80,7 +80,7 @@ def rank_batch(batch: RequestBatch, k: int, details: bool = False) -> Recommenda
     lists: list[Columns] = [{}] * len(batch)
     for group in progress(batch.cities, "recommending"):
         for ranker, row, places, scores in _best_places(group, k):
-            source = "model" if ranker is group.city else "fallback"
+            source = "model" if group.requests.end[row] > group.requests.start[row] else "fallback"
             lists[group.positions[row]] = {
                 "request_id": [group.request_ids[row]] * len(places),
                 "rank": list(range(1, len(places) + 1)),
@@ -94,7 +94,7 @@ def rank_batch(batch: RequestBatch, k: int, details: bool = False) -> Recommenda
     notes = [*batch.notes, *control_notes(batch)]
     if cold := sum(group.requests.length.tolist().count(0) for group in batch.cities):
         notes.append(
-            f"Requests with no earlier visit in their city: {cold:,} of {len(batch):,}. They get the fallback."
+            f"Requests with no earlier visit in their city: {cold:,} of {len(batch):,}. Their source is fallback."
         )
     if empty := [name for name, one in zip(batch.request_ids, lists, strict=True) if not one["rank"]]:
         notes.append(f"Requests for which no place qualifies: {len(empty):,}, such as {empty[0]!r}.")
@@ -109,7 +109,7 @@ def _best_places(group: CityRequests, k: int) -> Iterator[tuple[Ranker, int, lis
         given = len(controls.candidates or ())
         by_kind[length > 0, max(given, k) if given > city.shortlist else k].append(row)
     for (has_history, least_scored), rows in by_kind.items():
-        ranker = city if has_history else city.fallback
+        ranker = city if has_history else city.for_newcomers
         requests = group.requests if len(by_kind) == 1 else group.requests[torch.tensor(rows)]
         of_rows = [group.controls[row] for row in rows]
         has_controls = any(one != NO_CONTROLS for one in of_rows)

@@ -16,18 +16,22 @@ from chaml_core.data.config import Role
 from chaml_core.data.geography import Projection
 from chaml_core.data.place_table import PLACE_COLUMNS, with_all_columns
 from chaml_core.data.profile import DataProfile
+from chaml_core.data.signals import with_place_signals
+from chaml_core.ingest.signals import SignalConfig
 from chaml_core.models.base import Weights
 from chaml_core.models.registry import RECOMMENDERS, RecommenderSpec
 from chaml_core.ranking.city_model import CityModel
 from chaml_core.ranking.ranker import RankingConfig
-from chaml_core.runtime.config_layers import describe_invalid
+from chaml_core.runtime.config_layers import describe_invalid, merged
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.settings import suggestion
 from chaml_core.storage.files import atomic_folder, folder_digests
 from chaml_core.storage.manifest import Manifest, read_verified
 from chaml_core.storage.tensor_files import group, save_tensors, ungroup
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+# Settings whose default is not what models from before them were trained with.
+EARLIER_SETTINGS = {"relational": {"newcomer_weight": 0, "discovery_weight": 0}}
 INITIAL_WEIGHTS = "weights.safetensors"
 CITY_FILES = FACTS, PLACES, TENSORS = "city.json", "places.parquet", "tensors.safetensors"
 
@@ -109,10 +113,11 @@ class SavedModel:
         self.folder, self.manifest = folder, ModelManifest.read(folder)
         if any(Path(name).is_absolute() or ".." in Path(name).parts for name in self.manifest.files):
             raise ChamlError(f"{folder / ModelManifest.FILE} names a file outside the model's folder.")
-        self.settings = self.manifest.config
+        self.settings = merged(EARLIER_SETTINGS, self.manifest.config)
         try:
             RECOMMENDERS.require(self.settings["recommender"], self.manifest.plugins.get("recommender"))
             self.recommender = RecommenderSpec.of(self.settings).build(len(self.manifest.categories))
+            self.signals = SignalConfig.model_validate(self.settings.get("signals", {}))
             self._ranking = RankingConfig.model_validate(self.settings["ranking"])
         except (KeyError, ValidationError) as error:
             cause = describe_invalid(error) if isinstance(error, ValidationError) else f"{error} is missing."
@@ -175,7 +180,8 @@ class SavedModel:
         if city in self._cities:
             return self._cities[city].catalogue.table
         content = self._read(f"{self.manifest.cities[city]}/{PLACES}")
-        return with_all_columns(pq.ParquetFile(pa.BufferReader(content)).read())
+        stored = pq.ParquetFile(pa.BufferReader(content)).read()
+        return with_place_signals(with_all_columns(stored), [stored])
 
     def export(self, target: Path, new_cities: Mapping[str, CityWriter] | None = None, **entries: Any) -> None:
         """Replace the folder `target` by this model, with `new_cities`, and these `entries` in its manifest."""

@@ -20,7 +20,7 @@ MAX_ROWS = 1000
 UNCHANGED = "unchanged"
 SEED_OFFSET = "seed_offset"  # in a row, for a control that differs only by chance
 # These decide the requests, the candidates or the experiment, so they are the same in every row.
-COMMON_SECTIONS = ["reading", "roles", "samples", "ranking", "privacy", "gate"]
+COMMON_SECTIONS = ["reading", "signals", "roles", "samples", "ranking", "privacy", "gate"]
 
 
 def flat_settings(config: TrainConfig) -> dict[str, str]:

@@ -11,6 +11,7 @@ from chaml_core.evaluation.study_results import (
     HEADLINE,
     SAMPLED,
     TARGET,
+    TRAFFIC,
     VALID,
     Failure,
     Figure,
@@ -20,8 +21,9 @@ from chaml_core.evaluation.study_results import (
     Sensitivity,
     Verdict,
 )
+from chaml_core.evaluation.traffic import KNOWN
 from chaml_core.models.rules import RULES
-from chaml_core.ranking.metrics import METRICS
+from chaml_core.ranking.metrics import METRICS, ndcg
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.studies.design import Design
 from chaml_core.studies.runs import Run
@@ -57,10 +59,9 @@ def _paired(
 def _figures(
     runs: BySeed, method: str, reference: BySeed, users: Mapping[str, np.ndarray]
 ) -> dict[str, dict[str, Figure]]:
-    def figure(part: str, metric: str) -> Figure:
-        gains = _gains(runs, method, part, metric)
+    def figure(gains: Mapping[int, np.ndarray], others: Mapping[int, np.ndarray], user: np.ndarray) -> Figure:
         means = [float(gain.mean()) for gain in gains.values()][: None if method == MODEL else 1]
-        difference, verdict = _paired(gains, _gains(reference, MODEL, part, metric), users[part])
+        difference, verdict = _paired(gains, others, user)
         spread = float(np.std(means, ddof=1)) if len(means) > 1 else None
         return Figure(
             mean=float(np.mean(means)),
@@ -71,7 +72,22 @@ def _figures(
             over_users_alone=len(runs.keys() & reference.keys()) == 1,
         )
 
-    return {part: {metric: figure(part, metric) for metric in [HEADLINE, *SAMPLED]} for part in users if runs}
+    def of_part(part: str) -> dict[str, Figure]:
+        figures = {
+            metric: figure(_gains(runs, method, part, metric), _gains(reference, MODEL, part, metric), users[part])
+            for metric in [HEADLINE, *SAMPLED]
+        }
+        for kind, ranks in next(iter(runs.values())).traffic[part].items():
+            if method == MODEL and kind != KNOWN:
+                gains, others = (_traffic_gains(side, part, kind) for side in (runs, reference))
+                figures[TRAFFIC.format(kind)] = figure(gains, others, pd.factorize(ranks["user_id"])[0])
+        return figures
+
+    return {part: of_part(part) for part in users if runs}
+
+
+def _traffic_gains(runs: BySeed, part: str, kind: str) -> dict[int, np.ndarray]:
+    return {seed: ndcg(run.traffic[part][kind][MODEL].to_numpy(), 10) for seed, run in runs.items()}
 
 
 def _row(name: str, design: Design, runs: Mapping[str, BySeed], users: Mapping[str, np.ndarray]) -> Row:

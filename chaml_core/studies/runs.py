@@ -10,6 +10,7 @@ import pandas as pd
 from chaml_core.data.config import Role
 from chaml_core.evaluation.ranks import CityRanks, candidate_digest
 from chaml_core.evaluation.study_results import TARGET, VALID
+from chaml_core.evaluation.traffic import traffic_ranks
 from chaml_core.ingest.forgotten import NOBODY, ForgottenUsers
 from chaml_core.pipeline.config import TrainConfig
 from chaml_core.pipeline.dataset import Dataset, read_dataset
@@ -39,6 +40,8 @@ def read_study_data(
     config = max(design.rows.values(), key=lambda row: row.parts.pretraining.uses_base_cities)  # asks most of the roles
     is_search, dataset = design.study.search is not None, read_dataset(runner, events, config, forgotten)
     roles: list[Role] = ["base", "valid"] if is_search else ["base", "valid", "target"]
+    if dataset.suited(config) is not config:
+        raise ChamlError("There is no base city to learn from, so rows that transfer cannot be compared. Add a city.")
     pipeline = Pipeline(runner, dataset, config, roles=roles)
     valid, targets = pipeline.validation_cities(), pipeline.testable("target")
     if not valid and (is_search or pipeline.parts.pretraining.uses_base_cities):
@@ -57,6 +60,7 @@ class Run:
     """`requests` is the table of `CityRanks` for all ranked cities, with each city's `part`: valid or target."""
 
     requests: pd.DataFrame
+    traffic: dict[str, dict[str, pd.DataFrame]]  # part -> `traffic_ranks`
     history: TrainingHistory
     teacher_scores: dict[str, float]
     order_stability: OrderStability | None
@@ -89,6 +93,10 @@ def study_run(
     ranks = {name: CityRanks.read(test.folder) for name, test in tests.items()}
     return Run(
         requests=pd.concat([city.requests.assign(part=data.ranked[n]) for n, city in ranks.items()], ignore_index=True),
+        traffic={
+            part: traffic_ranks([city for name, city in ranks.items() if data.ranked[name] == part])
+            for part in dict.fromkeys(data.ranked.values())
+        },
         history=initial.history,
         teacher_scores=pipeline.teacher_scores,
         order_stability=pipeline.order_stability,

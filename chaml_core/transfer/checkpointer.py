@@ -116,5 +116,8 @@ class Checkpointer:
         figures = [getattr(validation, self._select_by) for validation in self.history.validations]
         if figures[-1] == max(figures):
             self.history.best_step, self.best_weights = self.step, frozen(weights)
-        since_best = sum(validation.step > self.history.best_step for validation in self.history.validations)
+        # While a curriculum holds cities back, a score that stalls says nothing of what is to come.
+        whole = sum(step.pool == len(self.history.cities) for step in self.history.steps)
+        waiting_from = max(self.history.best_step, self.step - whole)
+        since_best = sum(validation.step > waiting_from for validation in self.history.validations)
         self.history.stopped_early = 0 < self._patience <= since_best and self.step < self._total_steps

@@ -21,7 +21,7 @@ class FinetuneConfig(Settings):
 
     budget: float = Field(default=0.02, ge=0, description="Most steps under `pooled`, as a share of `steps`.")
     learning_rate: float = Field(default=0.0005, alias="rate", gt=0, description="Learning rate under `pooled`.")
-    scratch_budget: float = Field(default=0.1, gt=0, description="Most steps under `none`, as a share of `steps`.")
+    scratch_budget: float = Field(default=1, gt=0, description="Most steps under `none`, as a share of `steps`.")
     scratch_rate: float = Field(default=0.003, gt=0, description="Learning rate under `none`.")
     relay_rate: float = Field(default=0.003, gt=0, description="Learning rate in the relay of `finetune`.")
     relay_users: int = Field(default=64, ge=1, description="Users in a step under `finetune`; the paper has 256.")

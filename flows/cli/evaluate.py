@@ -1,5 +1,6 @@
 """`chaml evaluate`."""
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -11,22 +12,64 @@ from chaml_core.ingest.config import ReadConfig
 from chaml_core.pipeline.later_events import evaluate_model
 from chaml_core.reports.results_table import results_text
 from chaml_core.runtime.text import printable
+from chaml_core.serving.output import check_output, write_lists
+
+
+def _named_files(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    files = {}
+    for text in given:
+        name, equals, path = text.partition("=")
+        name, path = (name, path) if equals and not Path(text).exists() else (Path(text).stem, text)
+        if name in files:
+            raise click.BadParameter(f"two are named {name!r}. Write NAME=FILE.")
+        files[name] = path
+    return files
 
 
 @click.command()
 @click.argument("events", nargs=-1, required=True)
 @model_option
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with every slice.")
+@click.option(
+    "--export-requests",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Write the requests, with no answers, for another recommender.",
+)
+@click.option(
+    "--lists",
+    multiple=True,
+    callback=_named_files,
+    metavar="[NAME=]FILE",
+    help="Its answers, to score beside the model's: request_id, poi_id, and rank or score. Repeatable.",
+)
 @home_option
 @reading_options
-def evaluate(events: tuple[str, ...], model: str, as_json: bool, home: str | None, reading: dict[str, Any]) -> None:
+def evaluate(
+    events: tuple[str, ...],
+    model: str,
+    as_json: bool,
+    export_requests: Path | None,
+    lists: dict[str, str],
+    home: str | None,
+    reading: dict[str, Any],
+) -> None:
     """Score a saved model and the simple rules on those EVENTS that are later than the model's.
 
     Give the earlier events too: they are never tested on, but they are the users' histories.
     """
+    config = ReadConfig(**reading)
+    if export_requests:
+        check_output(export_requests, [*events, *lists.values(), *config.place_tables], "--export-requests")
     with open_model(model, home) as saved:
-        summary, notes = evaluate_model(saved, events, ReadConfig(**reading))
-    tell(notes)
-    click.echo(
-        summary.model_dump_json() if as_json else results_text(summary, printable(saved.settings.get("label", "")))
-    )
+        found = evaluate_model(saved, events, config, lists, exports_requests=bool(export_requests))
+    tell(found.notes)
+    if export_requests and found.requests:
+        tell(
+            [
+                *write_lists(found.requests, export_requests),
+                f"Wrote {len(found.requests):,} requests to {export_requests}.",
+            ]
+        )
+    label = printable(saved.settings.get("label", ""))
+    click.echo(found.summary.model_dump_json() if as_json else results_text(found.summary, label))

@@ -31,6 +31,7 @@ _CHAMPION = f"models:/{_MODEL_NAME}@champion"
 _FILES_SHOWN = 5
 _FINDINGS_SHOWN = 20
 _UNUSED_SHOWN = 10
+_COLUMNS_SHOWN = 30
 
 
 def _iso(moment: datetime | None) -> str | None:
@@ -56,6 +57,9 @@ def _as_json(report: ReadReport, plan: Plan, findings: list[Finding], model: str
 def _describe_file(file: FileReport) -> list[str]:
     facts = [file.format, file.encoding, file.layout and f"{file.layout} layout", f"{file.rows:,} rows of {file.kind}"]
     columns = [f"  {role:<10} {column}" for role, column in file.columns.items()]
+    if file.ignored:
+        more = f", and {len(file.ignored) - _COLUMNS_SHOWN:,} more" if file.ignored[_COLUMNS_SHOWN:] else ""
+        columns.append(f"  ignored    {', '.join(file.ignored[:_COLUMNS_SHOWN])}{more}")
     return [f"{file.name}: {', '.join(filter(None, facts))}", *columns, ""]
 
 
@@ -85,6 +89,8 @@ def _as_text(report: ReadReport, plan: Plan) -> list[str]:
         f"{report.events:,} events, {report.users:,} users, {report.places:,} places, "
         f"from {_iso(report.first)} to {_iso(report.last)}."
     )
+    if any(file.ignored for file in report.files):
+        lines.append("Training reads an ignored column if --place-feature, --context-feature or --weight names it.")
     if report.listed_places:
         lines.append(f"The place table lists {report.listed_places:,} places.")
     lines += [note for note in report.notes() if note not in report.warnings]

@@ -24,6 +24,21 @@ _CONFIG_FLAGS: list[Callable[[Command], Command]] = [
     click.option("--transfer", metavar="NAME", help="chaml (the default), haml, caml, maml, finetune, none, ..."),
     click.option("--steps", type=int, metavar="N", help="Training budget. Teachers and pretraining scale with it."),
     click.option("--seed", type=int, metavar="N", help="Seed of the training."),
+    click.option(
+        "--place-feature",
+        "place_features",
+        multiple=True,
+        metavar="COLUMN",
+        help="Of places: a rating, say. Repeatable.",
+    ),
+    click.option(
+        "--context-feature",
+        "context_features",
+        multiple=True,
+        metavar="COLUMN",
+        help="Of events and requests: the weather, say. Repeatable.",
+    ),
+    click.option("--weight", metavar="COLUMN", help="How much each event counts."),
     file_option,
     set_option,
 ]
@@ -36,9 +51,12 @@ def settings_options(command: Command) -> Command:
     def with_settings(file: Path | None, assignments: tuple[str, ...], reading: dict[str, Any], **options: Any) -> Any:
         roles = {role: list(cities) for role in ("base", "valid", "target") if (cities := options.pop(role))}
         plain = {name: options.pop(name) for name in ("recipe", "recommender", "transfer", "steps", "seed")}
+        signals = {name: list(given) for name in ("place_features", "context_features") if (given := options.pop(name))}
+        signals |= {} if (weight := options.pop("weight")) is None else {"weight": weight}
         flags = {name: value for name, value in plain.items() if value is not None} | {
             "roles": roles,
             "reading": reading,
+            "signals": signals,
         }
         settings = merged(read_config_file(file) if file else {}, flags, parse_assignments(assignments))
         return command(settings=settings, **options)

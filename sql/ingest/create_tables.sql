@@ -13,6 +13,12 @@ CREATE TABLE staged (
 -- Every row that was dropped. `value` is the text at fault.
 CREATE TABLE rejected (file INTEGER, line BIGINT, reason VARCHAR, user_id VARCHAR, poi_id VARCHAR, value VARCHAR);
 
+-- The user's own columns, if any were asked for.
+CREATE TABLE staged_signals (
+    file INTEGER, line BIGINT,
+    place_signals STRUCT(number DOUBLE, label VARCHAR)[], event_signals STRUCT(number DOUBLE, label VARCHAR)[]
+);
+
 -- What only a place table says. `closed` is null where the table does not say, and `unread` a cell that says neither.
 CREATE TABLE place_details (
     file INTEGER, line BIGINT, city VARCHAR, poi_id VARCHAR, name VARCHAR, closed BOOLEAN, unread VARCHAR

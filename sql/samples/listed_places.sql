@@ -1,1 +1,1 @@
-SELECT poi_id, lat, lon, category, name, closed FROM listed_places WHERE city = $city ORDER BY poi_id
+SELECT * EXCLUDE (city) FROM listed_places WHERE city = $city ORDER BY poi_id

@@ -21,6 +21,7 @@ class FixedScores:
     """A recommender that gives each place of the catalogue one score, and any other place the lowest."""
 
     hardware, pairs_at_once = Recommender.hardware, Recommender.pairs_at_once
+    ranks_newcomers = False
 
     def __init__(self, scores):
         self.table = torch.tensor([*scores, -1e9])
@@ -121,7 +122,9 @@ def test_the_report_opens_with_the_verdict_and_keeps_names_as_text(trained):
         summarise([ranks]),
     )
     about = AboutRun("a run", datetime(2026, 5, 1, 3), "models:/chaml/4 was promoted.")
-    page = render_report(about, quick_config(f"label={name}").as_json(), summary, record, {name: 0.5}, example, [name])
+    page = render_report(
+        about, quick_config(f"label={name}").as_json(), summary, record, {name: 0.5}, None, example, [name]
+    )
     assert f"<h1>{summary.overall.verdict}</h1>" in page
     assert (page.count("<svg"), page.count("<script"), page.count("&lt;script&gt;$x^$ 東京")) == (6, 0, 8)
     for text in (

@@ -12,6 +12,7 @@ from chaml_core.models.registry import RECOMMENDERS
 from chaml_core.pipeline.config import make_config
 from chaml_core.runtime.cores import one_thread
 from chaml_core.runtime.randomness import make_rng
+from chaml_core.transfer.checkpointer import Checkpointer, StepRecord
 from chaml_core.transfer.maml import AdaptConfig, query_loss
 from chaml_core.transfer.meta_gradient import TaskBatch, parallel_gradient
 from chaml_core.transfer.single_city import Schedule, train_until_level
@@ -116,3 +117,10 @@ def test_a_pretraining_stops_when_its_validations_run_out_of_patience_and_stays_
     for _ in range(2):
         history = pretrain(recommender, cities, config, lambda _: (0, next(scores)), tmp_path / "checkpoint")[1]
         assert (len(history.steps), history.best_step, history.stopped_early) == (8, 4, True)
+
+
+def test_patience_starts_when_the_curriculum_has_let_every_city_in():
+    checkpointer = Checkpointer(["a", "b"], 20, 10, "ndcg", lambda _: (-checkpointer.step, 0), None, print, patience=2)
+    for step in checkpointer.steps_left(""):
+        checkpointer.record([StepRecord(loss=0, pool=1 + (step >= 10), cities=[0], users=1)], {}, dict)
+    assert (checkpointer.step, checkpointer.history.best_step) == (14, 2)

@@ -89,5 +89,5 @@ def test_a_model_that_lacks_a_city_is_refused_unless_it_serves_it_as_a_small_one
 @pytest.mark.parametrize(("cities", "most"), [(0, 1000), (16, 1000), (50, 400), (115, 200)])
 def test_many_cities_each_give_fewer_requests(cities, most):
     histories = pa.table({"time_us": range(3000), "earlier": [1] * 3000})
-    asked = sampled_requests("Lyon", histories, 999, requests_a_city(cities, 20_000, 200))
+    asked, _ = sampled_requests("Lyon", histories, 999, requests_a_city(cities, 20_000, 200))
     assert (asked.sum(), asked[:1000].sum()) == (most, 0)

@@ -8,6 +8,8 @@ import pytest
 import torch
 
 from chaml_core.api import load_model
+from chaml_core.evaluation.ranks import CityRanks
+from chaml_core.evaluation.summary import summarise
 from chaml_core.serving.saved_model import SavedModel, write_city
 from chaml_core.transfer.registry import TRANSFER_METHODS
 from chaml_core.transfer.validation import Validator
@@ -24,7 +26,8 @@ from helpers import (
     visits_of,
 )
 
-RECIPE_RECOMMENDERS = ["din", "relational"]
+STEPS = {"din": 300, "relational": 120}
+RECIPE_RECOMMENDERS = list(STEPS)
 
 
 def figures(run):
@@ -33,12 +36,15 @@ def figures(run):
 
 @pytest.fixture(scope="module", params=RECIPE_RECOMMENDERS)
 def run(request, events, tmp_path_factory):
-    config = quick_config(f"recommender={request.param}", "steps=120", "meta.rate=0.01")
+    config = quick_config(
+        f"recommender={request.param}", f"steps={STEPS[request.param]}", "meta.rate=0.01", "vectors.slice_share=0.05"
+    )
     return run_stages(tmp_path_factory.mktemp("contract"), events, config)
 
 
 def test_it_learns_the_simulated_habits(run):
-    assert figures(run).ndcg("model") > figures(run).ndcg("popular") + 0.05
+    later = summarise([CityRanks.read(test.folder) for test in run.evaluate(list(run.cities)).values()]).overall
+    assert later.ndcg("model") > later.ndcg("popular") + 0.05
 
 
 def test_serving_gives_the_ranks_that_evaluation_reports(run, events, tmp_path):
@@ -147,8 +153,7 @@ def test_the_papers_recommenders_share_one_table_of_place_vectors_and_the_defaul
     ] * 5
 
 
-def test_one_city_alone_trains_without_transfer(events, tmp_path):
+def test_one_city_alone_trains_without_transfer_unasked(events, tmp_path):
     alone, roles = events[events["city"] == TARGET], "roles={base: [], valid: [], target: []}"
-    with pytest.raises(Exception, match="no base city.*--transfer none"):
-        run_stages(tmp_path, alone, quick_config(roles))
-    assert figures(run_stages(tmp_path, alone, quick_config(roles, "transfer=none"))).requests > 50
+    runs = [run_stages(tmp_path, alone, quick_config(roles, *more)) for more in ([], ["transfer=none"])]
+    assert figures(runs[0]).requests > 50 and runs[0].saved_model.files == runs[1].saved_model.files

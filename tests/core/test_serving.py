@@ -9,7 +9,7 @@ import pytest
 from chaml_core.api import ChamlError, load_model
 from chaml_core.data.simulator import CitySpec, simulate_city
 from chaml_core.serving.saved_model import SavedModel
-from helpers import TARGET, last_requests, quick_config, run_stages, visits_of
+from helpers import ROOT, TARGET, last_requests, quick_config, run_stages, visits_of
 
 IDS = ["007", "7", "9007199254740993", "=1+1", "O'Fallon", "東京"]
 TOWN = "../<b>O'Fallon=1"
@@ -20,12 +20,16 @@ def ask(*users, **columns):
 
 
 @pytest.fixture(scope="module")
-def town(model, tmp_path_factory):
-    """A model with one more city, of six places."""
+def town_events():
     rows = [(f"u{user}", IDS[(user + hour**2) % 6], 5 * hour) for user in range(12) for hour in range(9)]
-    events = visits_of(*rows).assign(city=TOWN, lat=lambda table: 48 + table["poi_id"].map(IDS.index) / 100)
+    return visits_of(*rows).assign(city=TOWN, lat=lambda table: 48 + table["poi_id"].map(IDS.index) / 100)
+
+
+@pytest.fixture(scope="module")
+def town(model, town_events, tmp_path_factory):
+    """A model with one more city, of six places."""
     folder = tmp_path_factory.mktemp("town") / "model"
-    return model.adapt(events, folder), folder
+    return model.adapt(town_events, folder), folder
 
 
 def test_a_new_user_gets_every_place_once_whatever_their_history(town, caplog):
@@ -54,11 +58,11 @@ def test_a_place_that_only_a_history_knows_is_offered_to_that_user_alone(town, c
     assert "does not know: 1, such as 'home'" in caplog.text
 
 
-def test_equal_scores_are_ordered_by_place_id_and_a_position_moves_the_fallback(town):
-    nothing = visits_of(("x", "7", 0)).head(0)
-    lists = town[0].recommend(nothing, ask("a"), k=6)
+def test_equal_scores_are_ordered_by_place_id_and_a_position_moves_the_fallback_rule(town_events):
+    nothing, by_rule = town_events.head(0), load_model(ROOT / "tests/stored/format-3/relational").adapt(town_events)
+    lists = by_rule.recommend(nothing, ask("a"), k=6)
     assert (lists["score"].nunique(), lists["poi_id"].tolist()) == (1, sorted(IDS))
-    assert town[0].recommend(nothing, ask("a", user_lat=48.05, user_lon=2.0), k=1)["poi_id"].tolist() == ["東京"]
+    assert by_rule.recommend(nothing, ask("a", user_lat=48.05, user_lon=2.0), k=1)["poi_id"].tolist() == ["東京"]
 
 
 def test_a_place_that_only_the_place_table_knows_can_be_recommended(model, events, tmp_path):

@@ -122,7 +122,10 @@ def _draw(
 
 @compiled
 def _weigh_pool(weight: np.ndarray, pool: _Pool, x: f32, y: f32) -> None:
-    """As `rules.near_and_popular`, for a user at (x, y)."""
+    """As `rules.near_and_popular`, for a user at (x, y), which may be NaN."""
+    if np.isnan(x):
+        weight[: len(pool.place)] = pool.popularity
+        return
     for j in range(len(pool.place)):
         km = np.sqrt((pool.xy[0, j] - x) ** 2 + (pool.xy[1, j] - y) ** 2)
         weight[j] = pool.popularity[j] * (f32(1) / (km + f32(NEAR_KM)) + f32(REACH_FLOOR))

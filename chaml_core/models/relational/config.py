@@ -24,3 +24,9 @@ class RelationalConfig(Settings):
     )
     support_requests: int = Field(default=64, ge=1, description="Most support requests in a task.")
     query_requests: int = Field(default=256, ge=1, description="Most query requests in a task.")
+    newcomer_weight: float = Field(
+        default=3, ge=0, description="How much a user's first request in a city counts. With 0, a rule ranks those."
+    )
+    discovery_weight: float = Field(
+        default=0.5, ge=0, description="Weight of a second loss, for first visits among the places new to the user."
+    )

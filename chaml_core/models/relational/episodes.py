@@ -12,10 +12,12 @@ from torch import Tensor
 
 from chaml_core.data.city import City
 from chaml_core.data.history import RowsByUser, ragged
+from chaml_core.ingest.signals import NO_SIGNALS, SignalConfig
 from chaml_core.models.base import Batch, Statistics
 from chaml_core.models.relational.candidates import draw_candidates
 from chaml_core.models.relational.config import RelationalConfig
 from chaml_core.models.relational.features import relational_inputs
+from chaml_core.models.relational.signal_features import event_weights
 from chaml_core.models.relational.statistics import city_statistics
 from chaml_core.runtime.randomness import choose, make_rng
 
@@ -25,7 +27,8 @@ MIN_THINNED_USERS = 40
 CUT_RANGE = (0.15, 0.85)  # as shares of the events
 SUPPORT_CUT = 0.5
 DAY_ZERO_EVENTS = (0, 30, 0, 150)  # counted in a day-zero episode, in turn
-POSITION_DROPOUT = 0.15  # a log that has positions must still serve requests without one
+LEFT_OUT_SHARE = 0.15  # of positions, of context and of visits elsewhere: a request may come without any of them
+LEAST_WEIGHT = 1e-3  # so that no batch weighs nothing
 
 
 class StatisticsCache:
@@ -54,9 +57,15 @@ class CutEpisode:
     """The events `included` [N], cut at the time `cut`. With no `cache`, it has one of its own."""
 
     def __init__(
-        self, city: City, included: Tensor, cut: int, config: RelationalConfig, cache: StatisticsCache | None = None
+        self,
+        city: City,
+        included: Tensor,
+        cut: int,
+        config: RelationalConfig,
+        cache: StatisticsCache | None = None,
+        signals: SignalConfig = NO_SIGNALS,
     ) -> None:
-        self.city, self.cut, self._config = city, cut, config
+        self.city, self.cut, self._config, self._signals = city, cut, config, signals
         self._cache = cache or StatisticsCache()
         self._key = object()  # names it in the cache without keeping its city alive
         visits = city.visits
@@ -65,30 +74,37 @@ class CutEpisode:
         known[place[self.before.numpy()]] = True
         # An answer that no ranking could contain teaches nothing, but that a place with no visits is a good bet.
         reachable = torch.from_numpy(known[place]) | (visits.visit_number > 0)
-        self._asked = RowsByUser(visits, included & ~self.before & (city.is_support | city.is_query) & reachable)
+        is_sample = city.is_support | city.is_query | (visits.is_arrival & bool(config.newcomer_weight))
+        self._asked = RowsByUser(visits, included & ~self.before & is_sample & reachable)
         self.known = torch.from_numpy(known)
         self.rows, self.users = self._asked.rows, self._asked.counts.nonzero()[:, 0]
 
     @classmethod
     def at_share(
-        cls, city: City, included: Tensor, share: float, config: RelationalConfig, cache: StatisticsCache | None = None
+        cls,
+        city: City,
+        included: Tensor,
+        share: float,
+        config: RelationalConfig,
+        cache: StatisticsCache | None = None,
+        signals: SignalConfig = NO_SIGNALS,
     ) -> Self | None:
         """Cut after `share` of the events, and never inside the slice that the place vectors saw."""
         times = city.visits.time.numpy()[included.numpy()]
         if not len(times):
             return None
         cut = max(int(np.partition(times, at := int(share * (len(times) - 1)))[at]), int(times.min()) + 1)
-        episode = cls(city, included, max(cut, city.slice_end), config, cache)
+        episode = cls(city, included, max(cut, city.slice_end), config, cache, signals)
         return episode if len(episode.rows) else None
 
     @property
     def statistics(self) -> Statistics:
-        return self._cache.get(self._key, lambda: city_statistics(self.city, self.before))
+        return self._cache.get(self._key, lambda: city_statistics(self.city, self.before, signals=self._signals))
 
     @cached_property
     def _past(self) -> "CutEpisode | None":
         """The episode on which a city with only the events before the cut would be adapted."""
-        return CutEpisode.at_share(self.city, self.before, SUPPORT_CUT, self._config, self._cache)
+        return CutEpisode.at_share(self.city, self.before, SUPPORT_CUT, self._config, self._cache, self._signals)
 
     def support(self, users: Tensor, rng: torch.Generator) -> Batch | None:
         return self._past.sample(self._config.support_requests, rng) if self._past else None
@@ -117,8 +133,12 @@ class CutEpisode:
             statistics, visits, rows, config.candidates, config.history, rng
         )
         requests = visits.requests[rows]
-        requests.position[torch.rand(len(rows), generator=rng) < POSITION_DROPOUT] = torch.nan
-        inputs = relational_inputs(statistics, visits, requests, candidates, config.history)
+        weight = weight * event_weights(statistics, requests.signals, self._signals).clamp(min=LEAST_WEIGHT)
+        weight = weight * torch.where(requests.length > 0, 1, config.newcomer_weight or 1)
+        left_out = torch.rand(3, len(rows), generator=rng) < LEFT_OUT_SHARE
+        requests.position[left_out[0]] = requests.signals[left_out[1]] = torch.nan
+        requests.elsewhere[left_out[2]] = requests.elsewhere_category[left_out[2]] = 0
+        inputs = relational_inputs(statistics, visits, requests, candidates, config.history, self._signals)
         return Batch(inputs, visits.user[rows], weight, importance_weight)
 
 
@@ -138,7 +158,7 @@ class DayZeroEpisode(CutEpisode):
         time = self.city.visits.time
         times = time.numpy()[self.before.numpy()]
         end = np.partition(times, at := min(self.counted_events, len(times) - 1))[at]
-        return city_statistics(self.city, self.before & (time < end), listed=self.known)
+        return city_statistics(self.city, self.before & (time < end), self.known, self._signals)
 
     def support(self, users: Tensor, rng: torch.Generator) -> None:
         return None
@@ -147,8 +167,15 @@ class DayZeroEpisode(CutEpisode):
 class CutEpisodes(Sequence[CutEpisode]):
     """Cuts spread over the city's time, each made when it is first asked for."""
 
-    def __init__(self, city: City, config: RelationalConfig, seed: int, cache: StatisticsCache | None = None) -> None:
-        self._city, self._config, self._seed = city, config, seed
+    def __init__(
+        self,
+        city: City,
+        config: RelationalConfig,
+        seed: int,
+        cache: StatisticsCache | None = None,
+        signals: SignalConfig = NO_SIGNALS,
+    ) -> None:
+        self._city, self._config, self._seed, self._signals = city, config, seed, signals
         self._cache = cache or StatisticsCache()
         self._made: LRUCache[int, CutEpisode | None] = LRUCache(max(EVENTS_KEPT // len(city.visits), 2))
         self._day_zero_count = round(config.day_zero_share * config.episodes)
@@ -176,11 +203,13 @@ class CutEpisodes(Sequence[CutEpisode]):
         kept = max((1, 1 / 2, 1 / 6)[index % 3], MIN_THINNED_USERS / users)
         draw = torch.rand(users, generator=make_rng(self._seed, "episode", city.name, index))
         included = city.seen & (draw < kept).index_select(0, user)
-        return CutEpisode.at_share(city, included, _cut_share(index, self._config.episodes), self._config, self._cache)
+        return CutEpisode.at_share(
+            city, included, _cut_share(index, self._config.episodes), self._config, self._cache, self._signals
+        )
 
     def _day_zero(self, index: int) -> CutEpisode | None:
         share = _cut_share(index, self._day_zero_count)
-        episode = DayZeroEpisode.at_share(self._city, self._city.seen, share, self._config, self._cache)
+        episode = DayZeroEpisode.at_share(self._city, self._city.seen, share, self._config, self._cache, self._signals)
         if episode:
             episode.counted_events = DAY_ZERO_EVENTS[index % len(DAY_ZERO_EVENTS)]
         return episode

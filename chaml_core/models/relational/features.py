@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from chaml_core.data.city import Requests, Visits
+from chaml_core.ingest.signals import NO_SIGNALS, SignalConfig
 from chaml_core.models.base import Statistics
 from chaml_core.models.relational import pair_features
 from chaml_core.models.relational.columns import Names, in_column_order, positions, prefixed
@@ -12,11 +13,18 @@ from chaml_core.models.relational.history_features import REQUEST_FEATURES, walk
 from chaml_core.models.relational.pair_features import PAIR, CityTables, Lists
 from chaml_core.models.relational.place_traits import PLACE_TRAITS
 from chaml_core.models.relational.relations import RECENT_PLACES, relations_to_recent
+from chaml_core.models.relational.signal_features import SignalFeatures
 from chaml_core.models.relational.statistics import CITY_FEATURES, MOVE_COUNTS
+from chaml_core.models.relational.taste_features import USER_FEATURES, add_tastes
 from chaml_core.runtime.compiled import array
 from chaml_core.runtime.tensor_trees import tensor_dataclass
 
-_CONTEXT_BY_GROUP = *REQUEST_FEATURES, *prefixed("city_", CITY_FEATURES), *prefixed("last_place_", PLACE_TRAITS)
+_CONTEXT_BY_GROUP = (
+    *REQUEST_FEATURES,
+    *prefixed("city_", CITY_FEATURES),
+    *prefixed("last_place_", PLACE_TRAITS),
+    *USER_FEATURES,
+)
 CONTEXT_FEATURES = in_column_order(*_CONTEXT_BY_GROUP)
 _CONTEXT_ORDER = positions(CONTEXT_FEATURES, _CONTEXT_BY_GROUP)
 _NAMED_TABLES: dict[str, Names] = {
@@ -41,12 +49,19 @@ class RelationalInputs:
     visit_candidate: Tensor  # [E] the candidate that is the same place
     visit_recent: Tensor  # [E] the recent place that is the same place
     relations: Tensor  # [R, RECENT_PLACES, RELATIONS, C]
+    signal_pair: Tensor  # [R, C, w] of the user's own columns; w is 0 with none
+    signal_context: Tensor  # [R, w']
 
 
 def relational_inputs(
-    statistics: Statistics, visits: Visits, requests: Requests, candidates: Tensor, history_limit: int
+    statistics: Statistics,
+    visits: Visits,
+    requests: Requests,
+    candidates: Tensor,
+    history_limit: int,
+    signals: SignalConfig = NO_SIGNALS,
 ) -> RelationalInputs:
-    """For `candidates` [R, C]. Every request has a history."""
+    """For `candidates` [R, C]."""
     statistics, places = _with_all_columns(statistics), visits.places
     city = CityTables(*(array(statistics[name]) for name in CityTables._fields))
     lists = _lists(visits, requests, array(candidates), unseen_row=len(city.visits) - 1)
@@ -59,9 +74,10 @@ def relational_inputs(
     pair_features.add_moves(pair, lists, city)
     pair_features.add_geography(pair, lists, relations, array(places.xy))
     pair_features.add_vector_cosines(pair, lists, relations, places.vectors)
+    of_user = add_tastes(pair, lists, statistics, places, histories, requests)
 
     of_city = array(statistics["city"])[None].repeat(len(pair), 0)
-    context = np.concatenate([histories.request, of_city, city.traits[lists.last_row]], 1)
+    context = np.concatenate([histories.request, of_city, city.traits[lists.last_row], of_user], 1)
     parts = {
         "pair": pair,
         "context": context.take(_CONTEXT_ORDER, 1),
@@ -74,7 +90,11 @@ def relational_inputs(
         "visit_recent": (histories.visit_own + 1) * (histories.visit_own < RECENT_PLACES),
         "relations": relations.to_each,
     }
-    return RelationalInputs(**{name: torch.from_numpy(values) for name, values in parts.items()})
+    of_pair, of_context = SignalFeatures(
+        signals, statistics, visits, requests, candidates, history_limit
+    ).pair_and_context()
+    tensors = {name: torch.from_numpy(values) for name, values in parts.items()}
+    return RelationalInputs(**tensors, signal_pair=of_pair, signal_context=of_context)
 
 
 def _with_all_columns(statistics: Statistics) -> Statistics:
@@ -91,15 +111,19 @@ def _lists(visits: Visits, requests: Requests, candidates: np.ndarray, unseen_ro
         """No place (-1), and one that the statistics never saw, read the tables' last row."""
         return np.where(place < 0, unseen_row, np.minimum(place, unseen_row))
 
-    last_visit, category = array(requests.end) - 1, array(visits.places.category)
-    last = array(visits.place)[last_visit]
+    has_history, category = array(requests.length) > 0, array(visits.places.category)
+    last_visit, (last, before_last) = array(requests.end)[has_history] - 1, np.full((2, len(requests)), -1)
+    last[has_history], before_last[has_history] = (
+        array(visits.place)[last_visit],
+        array(visits.previous_place)[last_visit],
+    )
     return Lists(
         place=candidates,
         row=np.minimum(candidates, unseen_row),
         category=category[candidates],
         last_row=row_of(last),
-        before_last_row=row_of(array(visits.previous_place)[last_visit]),
-        last_category=category[last],
+        before_last_row=row_of(before_last),
+        last_category=category[last] * has_history,
         local_time=array(requests.local_time),
         origin=array(visits.origin(requests)),
         has_position=~np.isnan(array(requests.position)[:, 0]),

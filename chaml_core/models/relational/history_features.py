@@ -55,7 +55,7 @@ WEIGHTINGS = in_column_order(
 )
 # Measures of a visit whose means, over the history and lately, describe the user. Formulas: `_average_habits`.
 HABITS = in_column_order("first_visit", "same_place_again", "log_km_travelled", "log_gap")
-# The request and its user. Formulas: `_describe_request`.
+# The request and its user. Formulas: `_describe_clock`, `_describe_request`. A newcomer has only the clock's.
 REQUEST_FEATURES = in_column_order(
     "log_gap",
     "log_history_length",
@@ -158,6 +158,10 @@ def _walk(histories: Histories, events: _Events, requests: _Requests, last_time:
     own_of = np.full(places, -1, np.int32)
     for r in range(len(requests.time)):
         visit = histories.visit[histories.first[r] : histories.first[r + 1]]
+        _describe_clock(histories.request[r], requests.local_time[r])
+        if not len(visit):
+            histories.own_count[r] = 0
+            continue
         _describe_visits(visit, events, requests, r)
         weights = _weigh_visits(visit, events, requests, r, last_time)
         _sum_by_place(histories, weights, own_of, events, requests, r)
@@ -274,16 +278,21 @@ def _sum_by_place(
 
 
 @compiled
-def _describe_request(histories: Histories, events: _Events, requests: _Requests, r: int) -> None:
-    features, sums, last_visit = histories.request[r], histories.sums[r], histories.visit[histories.first[r]]
-    last_row, angle = requests.last_row[r], clock_angle(requests.local_time[r])
-    features[REQUEST.log_gap] = last_visit[VISIT.request_log_gap]
-    features[REQUEST.log_history_length] = last_visit[VISIT.log_history_length]
-    features[REQUEST.weekend] = weekday(requests.local_time[r]) >= SATURDAY
+def _describe_clock(features: np.ndarray, local_time: int) -> None:
+    angle = clock_angle(local_time)
+    features[REQUEST.weekend] = weekday(local_time) >= SATURDAY
     features[REQUEST.hour_sin] = np.sin(angle)
     features[REQUEST.hour_cos] = np.cos(angle)
     features[REQUEST.half_day_sin] = np.sin(angle + angle)
     features[REQUEST.half_day_cos] = np.cos(angle + angle)
+
+
+@compiled
+def _describe_request(histories: Histories, events: _Events, requests: _Requests, r: int) -> None:
+    features, sums, last_visit = histories.request[r], histories.sums[r], histories.visit[histories.first[r]]
+    last_row = requests.last_row[r]
+    features[REQUEST.log_gap] = last_visit[VISIT.request_log_gap]
+    features[REQUEST.log_history_length] = last_visit[VISIT.log_history_length]
     features[REQUEST.last_visit_log_gap] = _if_unknown(log_hours(events.gap[last_row]), f32(0))
     features[REQUEST.log_visits_to_last_place] = np.log(f32(events.visit_number[last_row] + 1)) / f32(2)
     features[REQUEST.log_own_places] = np.log(f32(histories.own_count[r])) / f32(2)

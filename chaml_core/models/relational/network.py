@@ -4,12 +4,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu, softplus
 
+from chaml_core.ingest.signals import NO_SIGNALS, SignalConfig
 from chaml_core.models.base import category_vectors
 from chaml_core.models.relational.config import RelationalConfig
 from chaml_core.models.relational.features import CONTEXT_FEATURES, RelationalInputs
 from chaml_core.models.relational.history_features import VISIT_FEATURES
 from chaml_core.models.relational.pair_features import FIRST_OPTIONAL, PAIR_FEATURES
 from chaml_core.models.relational.relations import RELATIONS
+from chaml_core.models.relational.signal_features import signal_widths
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.hardware import in_full_precision
 from chaml_core.runtime.kernels import dropout, linear
@@ -20,7 +22,7 @@ CATEGORY_DROPOUT = 0.2
 
 
 class RelationalNetwork(nn.Module):
-    def __init__(self, config: RelationalConfig, categories: int) -> None:
+    def __init__(self, config: RelationalConfig, categories: int, signals: SignalConfig = NO_SIGNALS) -> None:
         super().__init__()
         self.config = config
         hidden, heads = config.hidden, config.heads
@@ -39,6 +41,9 @@ class RelationalNetwork(nn.Module):
             self.categories = nn.Parameter(torch.empty(categories, config.category_width))
             self.category = nn.Linear(config.category_width, hidden, bias=False)
             self.last_category = nn.Linear(config.category_width, hidden, bias=False)
+        of_pair, of_context = signal_widths(signals)
+        self.signal_pair = nn.Linear(of_pair, hidden, bias=False) if of_pair else None
+        self.signal_context = nn.Linear(of_context, hidden, bias=False) if of_context else None
 
     def attend(self, inputs: RelationalInputs) -> list[Tensor]:
         """Weigh each past visit by its relation to the request; pass the weight to its place and to related ones."""
@@ -75,6 +80,11 @@ class RelationalNetwork(nn.Module):
             learned.append(category_vectors(table, inputs.category))
             layers.append(self.category.weight)
             context = context + self.last_category(category_vectors(table, inputs.last_category))
+        if self.signal_pair:
+            learned.append(inputs.signal_pair)
+            layers.append(self.signal_pair.weight)
+        if self.signal_context:
+            context = context + self.signal_context(inputs.signal_context)
         if learned:
             hidden = linear(torch.cat(learned, -1).flatten(0, 1), torch.cat(layers, 1), hidden)
         shift, scale, gate = self.modulation(silu(context))[:, None].split(self.config.hidden, -1)

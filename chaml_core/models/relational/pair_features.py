@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from chaml_core.data.clock import DAY_US, HOUR_US
-from chaml_core.models.relational.columns import columns_of, in_column_order, positions, prefixed
+from chaml_core.models.relational.columns import added, columns_of, in_column_order, positions, prefixed
 from chaml_core.models.relational.history_features import WEIGHTING, WEIGHTINGS, Histories
 from chaml_core.models.relational.place_traits import PLACE_TRAITS
 from chaml_core.models.relational.relations import RELATION, Relations
@@ -57,6 +57,14 @@ PAIR_FEATURES = in_column_order(
     "log_km_from_position",
     "last_vector_cosine",  # `add_vector_cosines`
     "recent_vector_cosine",
+    # `taste_features.add_tastes`
+    added("own_places_next_door", version=2),
+    added("own_places_same_district", version=2),
+    added("own_places_shared_visitors", version=2),
+    added("own_places_same_category", version=2),
+    added("own_places_visitors_gap", version=2),
+    added("elsewhere_log_same_category", version=2),
+    added("elsewhere_last_same_category", version=2),
 )
 PAIR = columns_of(PAIR_FEATURES)
 FIRST_OPTIONAL = PAIR.category_hour_lift
@@ -204,9 +212,10 @@ def add_geography(pair: np.ndarray, lists: Lists, relations: Relations, xy: np.n
     """Distances, and the relations to the last place and to the recent ones as a whole. `xy` [P, 2] is in km."""
     for r in range(len(pair)):
         last, to_last, to_recent = relations.recent[r, 0], relations.to_each[r, 0], relations.mean[r]
+        has_origin = lists.has_position[r] or last >= 0
         for c in range(pair.shape[1]):
             x, y = xy[lists.place[r, c], 0], xy[lists.place[r, c], 1]
-            from_origin = _log_distance(x - lists.origin[r, 0], y - lists.origin[r, 1])
+            from_origin = _log_distance(x - lists.origin[r, 0], y - lists.origin[r, 1]) if has_origin else f32(0)
             pair[r, c, PAIR.log_km_from_origin] = from_origin
             pair[r, c, PAIR.log_km_from_nearest_recent] = log_km(np.sqrt(relations.nearest_km2[r, c]))
             pair[r, c, PAIR.recent_next_door] = np.sqrt(to_recent[RELATION.next_door, c])
@@ -217,7 +226,7 @@ def add_geography(pair: np.ndarray, lists: Lists, relations: Relations, xy: np.n
             pair[r, c, PAIR.last_same_category] = to_last[RELATION.same_category, c]
             pair[r, c, PAIR.most_shared_visitors] = relations.most_shared_visitors[r, c]
             if lists.has_position[r]:
-                from_last = _log_distance(x - xy[last, 0], y - xy[last, 1])
+                from_last = _log_distance(x - xy[last, 0], y - xy[last, 1]) if last >= 0 else from_origin
                 pair[r, c, PAIR.log_km_last_minus_position] = from_last - from_origin
                 pair[r, c, PAIR.log_km_from_position] = from_origin
 
@@ -228,7 +237,7 @@ def add_vector_cosines(pair: np.ndarray, lists: Lists, relations: Relations, vec
         return
     candidates, recent, recency = map(torch.from_numpy, (lists.place, relations.recent, relations.recency))
     cosine = normalize(vectors[candidates], dim=-1) @ normalize(vectors[recent], dim=-1).mT
-    pair[..., PAIR.last_vector_cosine] = cosine[..., 0].numpy()
+    pair[..., PAIR.last_vector_cosine] = (cosine[..., 0] * (recent[:, :1] >= 0)).numpy()
     pair[..., PAIR.recent_vector_cosine] = (cosine * recency[:, None]).sum(-1).numpy()
 
 

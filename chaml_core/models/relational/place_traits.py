@@ -5,14 +5,25 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from chaml_core.data.city import Visits
 from chaml_core.data.clock import DAY_US, HOUR_US
-from chaml_core.models.relational.columns import columns_of, in_column_order, prefixed
+from chaml_core.models.relational.columns import added, columns_of, in_column_order, prefixed
 from chaml_core.runtime.compiled import array, compiled
 
 # Sums over a place's events, which are set against the mean place's. Formulas: `_count_usage`.
-AMOUNTS = in_column_order("visits", "visitors", "visits_7_days", "visits_45_days", "new_visitors_30_days")
+AMOUNTS = in_column_order(
+    "visits",
+    "visitors",
+    "visits_7_days",
+    "visits_45_days",
+    "new_visitors_30_days",
+    added("visits_1_day", version=2),
+    added("newcomers", version=2),  # who came here first in the city
+    added("newcomers_30_days", version=2),
+    added("early_visits", version=2),  # among a user's first few
+)
 # Means over the arrivals at a place or the departures from it, less the city's. Formulas: `_sum_means`.
 MEANS = in_column_order(
     "log_hours_to_return",
@@ -35,9 +46,14 @@ PLACE_TRAITS = in_column_order(
     "log_visits_a_visitor",
     "return_rate",
     *prefixed("mean_", MEANS),
+    added("log_newcomers", version=2),
+    added("block_log_places", version=2),
+    added("block_relative_visitors", version=2),
 )
 USAGE = columns_of((*AMOUNTS, "returning_visitors", "days_since_latest", "days_since_earliest"))
 MEAN = columns_of(MEANS)
+EARLY_VISITS = 4
+BLOCK_KM = 0.5  # the side of the squares in which places and visitors are summed
 MEAN_PRIOR = 3  # events at the city's mean that every place is given
 
 
@@ -81,7 +97,14 @@ def place_traits(visits: Visits, included: Tensor, size: int) -> Tensor:
     city_mean = sums.sum(0) / counts.sum(0).clamp(min=1)
     means = 2 * (sums - counts * city_mean) / (counts + MEAN_PRIOR)
 
+    square = (visits.places.xy.numpy() // BLOCK_KM).astype(np.int64)
+    block = torch.from_numpy(np.unique(square[:, 0] << 32 | square[:, 1] & 0xFFFFFFFF, return_inverse=True)[1])
+    block_places, block_visitors = (pad(torch.bincount(block, one[:-1])[block], (0, 1)) for one in (visited, visitors))
+
     traits = {
+        "log_newcomers": (usage[:, USAGE.newcomers] + 1).log() / 2,
+        "block_log_places": block_places.log1p() / 2,
+        "block_relative_visitors": (block_visitors / visitors.sum().clamp(min=1) + 1e-3).log() / 2 + 2,
         "visited": visited,
         "log_visits": (count + 1).log() / 3,
         "log_visitors": (visitors + 1).log() / 3,
@@ -111,6 +134,10 @@ def _count_usage(events: _Events, rows: np.ndarray, size: int) -> np.ndarray:
         of_place[USAGE.visits_7_days] += np.exp2(-days / 7)
         of_place[USAGE.visits_45_days] += np.exp2(-days / 45)
         of_place[USAGE.new_visitors_30_days] += first_visit * np.exp2(-days / 30)
+        of_place[USAGE.visits_1_day] += np.exp2(-days)
+        of_place[USAGE.newcomers] += events.history_length[row] == 0
+        of_place[USAGE.newcomers_30_days] += (events.history_length[row] == 0) * np.exp2(-days / 30)
+        of_place[USAGE.early_visits] += first_visit * (events.history_length[row] < EARLY_VISITS)
         of_place[USAGE.returning_visitors] += events.visit_number[row] == 1
     return usage
 

@@ -6,35 +6,44 @@ import torch
 from torch import Tensor
 
 from chaml_core.data.city import City, Requests, Visits
+from chaml_core.ingest.signals import NO_SIGNALS, SignalConfig
 from chaml_core.models.base import Batch, Episode, Recommender, Statistics, Weights, estimated_rank, xavier_weights
+from chaml_core.models.relational.columns import version_of
 from chaml_core.models.relational.config import RelationalConfig
 from chaml_core.models.relational.episodes import SUPPORT_CUT, CutEpisode, CutEpisodes, StatisticsCache
-from chaml_core.models.relational.features import RelationalInputs, relational_inputs
+from chaml_core.models.relational.features import CONTEXT_FEATURES, RelationalInputs, relational_inputs
 from chaml_core.models.relational.network import RelationalNetwork
 from chaml_core.models.relational.place_traits import PLACE_TRAITS
 from chaml_core.models.relational.statistics import city_statistics
 
 MAX_ADAPTATION_REQUESTS = 2048
+_START_AT_ZERO = {"optional.weight", "categories", "modulation.weight", "signal_pair.weight", "signal_context.weight"}
 
 
 class Relational(Recommender):
     config_class = RelationalConfig
     city_bias = "context.bias"
+    reads_signals = True
 
     def __init__(self, config: RelationalConfig, categories: int) -> None:
         super().__init__(RelationalNetwork(config, categories), config.vector_width)
-        self.config = config
+        self.config, self._categories, self._signals = config, categories, NO_SIGNALS
+        self.ranks_newcomers = config.newcomer_weight > 0
         self._episode_statistics = StatisticsCache()
+
+    def use_signals(self, signals: SignalConfig) -> None:
+        self.network, self._signals = RelationalNetwork(self.config, self._categories, signals), signals
 
     def initial_weights(self, rng: torch.Generator) -> Weights:
         weights = xavier_weights(self.network, rng)
         # What training never sees keeps a weight of zero, so it does no harm when a request brings it.
-        for name in {"optional.weight", "categories", "modulation.weight"} & weights.keys():
+        for name in _START_AT_ZERO & weights.keys():
             weights[name].zero_()
+        weights["context.weight"][:, [version_of(name) > 1 for name in CONTEXT_FEATURES]] = 0
         return weights
 
     def statistics(self, city: City) -> Statistics:
-        return city_statistics(city, city.seen)
+        return city_statistics(city, city.seen, signals=self._signals)
 
     def visitors(self, statistics: Statistics) -> Tensor:
         return (3 * statistics["traits"][:-1, PLACE_TRAITS.index("log_visitors")]).expm1().round()
@@ -42,18 +51,25 @@ class Relational(Recommender):
     def inputs(
         self, statistics: Statistics, visits: Visits, requests: Requests, candidates: Tensor
     ) -> RelationalInputs:
-        return relational_inputs(statistics, visits, requests, candidates, self.config.history)
+        return relational_inputs(statistics, visits, requests, candidates, self.config.history, self._signals)
 
     def episodes(self, city: City, seed: int) -> Sequence[Episode]:
-        return CutEpisodes(city, self.config, seed, self._episode_statistics)
+        return CutEpisodes(city, self.config, seed, self._episode_statistics, self._signals)
 
     def adaptation_batch(self, city: City, rng: torch.Generator) -> Batch | None:
-        episode = CutEpisode.at_share(city, city.seen, SUPPORT_CUT, self.config)
+        episode = CutEpisode.at_share(city, city.seen, SUPPORT_CUT, self.config, signals=self._signals)
         return episode.sample(MAX_ADAPTATION_REQUESTS, rng) if episode else None
 
     def loss(self, scores: Tensor, batch: Batch) -> Tensor:
-        """Softmax cross-entropy over the catalogue, its denominator estimated from the sampled candidates."""
-        surprise = (scores + batch.importance_weight.log()).logsumexp(1) - scores[:, 0]
+        """Softmax cross-entropy over the catalogue, its denominator estimated from the sampled candidates.
+
+        A first visit also has one over the places that are new to the user, which is what `new_only` ranks.
+        """
+        logits, is_own = scores + batch.importance_weight.log(), batch.inputs.is_own
+        surprise = logits.logsumexp(1) - scores[:, 0]
+        if self.config.discovery_weight:
+            among_new = logits.masked_fill(is_own & ~is_own[:, :1], -torch.inf).logsumexp(1) - scores[:, 0]
+            surprise = surprise + self.config.discovery_weight * among_new * ~is_own[:, 0]
         return (surprise * batch.weight).sum() / batch.weight.sum()
 
     def hardness(self, scores: Tensor, batch: Batch) -> Tensor:

@@ -32,11 +32,15 @@ class Relations(NamedTuple):
     nearest_km2: np.ndarray  # [R, C] squared distance to the nearest other recent place
 
 
-class _Places(NamedTuple):
+class PlaceTables(NamedTuple):
     xy: np.ndarray  # [P, 2] km
     category: np.ndarray  # [P] 0 is unknown
     related: np.ndarray  # see `related_places`
     relatedness: np.ndarray
+
+    @classmethod
+    def of(cls, places: Places, statistics: Statistics) -> "PlaceTables":
+        return cls(*map(array, (places.xy, places.category, statistics["related"], statistics["relatedness"])))
 
 
 def relations_to_recent(
@@ -50,8 +54,7 @@ def relations_to_recent(
         most_shared_visitors=np.zeros((requests, count), f32),
         nearest_km2=np.full((requests, count), FARTHEST_KM2),
     )
-    tables = places.xy, places.category, statistics["related"], statistics["relatedness"]
-    _relate(relations, candidates, _Places(*map(array, tables)))
+    _relate(relations, candidates, PlaceTables.of(places, statistics))
     return relations
 
 
@@ -72,7 +75,7 @@ def _recent_places(histories: Histories) -> tuple[np.ndarray, np.ndarray]:
 
 
 @compiled
-def _relate(relations: Relations, candidates: np.ndarray, places: _Places) -> None:
+def _relate(relations: Relations, candidates: np.ndarray, places: PlaceTables) -> None:
     count = candidates.shape[1]
     column_of = np.full(len(places.xy), -1, np.int32)
     # One request's candidates side by side, so that the loops over them are vectorised.

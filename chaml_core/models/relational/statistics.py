@@ -5,10 +5,12 @@ import torch
 from torch import Tensor
 
 from chaml_core.data.city import City, Visits, hour_of_day, weekday
+from chaml_core.ingest.signals import NO_SIGNALS, SignalConfig
 from chaml_core.models.base import Statistics
 from chaml_core.models.relational.columns import columns_of, in_column_order
 from chaml_core.models.relational.place_traits import place_traits
 from chaml_core.models.relational.related_places import related_places
+from chaml_core.models.relational.signal_features import signal_statistics
 
 # The city as a whole. Formulas: `_city_features`.
 CITY_FEATURES = in_column_order("log_places", "log_events", "first_visit_share")
@@ -30,7 +32,9 @@ def _distinct(keys: Tensor) -> tuple[Tensor, Tensor]:
     return torch.from_numpy(distinct), torch.from_numpy(inverse)
 
 
-def city_statistics(city: City, included: Tensor, listed: Tensor | None = None) -> Statistics:
+def city_statistics(
+    city: City, included: Tensor, listed: Tensor | None = None, signals: SignalConfig = NO_SIGNALS
+) -> Statistics:
     """Summarise the events `included` [N], of which there may be none. `listed` [P] replaces the city's place table.
 
     Per-place tables have one more row, for a place that nobody visited.
@@ -61,6 +65,7 @@ def city_statistics(city: City, included: Tensor, listed: Tensor | None = None) 
         **_moves(visits, moved, size),
         **_category_moves(visits, moved),
         **related_places(visits, rows, size),
+        **signal_statistics(city, included, signals),
     }
 
 

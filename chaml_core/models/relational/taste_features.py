@@ -1,0 +1,95 @@
+"""Features of a user's taste: from all of their own places, and from their visits in other cities."""
+
+import numpy as np
+from numpy import float32 as f32
+
+from chaml_core.data.city import Places, Requests
+from chaml_core.data.clock import DAY_US
+from chaml_core.data.elsewhere import HOURS_AGO, PLACES, VISITS
+from chaml_core.models.base import Statistics
+from chaml_core.models.relational.columns import added, in_column_order
+from chaml_core.models.relational.history_features import Histories
+from chaml_core.models.relational.pair_features import PAIR, Lists
+from chaml_core.models.relational.place_traits import PLACE_TRAITS
+from chaml_core.models.relational.relations import DISTRICT_KM2, NEXT_DOOR_KM2, PlaceTables
+from chaml_core.runtime.compiled import array, compiled
+
+# Formulas: `describe_user`.
+USER_FEATURES = in_column_order(
+    added("is_newcomer", version=2),
+    added("own_mean_log_visitors", version=2),
+    added("log_days_since_statistics", version=2),
+    added("elsewhere_log_visits", version=2),
+    added("elsewhere_log_hours_ago", version=2),
+    added("elsewhere_new_place_share", version=2),
+)
+OWN_PLACES = 64  # the latest that are read
+LOG_VISITORS = PLACE_TRAITS.index("log_visitors")
+MOST_DAYS = 180
+
+
+def add_tastes(
+    pair: np.ndarray, lists: Lists, statistics: Statistics, places: Places, histories: Histories, requests: Requests
+) -> np.ndarray:
+    """Fill in their columns of `pair`, and return [R, USER_FEATURES]."""
+    tables = PlaceTables.of(places, statistics)
+    own_mean_log_visitors = _add_own_places(pair, lists, tables, array(statistics["traits"]), histories)
+    if (category := array(requests.elsewhere_category)).any():
+        is_same = (category[:, None] == lists.category[..., None]) & (lists.category[..., None] > 0)
+        pair[..., PAIR.elsewhere_log_same_category] = np.log1p(is_same.sum(2))
+        pair[..., PAIR.elsewhere_last_same_category] = is_same[..., 0]
+    return describe_user(requests, own_mean_log_visitors, int(statistics["last_time"]))
+
+
+def describe_user(requests: Requests, own_mean_log_visitors: np.ndarray, last_time: int) -> np.ndarray:
+    elsewhere = array(requests.elsewhere)
+    visits, has_visits = elsewhere[:, VISITS], elsewhere[:, VISITS] > 0
+    features = {
+        "is_newcomer": 2 * (array(requests.end) == array(requests.start)),
+        "own_mean_log_visitors": own_mean_log_visitors,
+        "log_days_since_statistics": np.log1p(((array(requests.time) - last_time) / DAY_US).clip(0, MOST_DAYS)) / 2
+        - 1.5,
+        "elsewhere_log_visits": np.log1p(visits) / 2,
+        "elsewhere_log_hours_ago": has_visits * (np.log1p(elsewhere[:, HOURS_AGO]) / 2 - 3),
+        "elsewhere_new_place_share": has_visits * 3 * ((elsewhere[:, PLACES] + 1) / (visits + 2) - 0.5),
+    }
+    return np.stack([features[name] for name in USER_FEATURES], 1, dtype=f32)
+
+
+@compiled
+def _add_own_places(
+    pair: np.ndarray, lists: Lists, places: PlaceTables, traits: np.ndarray, histories: Histories
+) -> np.ndarray:
+    """Each candidate's relations, summed over the user's other places. Returns their mean `log_visitors` [R]."""
+    count, means = pair.shape[1], np.zeros(len(pair), f32)
+    x, y, column_of = np.empty(count, f32), np.empty(count, f32), np.full(len(places.xy), -1, np.int32)
+    for r in range(len(pair)):
+        own = histories.own[histories.first[r] : histories.first[r] + min(histories.own_count[r], OWN_PLACES)]
+        if not len(own):
+            continue
+        candidates, category = lists.place[r], lists.category[r]
+        next_door, district = np.zeros(count, f32), np.zeros(count, f32)
+        shared_visitors, same_category = np.zeros(count, f32), np.zeros(count, f32)
+        for c in range(count - 1, -1, -1):  # backwards, so that a repeated place keeps its first column
+            x[c], y[c], column_of[candidates[c]] = places.xy[candidates[c], 0], places.xy[candidates[c], 1], c
+        for place in own:
+            row, own_x, own_y = min(place, len(traits) - 1), places.xy[place, 0], places.xy[place, 1]
+            own_category = places.category[place] if places.category[place] else -1  # unknown matches nothing
+            means[r] += traits[row, LOG_VISITORS] / len(own)
+            for c in range(count):
+                km2, is_other = (x[c] - own_x) ** 2 + (y[c] - own_y) ** 2, f32(candidates[c] != place)
+                next_door[c] += is_other * NEXT_DOOR_KM2 / (NEXT_DOOR_KM2 + km2)
+                district[c] += is_other * DISTRICT_KM2 / (DISTRICT_KM2 + km2)
+                same_category[c] += is_other * f32(category[c] == own_category)
+            for k in range(places.related.shape[1]):
+                related = places.related[row, k]
+                if related >= 0 and column_of[related] >= 0:
+                    shared_visitors[column_of[related]] += places.relatedness[row, k]
+        for c in range(count):
+            pair[r, c, PAIR.own_places_next_door] = np.log(next_door[c] / f32(len(own)) + f32(0.003)) / f32(2) + f32(2)
+            pair[r, c, PAIR.own_places_same_district] = np.log(district[c] / f32(len(own)) + f32(0.03)) + f32(1.5)
+            pair[r, c, PAIR.own_places_shared_visitors] = np.log1p(f32(3) * shared_visitors[c])
+            pair[r, c, PAIR.own_places_same_category] = np.log1p(same_category[c])
+            pair[r, c, PAIR.own_places_visitors_gap] = f32(2) * abs(traits[lists.row[r, c], LOG_VISITORS] - means[r])
+            column_of[candidates[c]] = -1
+    return means
