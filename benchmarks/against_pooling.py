@@ -1,6 +1,6 @@
 """Where might CHAML beat pooled training with the default recommender? Three studies on real validation cities.
 
-    python benchmarks/against_pooling.py WORK_DIR SET_DIR SET_DIR SET_DIR [--seeds 3] [--steps 200]
+    python benchmarks/against_pooling.py WORK_DIR SET_DIR SET_DIR SET_DIR [--seeds 3] [--steps 150]
 
 Each SET_DIR holds events.parquet, and split.json with `cut` and the lists `base` and `valid`.
 
@@ -47,7 +47,7 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("sets", type=Path, nargs=3)
     parser.add_argument("--seeds", default="3")
-    parser.add_argument("--steps", default="200")
+    parser.add_argument("--steps", default="150")
     arguments = parser.parse_args()
     *sources, last = sets = [read_set(folder) for folder in arguments.sets]
     other_source = [*(events[events["role"] == "base"] for events in sources), last[last["role"] == "valid"]]

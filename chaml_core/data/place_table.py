@@ -38,9 +38,13 @@ def place_table(events: pa.Table, listed: pa.Table) -> pa.Table:
     by_time = events.sort_by([("time_us", "ascending"), ("user_id", "ascending")])
     rows = pa.concat_tables([with_all_columns(listed, listed=True), with_all_columns(by_time.select(PLACE_COLUMNS))])
     first = pc.index_in(pc.unique(rows["poi_id"]), rows["poi_id"].combine_chunks())
-    return with_place_signals(
-        rows.take(first).sort_by("poi_id"), [listed, *([by_time[::-1]] if PLACE_SIGNALS in events.column_names else [])]
-    ).combine_chunks()
+    return with_place_signals(rows.take(first).sort_by("poi_id"), [listed, latest_first(events)]).combine_chunks()
+
+
+def latest_first(events: pa.Table) -> pa.Table:
+    """As a source of place features. A log that has none is not sorted."""
+    has_features = PLACE_SIGNALS in events.column_names
+    return events.sort_by([("time_us", "descending"), ("user_id", "ascending")]) if has_features else events
 
 
 def updated_places(table: pa.Table, listed: pa.Table) -> pa.Table:

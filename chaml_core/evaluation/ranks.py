@@ -100,15 +100,12 @@ def rank_in_full(ranker: Ranker, visits: Visits, rows: Tensor) -> tuple[dict[str
 
     def counting_own_places(ranked: Iterable[Scored]) -> Iterator[Scored]:
         for scored in ranked:
-            lists = zip(
-                own_places(visits, requests[scored.rows]), scored.places.numpy(), scored.scores.numpy(), strict=True
-            )
-            for at, (own, places, scores) in enumerate(lists, scored.rows.start):
-                if is_first_visit[at]:
+            places, scores = scored.places.numpy(), scored.scores.numpy()
+            for row, own in enumerate(own_places(visits, requests[scored.rows])):
+                if is_first_visit[at := scored.rows.start + row]:
+                    of_answer = scores[row, places[row] == int(answer[at])].max(initial=-np.inf)
                     is_own[own] = True
-                    own_ahead[at] = (
-                        scores[is_own[places]] >= scores[places == int(answer[at])].max(initial=-np.inf)
-                    ).sum()
+                    own_ahead[at] = np.count_nonzero(scores[row, is_own[places[row]]] >= of_answer)
                     is_own[own] = False
             yield scored
 

@@ -10,9 +10,10 @@ from duckdb import DuckDBPyConnection
 from chaml_core.data.catalogue import PlaceVectors, build_city
 from chaml_core.data.clock import END_OF_TIME_US
 from chaml_core.data.config import RolesConfig, SampleConfig
-from chaml_core.data.place_table import updated_places
+from chaml_core.data.place_table import latest_first, updated_places
 from chaml_core.data.plan import CityPlan, measure_cities
 from chaml_core.data.samples import mark_samples
+from chaml_core.data.signals import with_place_signals
 from chaml_core.ranking.city_model import CityModel
 from chaml_core.runtime.text import counted
 from chaml_core.serving.saved_model import SavedModel
@@ -55,7 +56,8 @@ class CityAdapter:
             return self._with_places(name, listed)
         if is_known:  # what its place tables have said still holds
             stored = self._model.places(name)
-            listed = updated_places(stored.filter(stored["listed"]), listed).drop_columns("private")
+            places = updated_places(stored.filter(stored["listed"]), listed).drop_columns("private")
+            listed = with_place_signals(places, [listed, latest_first(histories), stored])
         can_train = bool(size and not size.reason)
         if not can_train and self._method.pretraining == "none":
             self.warnings.append(

@@ -70,8 +70,9 @@ def make_batch(
         users = np.array([user_codes.get(request.user_id, -1) for request in asked])
         code = index.known.city_codes.get(name, -1)
         part = slice(*visit_city.searchsorted((code, code + 1)).tolist())
-        encoded, start, end = _encode(index, city, asked, users, history, part, unknown)
         asked_us = np.array([request.time_us for request in asked])
+        encoded, start, end = _encode(index, city, users, asked_us, history, part)
+        unknown += dict.fromkeys(encoded.extra.ids)
         elsewhere = travels.before(code, users, asked_us, end - start) if travels else None
         context = None if table.context is None else table.context.take(positions)
         offsets, points = _clocks_and_positions(city, asked, asked_us)
@@ -87,18 +88,9 @@ def make_batch(
 
 
 def _encode(
-    index: ModelIndex,
-    city: CityModel,
-    asked: list[Request],
-    users: np.ndarray,
-    history: History,
-    part: slice,
-    unknown_ids: list[str],
+    index: ModelIndex, city: CityModel, users: np.ndarray, asked_us: np.ndarray, history: History, part: slice
 ) -> tuple[Encoded, np.ndarray, np.ndarray]:
-    """Encode the city's `part` of the visits, for the `users` who ask. Each request's history is a range of them.
-
-    Places that the model does not know are added to `unknown_ids`.
-    """
+    """Encode the city's `part` of the visits, for the `users` who ask. Each request's history is a range of them."""
     rows, catalogue = history.rows, city.catalogue
     is_asking = np.zeros(len(rows.user.names) + 1, bool)
     is_asking[users] = True
@@ -124,8 +116,6 @@ def _encode(
     codes = where(present)
     user_ids = pa.array([rows.user.names[code] for code in codes.tolist()], pa.string())
     encoded = catalogue.encode_visits(user_ids, codes.searchsorted(user), place, moments, unknown)
-    unknown_ids += dict.fromkeys(unknown.ids)
-    asked_us = np.array([request.time_us for request in asked])
     return encoded, user.searchsorted(users), keys.searchsorted(users + 1j * asked_us)
 
 

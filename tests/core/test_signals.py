@@ -88,6 +88,10 @@ def test_adapting_reads_the_models_signals_and_a_place_table_changes_only_what_i
     expected[1, 0, 0] = 4.5
     assert expected[:, 0, 0].isfinite().any() and expected[:, 1, 1].isfinite().any()
     torch.testing.assert_close(found, expected, equal_nan=True)
+    refitted = load_model(tmp_path / "rated").adapt(local.assign(city="New", rating=9), tmp_path / "refitted")
+    assert set(
+        SavedModel(tmp_path / "refitted").city(refitted.cities[-1]).catalogue.places.signals[:, 0, 0].tolist()
+    ) == {9}
 
 
 def test_exported_requests_carry_their_context(run, planted):

@@ -94,20 +94,20 @@ def _weight_statistics(visits: Visits, included: Tensor, signals: SignalConfig) 
     codes, counts = cells[:, LABEL][~cells[:, LABEL].isnan()].long().unique(return_counts=True)
     by_rarity = (pad(counts, (1, 0)).max() / counts).clamp(max=MOST_WEIGHT)
     given = {label_code(label): weight for label, weight in signals.label_weights.items()}
-    weights = dict(
-        sorted(
-            (dict(zip(codes.tolist(), [1] * len(codes) if given else by_rarity.tolist(), strict=True)) | given).items()
-        )
+    weights = (
+        dict.fromkeys(codes.tolist(), 1.0) | given
+        if given
+        else dict(zip(codes.tolist(), by_rarity.tolist(), strict=True))
     )
+    labels = sorted(weights)
     statistics = {
-        "weight_labels": torch.tensor(list(weights), dtype=torch.long),
-        "weight_of_labels": torch.tensor(list(weights.values())).float()[:, None],
+        "weight_labels": torch.tensor(labels, dtype=torch.long),
+        "weight_of_labels": torch.tensor([weights[label] for label in labels]).float()[:, None],
     }
     statistics["mean_weight"] = _stated_weights(statistics, cells).nanmean().nan_to_num(1).clamp(min=1e-30)
     weight = event_weights(statistics, visits.requests.signals[included], signals)
-    return statistics | {
-        "weighted_visits": torch.zeros(len(visits.places) + 1).index_add(0, visits.place[included], weight)
-    }
+    statistics["weighted_visits"] = torch.zeros(len(visits.places) + 1).index_add(0, visits.place[included], weight)
+    return statistics
 
 
 def _stated_weights(statistics: Statistics, cells: Tensor) -> Tensor:
