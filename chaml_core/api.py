@@ -23,7 +23,8 @@ from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.settings import suggestion
 from chaml_core.serving.control_cells import controls_of
 from chaml_core.serving.recommending import recommend
-from chaml_core.serving.saved_model import SavedModel
+from chaml_core.serving.saved_model import ModelManifest, SavedModel
+from chaml_core.storage.urls import absolute_location, location
 
 __all__ = ["ChamlError", "Model", "load_model", "simulated_events", "train"]
 
@@ -37,8 +38,9 @@ class Model:
     """
 
     def __init__(self, folder: str | Path) -> None:
-        self._saved = SavedModel(Path(folder).expanduser().absolute())
-        self._saved.load_all()
+        with ModelManifest.fetched(absolute_location(folder)) as local:
+            self._saved = SavedModel(local)
+            self._saved.load_all()
 
     @property
     def cities(self) -> list[str]:
@@ -51,7 +53,7 @@ class Model:
 
     def save(self, folder: str | Path) -> None:
         """The folder is replaced whole. It must be new, empty, or an earlier model's."""
-        self._saved.export(Path(folder).expanduser())
+        self._saved.export(location(folder))
 
     def recommend(
         self,
@@ -93,9 +95,9 @@ class Model:
         from chaml_core.pipeline.adapting import adapt_model
 
         with torch_variables_removed(), tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
-            folder = Path(export).expanduser() if export else Path(scratch, "model")
+            folder = location(export) if export else Path(scratch, "model")
             _warn(adapt_model(self._saved, [] if events is None else _listed(events), folder, _read_config(reading)))
-            return Model(folder)
+            return Model(str(folder))
 
 
 def load_model(folder: str | Path) -> Model:

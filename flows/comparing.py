@@ -27,6 +27,8 @@ from chaml_core.reports.study_report import study_files
 from chaml_core.reports.study_tables import as_text
 from chaml_core.reports.tables import markdown_lines, markdown_text
 from chaml_core.storage.digests import code_digest, digest_of
+from chaml_core.storage.files import files_below
+from chaml_core.storage.urls import Url
 from chaml_core.studies.design import Design, make_design
 from chaml_core.studies.form import CurriculumGrid, CurriculumRow, typed_study
 from chaml_core.studies.output import IncompleteStudyError, StudyResult, prepare_folder
@@ -81,8 +83,13 @@ def compare(
         about = {"study": design.name, "seeds": design.seeds, "data_digest": data.dataset.digest}
         parent.params(design.shared_settings | about)
         log_data(parent, data.dataset)
-        job, target = StudyJob(folder, design, data, parent), target or folder.path / "reports" / parent.id
-        result = _search(job, design.study.search, target) if design.study.search else _compare(job, target)
+        job = StudyJob(folder, design, data, parent)
+        local = target if isinstance(target, Path) else folder.path / "reports" / parent.id
+        result = _search(job, design.study.search, local) if design.study.search else _compare(job, local)
+        if isinstance(target, Url):
+            for name in files_below(local):
+                (target / name).upload(local / name)
+            get_run_logger().info("The results are copied to %s.", target)
         link_results(parent, result.main_file.name, result.main_file)
         if result.failed_runs:
             raise IncompleteStudyError(result)

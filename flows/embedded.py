@@ -14,6 +14,7 @@ from chaml.tasks.prefect_server import prefect_server
 from chaml_core.pipeline.config import TrainConfig
 from chaml_core.runtime.environment import default_variables
 from chaml_core.runtime.text import printable
+from chaml_core.storage.urls import Location
 
 if TYPE_CHECKING:
     from chaml.flows.training import TrainingResult
@@ -70,7 +71,7 @@ def run_flow(home: Home, load_flow: Callable[[], Any], *arguments: object) -> An
         return state.result()
 
 
-def run_training(events: list[str], config: TrainConfig, export: Path | None, home: Home) -> "TrainingResult":
+def run_training(events: list[str], config: TrainConfig, export: Location | None, home: Home) -> "TrainingResult":
     def load_flow() -> object:
         from chaml.flows.training import train
 

@@ -19,6 +19,7 @@ from chaml_core.sequences.results import Results
 from chaml_core.sequences.saved import SequenceManifest
 from chaml_core.sequences.stages import Fits, PreparedSequences
 from chaml_core.storage.digests import code_digest, digest_of
+from chaml_core.storage.urls import location
 
 
 class SequenceResult(BaseModel):
@@ -38,7 +39,7 @@ def sequence(file: str, config: SequenceConfig, export: str | None = None, home:
         export: A folder to save the model to as well.
         home: Folder of the cache and the embedded MLflow store. Empty: CHAML_HOME.
     """
-    target = Path(export).expanduser() if export else None
+    target = location(export) if export else None
     if target:
         SequenceManifest.check_export(target)
     folder = Home.at(home).create()

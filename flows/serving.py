@@ -1,13 +1,12 @@
 """The flows that use a saved model, for deployments. The commands of the same names do without Prefect."""
 
-from pathlib import Path
-
 from chaml.tasks.quiet_flow import flow
 
 from prefect import get_run_logger
 
 from chaml.tasks import serving
 from chaml_core.ingest.config import ReadConfig
+from chaml_core.storage.urls import location
 
 CHAMPION = "models:/chaml@champion"
 DEFAULT_READING = ReadConfig()
@@ -30,7 +29,7 @@ def adapt(
         reading: What the files cannot say about themselves.
         home: Folder of the embedded MLflow store. Empty: CHAML_HOME.
     """
-    for note in serving.adapt(model, events, Path(export).expanduser(), reading, home):
+    for note in serving.adapt(model, events, location(export), reading, home):
         get_run_logger().info("%s", note)
 
 
@@ -70,7 +69,5 @@ def recommend(
     # The form can send an empty list for a field that was left alone.
     lists = {"candidates": candidates, "exclude": exclude, "only_categories": only_categories}
     controls = {name: ids or None for name, ids in lists.items()} | {"within_km": within_km, "new_only": new_only}
-    for note in serving.recommend(
-        model, history, requests, k, Path(out).expanduser(), reading, home, controls, details
-    ):
+    for note in serving.recommend(model, history, requests, k, location(out), reading, home, controls, details):
         get_run_logger().info("%s", note)

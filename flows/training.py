@@ -32,6 +32,7 @@ from chaml_core.pipeline.training import Pipeline
 from chaml_core.reports.results_table import conclusion, result_rows
 from chaml_core.serving.saved_model import ModelManifest
 from chaml_core.storage.digests import code_digest, digest_of
+from chaml_core.storage.urls import Location, location
 
 
 class TrainingResult(BaseModel):
@@ -62,7 +63,7 @@ def train(
         export: A folder to save the model to as well, whatever the gate decides.
         home: Folder of the cache and the embedded MLflow store. Empty: CHAML_HOME.
     """
-    folder, target = Home.at(home).create(), Path(export).expanduser() if export else None
+    folder, target = Home.at(home).create(), location(export) if export else None
     if target:
         ModelManifest.check_export(target)
     model_name = config.gate.model_name
@@ -100,7 +101,7 @@ def train(
 
 
 def _publish(
-    home: Home, run: TrackedRun, pipeline: Pipeline, export: Path | None, findings: list[Finding]
+    home: Home, run: TrackedRun, pipeline: Pipeline, export: Location | None, findings: list[Finding]
 ) -> TrainingResult:
     """Record each of the pipeline's results as it comes."""
     if (history := pipeline.initial_weights.history).steps:

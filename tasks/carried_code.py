@@ -15,8 +15,8 @@ from packaging.version import Version
 OWN_NAME, OWN_MODULES = "chaml", ("chaml_core", "chaml.sql")
 SERVING_LIBRARIES = (
     *("cachetools", "chardet", "duckdb", "filelock", "mlflow", "numba", "numpy", "optree", "pandas", "pyarrow"),
-    *("pydantic", "pydantic-core", "pyproj", "pyyaml", "rich", "safetensors", "scipy", "torch", "tzfpy"),
-    "tzdata",  # zoneinfo reads it where the system has no time zones, as in a slim container
+    *("pydantic", "pydantic-core", "pyproj", "pyyaml", "rich", "safetensors", "scipy", "shapely", "torch"),
+    *("tzdata", "tzfpy"),
 )
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from chaml.tasks.retention_setting import Retention
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.storage.files import write_text
+from chaml_core.storage.urls import local_path
 
 if TYPE_CHECKING:
     from chaml_core.ingest.forgotten import ForgottenUsers
@@ -43,7 +44,7 @@ class Home:
 
     @classmethod
     def at(cls, path: str | Path | None = None) -> "Home":
-        home = cls(Path(path or os.environ.get("CHAML_HOME") or DEFAULT_HOME).expanduser().resolve())
+        home = cls(local_path(path or os.environ.get("CHAML_HOME") or DEFAULT_HOME, "The home folder").resolve())
         if any(character in str(home.path) for character in "?#%"):
             raise ChamlError(f"{home.path} is part of database URLs, so it cannot hold ?, # or %. Give another --home.")
         marker = home.path / "format-version"

@@ -1,4 +1,4 @@
-"""Opens a model given as a folder or as an MLflow URI."""
+"""Opens a model given as a folder, its URL or an MLflow URI."""
 
 import hashlib
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from chaml.tasks.home import Home
 from chaml_core.serving.saved_model import ModelManifest, SavedModel
+from chaml_core.storage import urls
 
 
 def _is_registered(location: str) -> bool:
@@ -21,13 +22,15 @@ def open_model(location: str, home: str | Path | None) -> Iterator[SavedModel]:
         with fetched(Home.at(home), location) as model:
             yield model
     else:
-        yield SavedModel(Path(location).expanduser())
+        with ModelManifest.fetched(urls.location(location)) as folder:
+            yield SavedModel(folder)
 
 
 class ModelSource:
     """A location whose model may change: an alias that is moved, or a folder that is replaced."""
 
     def __init__(self, location: str, home: str | Path | None) -> None:
+        urls.refuse_credentials(location)
         self.location, self._home, self._client = location, home, None
         if _is_registered(location):
             from chaml.tasks.tracking import open_client
@@ -37,7 +40,7 @@ class ModelSource:
     def version(self) -> str:
         """The registry's number, or a digest of the folder's manifest. Cheap enough to ask often."""
         if self._client is None:
-            return _digest(ModelManifest.read(Path(self.location).expanduser()))
+            return _digest(ModelManifest.read(urls.location(self.location)))
         from chaml.tasks.registry import version_at
 
         return str(version_at(self._client, self.location).version)

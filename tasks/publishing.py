@@ -24,6 +24,7 @@ from chaml_core.reports.training_report import AboutRun, render_report
 from chaml_core.serving.saved_model import INITIAL_WEIGHTS, SavedModel
 from chaml_core.storage.cache import Entry
 from chaml_core.storage.files import write_text
+from chaml_core.storage.urls import Location
 
 REPORT = "report.html"
 
@@ -44,7 +45,7 @@ def report(home: Home, run: TrackedRun, pipeline: Pipeline, verdict: Verdict) ->
 
 
 @uncached_task(name="export", task_run_name="export")
-def export(model: Entry, target: Path) -> None:
+def export(model: Entry, target: Location) -> None:
     SavedModel(model.folder).export(target)
 
 

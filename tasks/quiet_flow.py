@@ -13,6 +13,7 @@ from chaml.tasks.home import QUIET_ENVIRONMENT, Home
 from chaml.tasks.path_lists import shortened
 from chaml.tasks.prefect_server import prefect_server
 from chaml_core.runtime.environment import default_variables, torch_variables_removed
+from chaml_core.storage.urls import refuse_credentials
 
 with default_variables(QUIET_ENVIRONMENT):
     import mlflow  # noqa: F401
@@ -29,6 +30,9 @@ class QuietFlow(Flow[Arguments, Result]):
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         for_prefect = {name: named.pop(name) for name in ("return_state", "wait_for") if name in named}
         call = inspect.signature(self.fn).bind(*arguments, **named)
+        for value in call.arguments.values():  # before Prefect records them
+            for item in value if isinstance(value, list | tuple) else [value]:
+                refuse_credentials(item if isinstance(item, str) else "")
         given = call.arguments.get("home")
         home = Home.at(given if isinstance(given, str | Path) else None)  # in a caller's flow it may be a future
         for name in PATH_PARAMETERS:

@@ -7,11 +7,12 @@ from pathlib import Path
 from chaml.tasks.home import Home
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.sequences.saved import SequenceModel
+from chaml_core.storage import urls
 
 
 def open_sequence_model(location: str, home: str | None) -> SequenceModel:
     if not location.startswith(("runs:/", "models:/")):
-        return SequenceModel.read(Path(location).expanduser())
+        return SequenceModel.read(urls.location(location))
     if not (match := re.fullmatch(r"runs:/(\w+)/model/?", location)):
         raise ChamlError(f"{location} is not a sequence model's URI. `chaml sequence` prints one: runs:/ID/model.")
     folder = Home.at(home)

@@ -12,6 +12,7 @@ from chaml_core.sequences.report import render_report
 from chaml_core.sequences.stages import Fits, PreparedSequences
 from chaml_core.storage.cache import Cache, Entry
 from chaml_core.storage.files import write_text
+from chaml_core.storage.urls import Location
 
 
 @cached_task(name="read-sequences", task_run_name="read sequences")
@@ -36,7 +37,7 @@ def report(home: Home, run: TrackedRun, fits: Fits) -> Path:
 
 
 @uncached_task(name="save-sequence-model", task_run_name="save model")
-def save_best(run: TrackedRun, fits: Fits, export: Path | None) -> str:
+def save_best(run: TrackedRun, fits: Fits, export: Location | None) -> str:
     """Returns the model's URI."""
     model = fits.model(fits.results.best)
     with tempfile.TemporaryDirectory(prefix="chaml-") as folder:

@@ -1,7 +1,6 @@
 """The tasks of the flows that use a saved model."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from chaml.tasks.home import Home
@@ -11,10 +10,11 @@ from chaml_core.ingest.config import ReadConfig
 from chaml_core.pipeline.adapting import adapt_model
 from chaml_core.serving.control_cells import controls_of
 from chaml_core.serving.output import recommend_to_file
+from chaml_core.storage.urls import Location
 
 
 @uncached_task(name="adapt", task_run_name="adapt")
-def adapt(model: str, events: Sequence[str], export: Path, reading: ReadConfig, home: str | None) -> list[str]:
+def adapt(model: str, events: Sequence[str], export: Location, reading: ReadConfig, home: str | None) -> list[str]:
     with open_model(model, home) as saved:
         return adapt_model(saved, events, export, reading, Home.at(home).forgotten())
 
@@ -25,7 +25,7 @@ def recommend(
     history: Sequence[str],
     requests: str,
     k: int,
-    out: Path,
+    out: Location,
     reading: ReadConfig,
     home: str | None,
     controls: dict[str, Any],

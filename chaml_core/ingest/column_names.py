@@ -25,7 +25,7 @@ _LIKELY = {
     "lat": [_PLACES + _LAT],
     "lon": [_PLACES + _LON],
     "city": [f"{_PLACE}{{0,2}}city(name)?"],
-    "category": [f"{_PLACE}?(category|cat)name", f"{_PLACE}?(category|categories|cat|theme)"],
+    "category": [f"{_PLACE}?(category|cat)name", f"{_PLACE}?(category|categories|cat)|{_PLACE}theme"],
     "user_lat": [f"(user|{_PERSON}|device)(location)?{_LAT}"],
     "user_lon": [f"(user|{_PERSON}|device)(location)?{_LON}"],
     "timezone": [],
@@ -38,15 +38,31 @@ _LIKELY = {
 _POSSIBLE = {
     "request_id": ["request", "id"],
     "user_id": [f"user|{_PERSON}", "username|deviceid"],
-    "poi_id": ["(item|store|shop|merchant|restaurant|gmap)id", _PLACE, f"{_PLACE}name"],
+    "poi_id": [
+        "(item|store|shop|merchant|restaurant|gmap)id",
+        "fsq(place)?id|gersid|overtureid",
+        _PLACE,
+        f"{_PLACE}name",
+    ],
     "timestamp": [
         f"time{_UNIT}|created(at|time)?|(start|arrival)time",
         f"{_VISIT}?(local{_MOMENT}|{_MOMENT}local)",
         f"{_VISIT}?date",
+        "(started|arrived)at",
     ],
     "date": [f"({_VISIT}|local|utc)?date", "day"],
     "city": ["metro(area)?|town", "city(id|code)"],
-    "category": [f"{_PLACE}type", f"{_PLACE}?(category|cat)id"],
+    "category": [
+        # Overture's and Foursquare's. Overture's folders are named theme=places.
+        "categoriesprimary",
+        "taxonomyprimary|(fsq)?category(labels|names)",
+        "basiccategory",
+        "theme",
+        f"{_PLACE}type",
+        f"{_PLACE}?(category|cat)id",
+        "(primary|main)category",
+        "(fsq)?categoryids",
+    ],
     "timezone": ["tz|tzname|timezone(name|id)", "(timezone|tz|utc|gmt)offset(min|mins|minutes|hours|seconds)?"],
     "name": [f"({_PLACE}|store|shop|display|primary)name|namesprimary", "title"],
     "closed": [
@@ -74,6 +90,9 @@ def ranks(name: str) -> dict[str, int]:
     """Return the roles that a column of this name could fill, each with a rank. Lower is better."""
     if len(name) > 80:
         return {}
+    if point := re.fullmatch("(lat|lon) of (.+)", name):  # half of a point in one column
+        role = f"user_{point[1]}" if re.match(f"user|{_PERSON}|device", fold(point[2])) else point[1]
+        return {role: len(_PATTERNS[role])}
     # RecBole adds ':token' or ':float' to a name, and people add a unit in brackets.
     folded = fold(re.sub(r":(token|float)(_seq)?$|(?<=\w)\s*[(\[].*[)\]]$", "", name.strip(), flags=re.IGNORECASE))
     return {

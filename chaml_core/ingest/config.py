@@ -2,10 +2,11 @@
 
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from chaml_core.ingest.sources import Source
 from chaml_core.runtime.settings import Settings
+from chaml_core.storage.urls import refuse_credentials
 
 
 class ReadConfig(Settings):
@@ -29,7 +30,7 @@ class ReadConfig(Settings):
     encoding: str | None = Field(
         default=None, description="Encoding of text files that are not UTF-8, UTF-16 or Windows-1252."
     )
-    table: str | None = Field(default=None, description="The table of events in a DuckDB file that has several.")
+    table: str | None = Field(default=None, description="The table or sheet of events, in a DuckDB file or a workbook.")
     group_cities: Literal["auto", "always", "never"] = Field(
         default="auto",
         description="Group places into metropolitan areas by their coordinates. "
@@ -40,6 +41,12 @@ class ReadConfig(Settings):
         default=0.25, ge=0, le=1, description="Stop when more than this share of a file's rows cannot be used."
     )
     rejects: str | None = Field(default=None, description="CSV file to write dropped rows to, with line and reason.")
+
+    @field_validator("places", "rejects")
+    @classmethod
+    def _holds_no_secret(cls, given: str | None) -> str | None:
+        refuse_credentials(given or "")
+        return given
 
     @property
     def place_tables(self) -> list[Source]:

@@ -8,13 +8,12 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 
 from chaml_core.ingest.layouts import headerless_layout
 from chaml_core.ingest.limits import MAX_COLUMNS, MAX_LINES_ABOVE_HEADER, MAX_LINES_IN_A_ROW
 from chaml_core.ingest.roles import RoleFinder
 from chaml_core.ingest.table import Record, Table, check_width, text_batches
-from chaml_core.ingest.text import numbered_lines
+from chaml_core.ingest.text import File, numbered_lines
 from chaml_core.runtime.errors import ChamlError
 
 _DELIMITERS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars"}
@@ -95,7 +94,7 @@ def _usual_width(rows: Rows) -> tuple[int, int]:
     return max(((count, width) for width, count in widths.items()), default=(0, 1))
 
 
-def _find_dialect(path: Path, head: list[tuple[int, str]], finder: RoleFinder) -> _Dialect:
+def _find_dialect(path: File, head: list[tuple[int, str]], finder: RoleFinder) -> _Dialect:
     # DuckDB's sniffer takes a padded title for the header, and finds one column once a row is ragged.
     splits = {
         delimiter: [row for row in _split_rows(head, delimiter) if not _is_blank(row[1])] for delimiter in _DELIMITERS
@@ -121,7 +120,7 @@ def _find_dialect(path: Path, head: list[tuple[int, str]], finder: RoleFinder) -
     return _with_header(delimiter, *rows[0])
 
 
-def _records(path: Path, encoding: str, dialect: _Dialect) -> Iterator[Record]:
+def _records(path: File, encoding: str, dialect: _Dialect) -> Iterator[Record]:
     width = len(dialect.columns)
     for line, cells in _split_rows(numbered_lines(path, encoding), dialect.delimiter):
         if line <= dialect.header_line or _is_blank(cells):
@@ -135,7 +134,7 @@ def _records(path: Path, encoding: str, dialect: _Dialect) -> Iterator[Record]:
             yield line, dialect.delimiter.join(cells)
 
 
-def open_delimited(path: Path, encoding: str, finder: RoleFinder) -> Table:
+def open_delimited(path: File, encoding: str, finder: RoleFinder) -> Table:
     head = list(islice(numbered_lines(path, encoding), MAX_LINES_ABOVE_HEADER + 1))
     dialect = _find_dialect(path, head, finder)
     header = f"header on line {dialect.header_line}" if dialect.header_line else "no header"

@@ -20,7 +20,7 @@ from chaml_core.ingest.screening import drop_dominant_users, drop_future_rows, l
 from chaml_core.ingest.signals import NO_SIGNALS, PLACE_SIGNALS, SignalConfig, missing_signals
 from chaml_core.ingest.sources import Source
 from chaml_core.ingest.staging import Staging
-from chaml_core.ingest.times import release_times, settle_times
+from chaml_core.ingest.times import check_offsets, release_times, settle_times
 from chaml_core.runtime.errors import ChamlError
 
 _WORKING_COLUMNS = ("file", "line", "listed", "zoneless", "lost_position", "problem", "value")
@@ -47,8 +47,21 @@ class EventLog:
 def _require_coordinates(staging: Staging) -> None:
     if any(file.kind is PLACES and "lat" in file.report.columns for file in staging.files):
         return
+    for file in sorted(staging.files, key=lambda file: file.kind is not PLACES):
+        for first in (name for name in file.report.ignored if name.startswith("first of ")):
+            lat, lon = file.kind.option("lat", first), file.kind.option("lon", first.replace("first", "second", 1))
+            raise ChamlError(
+                f"{file.report.name}: {first.removeprefix('first of ')!r} holds two numbers, and nothing says which "
+                f"is the latitude. If it is the first, give {lat} {lon}"
+            )
+    tables = [file.report.name for file in staging.files if file.kind is PLACES]
     for file in staging.files:
         if file.kind is EVENTS and file.report.rows and "lat" not in file.report.columns:
+            if tables:
+                raise ChamlError(
+                    f"The place table {tables[0]} has no columns for lat and lon, and nor has {file.report.name}. "
+                    f"Name them: {PLACES.option('lat')} {PLACES.option('lon')}"
+                )
             raise ChamlError(
                 f"{file.report.name} has no columns for lat and lon. Give a place table that has them "
                 "(--places FILE), or name them (--column lat=NAME --column lon=NAME)."
@@ -75,10 +88,12 @@ def _give_cities(staging: Staging, known_cities: Collection[str]) -> None:
 
 def _report(staging: Staging) -> ReadReport:
     losses = account_for_rejects(staging)
-    ((events, users, places, first, last, listed, zoneless, lost_positions, dates_only),) = staging.run("summary")
+    ((events, users, places, first, last, listed, categories, zoneless, lost_positions, dates_only),) = staging.run(
+        "summary"
+    )
     doubtful = [DoubtfulIds(*row) for row in staging.run("doubtful_ids")]
     add_notes(staging, losses, Findings(events, zoneless, lost_positions, dates_only, doubtful))
-    return make_report(staging, losses, Totals(events, users, places, first, last, listed))
+    return make_report(staging, losses, Totals(events, users, places, first, last, listed, categories))
 
 
 def _cut_off_files(staging: Staging) -> list[str]:
@@ -90,6 +105,7 @@ def _cut_off_files(staging: Staging) -> list[str]:
 def _clean(staging: Staging, known_cities: Collection[str] = (), forgotten: ForgottenUsers = NOBODY) -> ReadReport:
     """Turn the staged rows into the tables of an `EventLog`."""
     settle_times(staging)
+    check_offsets(staging)
     staging.run("judge_events")
     release_times(staging)
     mark_forgotten(staging, forgotten)

@@ -47,6 +47,7 @@ class Totals(NamedTuple):
     first_us: int | None
     last_us: int | None
     listed_places: int
+    categories: int
 
 
 def _warn_about_ids(staging: Staging, losses: list[Loss], doubtful_ids: list[DoubtfulIds]) -> None:
@@ -100,12 +101,14 @@ def make_report(staging: Staging, losses: list[Loss], totals: Totals) -> ReadRep
         events=totals.events,
         users=totals.users,
         places=totals.places,
+        categories=totals.categories,
         first=_moment(totals.first_us),
         last=_moment(totals.last_us),
         dropped=count_by_reason(staging, losses, EVENTS),
         listed_places=totals.listed_places,
         dropped_places=count_by_reason(staging, losses, PLACES),
         files=[file.report for file in staging.files],
+        left_out=staging.left_out,
         assumptions=staging.assumptions,
         warnings=list(dict.fromkeys(staging.warnings)),
     )

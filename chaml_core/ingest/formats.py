@@ -1,9 +1,9 @@
 """Tells a file's format from its content, whatever its name, and opens it."""
 
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
@@ -13,23 +13,28 @@ import pyarrow as pa
 
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.delimited import open_delimited
-from chaml_core.ingest.json_lines import open_json_lines
+from chaml_core.ingest.delta import open_delta
+from chaml_core.ingest.folders import DELTA_LOG
+from chaml_core.ingest.json_lines import open_geojson, open_json_lines
 from chaml_core.ingest.roles import RoleFinder
-from chaml_core.ingest.table import Batch, Table
-from chaml_core.ingest.text import detect_encoding, open_bytes, open_text
+from chaml_core.ingest.sheets import open_sheet
+from chaml_core.ingest.table import Table, with_columns
+from chaml_core.ingest.text import File, StandIn, detect_encoding, open_bytes, open_text
 from chaml_core.ingest.typed import open_duckdb, open_parquet
-from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.errors import ChamlError, UnreadableError
+from chaml_core.storage.urls import Location, Url
 
 # Magic numbers of what users try and what to do instead. A file-type library would need the same table of advice.
 _UNREAD_FORMATS = {
-    b"PK\x03\x04": "an Excel workbook or a zip archive. Save the sheet as CSV, or unpack the archive",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
     b"SQLite format 3": "an SQLite database. Export the table as CSV",
     b"ARROW1": "an Arrow or Feather file. Save it as Parquet",
+    b"Obj\x01": "an Avro file. Save it as Parquet",
     b"BZh9": "compressed with bzip2. Unpack it, or use gzip",
     b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip",
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or use gzip",
 }
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_FEATURE_COLLECTION = re.compile(r'"type":"FeatureCollection"|"features":\[\{"(type":"Feature"|geometry|properties)')
 
 
 @contextmanager
@@ -39,38 +44,37 @@ def naming_failures(name: object) -> Iterator[None]:
         yield
     except (OSError, EOFError, zlib.error, pa.ArrowException, duckdb.Error) as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-        raise ChamlError(f"{name} cannot be read: {cause}") from error
+        raise UnreadableError(f"{name} cannot be read: {cause}") from error
 
 
-def _with_partitions(table: Table, path: Path) -> Table:
+def _with_partitions(table: Table, path: Location) -> Table:
     """Add the columns that Spark and pandas move into folder names, as in city=Osaka/part-0.parquet."""
     # Arrow's HivePartitioning must be told the keys, and also takes them from folders above the data set.
-    folders = takewhile(lambda folder: "=" in folder, reversed(path.absolute().parent.parts))
+    folders = takewhile(
+        lambda folder: "=" in folder, reversed((path.absolute() if isinstance(path, Path) else path).parent.parts)
+    )
     pairs = (folder.split("=", 1) for folder in folders)
     constants = {key: unquote(value) for key, value in pairs if key not in table.columns}
     if not constants or not table.columns:
         return table
-    width = len(table.columns)
     values = [None if value == "__HIVE_DEFAULT_PARTITION__" else value for value in constants.values()]
 
-    def batches(positions: list[int]) -> Iterator[Batch]:
-        stored = [position for position in positions if position < width] or [0]
-        for batch in table.batches(stored):
-            found = dict(zip(stored, batch.columns, strict=True))
-            for position, value in enumerate(values, width):
-                found[position] = pa.repeat(pa.scalar(value, pa.string()), len(batch.lines))
-            yield replace(batch, columns=[found[position] for position in positions])
+    def repeated(like: pa.Array) -> list[pa.Array]:
+        return [pa.repeat(pa.scalar(value, pa.string()), len(like)) for value in values]
 
-    return replace(table, columns=[*table.columns, *constants], batches=batches)
+    return with_columns(table, list(constants), [0], repeated)
 
 
-def _open(path: Path, config: ReadConfig, finder: RoleFinder) -> Table:
+def _open(path: File, config: ReadConfig, finder: RoleFinder) -> Table:
     with open_bytes(path) as stream:
         start = stream.read(4096)
     if start.startswith(b"PAR1"):
         return open_parquet(path)
+    asked = config.table if finder.kind.name == "events" else None
     if start[8:12] == b"DUCK" and b"\x00" in start:
-        return open_duckdb(path, config.table if finder.kind.name == "events" else None, finder)
+        return open_duckdb(path, asked, finder)
+    if start.startswith(_WORKBOOKS):
+        return open_sheet(path, asked, finder)
     for magic, advice in _UNREAD_FORMATS.items():
         if start.startswith(magic):
             raise ChamlError(f"{path} is {advice}.")
@@ -82,11 +86,17 @@ def _open(path: Path, config: ReadConfig, finder: RoleFinder) -> Table:
     opening = "".join(line for line in lines if not line.startswith(("#", "//", "```")))
     if opening.startswith(("[{", "[[")):
         raise ChamlError(f"{path} is one JSON array. Save it as JSON Lines, with one object a line.")
+    if opening.startswith('{"') and _FEATURE_COLLECTION.search(opening):
+        return open_geojson(path, encoding)
     if opening.startswith('{"'):
         return open_json_lines(path, encoding)
     return open_delimited(path, encoding, finder)
 
 
-def open_file(path: Path, config: ReadConfig, finder: RoleFinder) -> Table:
+def open_file(path: Location, config: ReadConfig, finder: RoleFinder, scratch: Path) -> Table:
+    """What a URL names is fetched to the folder `scratch`, which must outlast the reading of the table."""
+    if path.parent.name == DELTA_LOG:
+        return _with_partitions(open_delta(path, scratch), path.parent)
     with naming_failures(path):
-        return _with_partitions(_open(path, config, finder), path)
+        file = StandIn(str(path), path.download(scratch / "file")) if isinstance(path, Url) else path
+        return _with_partitions(_open(file, config, finder), path)

@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import compress, groupby
 from operator import itemgetter
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,7 @@ import pyarrow.compute as pc
 from chaml_core.ingest.columns import Labels, Reason, Rows, where
 from chaml_core.ingest.findings import DoubtfulIds, Findings, Totals, add_notes
 from chaml_core.ingest.known_places import KnownPlaces, km_between, match_places
-from chaml_core.ingest.local_times import apply_zones, offsets_at
+from chaml_core.ingest.local_times import apply_zones, offsets_at, opposed_offsets
 from chaml_core.ingest.rejects import Loss, check_share, write_rejects
 from chaml_core.ingest.signals import EVENT_SIGNALS
 from chaml_core.ingest.staging import Staging
@@ -41,7 +40,8 @@ class History:
         users = np.count_nonzero(np.bincount(rows.user.codes[visits]))
         places = len(pc.unique(pa.array(self.city[visits] << 32 | rows.poi.codes[visits])))
         first, last = (int(time_us.min()), int(time_us.max())) if len(visits) else (None, None)
-        return Totals(len(visits), int(users), places, first, last, len(self.listed))
+        categories = pc.count_distinct(self.categories(np.append(visits, self.listed))).as_py()
+        return Totals(len(visits), int(users), places, first, last, len(self.listed), categories)
 
     def places_table(self) -> pa.Table:
         return pa.table(self._place_columns(self.listed))
@@ -75,7 +75,13 @@ def clean_history(staging: Staging, rows: Rows, known: KnownPlaces, latest_us: i
     """Match the rows to the model, order them, and drop and count those unusable, repeated or after `latest_us`."""
     point, time = rows.point, rows.time
     place, city, city_names = match_places(rows, known, staging.config)
-    apply_zones(time, lambda at: (point.lat[at], point.lon[at]))
+
+    def locate(at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return point.lat[at], point.lon[at]
+
+    for opposed in opposed_offsets(time.zone, time.clock_us, locate) if time.zone.names else ():
+        staging.warnings.append(opposed.warning(staging.files[rows.file[opposed.row]].at(rows.line[opposed.row])))
+    apply_zones(time, locate)
     problem = _first_problems(rows)
     if latest_us is not None:
         problem[(problem == 0) & ~rows.listed & (time.clock_us > latest_us)] = Reason.future_time.value
@@ -158,7 +164,7 @@ def _account_for_losses(staging: Staging, rows: Rows, problem: np.ndarray) -> li
     """Write the rejects file, if one was asked for, and only then stop for too many bad rows."""
     lost = where(problem)
     if staging.config.rejects:
-        _write_rejects(staging, rows, lost, problem, Path(staging.config.rejects))
+        _write_rejects(staging, rows, lost, problem, staging.config.rejects)
     losses = []
     if len(lost):
         kinds = rows.file[lost] * 256 + problem[lost]
@@ -176,7 +182,7 @@ def _account_for_losses(staging: Staging, rows: Rows, problem: np.ndarray) -> li
     return losses
 
 
-def _write_rejects(staging: Staging, rows: Rows, lost: np.ndarray, problem: np.ndarray, target: Path) -> None:
+def _write_rejects(staging: Staging, rows: Rows, lost: np.ndarray, problem: np.ndarray, target: str) -> None:
     reasons = [Reason(code).name for code in problem[lost].tolist()]
     values = [_value_at_fault(rows, row, reason) for row, reason in zip(lost.tolist(), reasons, strict=True)]
     columns = {

@@ -1,24 +1,25 @@
 """Decodes a history into `Rows`: a small DataFrame in memory, and anything else through DuckDB."""
 
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from chaml_core.ingest.cells import names_of, texts_of
 from chaml_core.ingest.columns import Labels, Points, Reason, Rows, Times, where
+from chaml_core.ingest.contradictions import borrow_from_places, check_places
 from chaml_core.ingest.decoding import Cells, decode_points, decode_positions, decode_times
 from chaml_core.ingest.known_places import KnownPlaces
 from chaml_core.ingest.roles import EVENTS, PLACES, RoleFinder
 from chaml_core.ingest.signals import signal_lists
 from chaml_core.ingest.sources import Source, source_files
-from chaml_core.ingest.spellings import respell_labels, respell_staged
+from chaml_core.ingest.spellings import join_reordered_categories, respell_labels, respell_staged
 from chaml_core.ingest.staging import Staging
 from chaml_core.ingest.swaps import check_for_swaps, check_staged_for_swaps
 from chaml_core.ingest.table_cells import read_cells
 from chaml_core.ingest.times import check_timezone, release_times, settle_times
 from chaml_core.runtime.errors import ChamlError
+from chaml_core.storage.urls import location
 
 MAX_ROWS_IN_MEMORY = 50_000  # past this, DuckDB earns the time that it takes to start
 
@@ -69,20 +70,20 @@ def stage_events(staging: Staging, sources: Sequence[Source], known_cities: Coll
     """Stream events and the place table into DuckDB, where each lends the other what it lacks."""
     config = staging.config
     check_timezone(config.timezone)
-    rejects = [Path(config.rejects)] if config.rejects else []
+    rejects = [location(config.rejects)] if config.rejects else []
     places = config.place_tables
     staging.add(sources, EVENTS, leave_out=[*source_files(places), *rejects])
     staging.add(places, PLACES, leave_out=rejects)
     check_staged_for_swaps(staging)
     respell_staged(staging, known_cities)
+    join_reordered_categories(staging)
+    check_places(staging)
     if places:
         if not any(file.kind is PLACES and file.report.rows for file in staging.files):
             raise ChamlError(f"The place table {config.places or 'DataFrame'} has no rows.")
         _warn_about_closures(staging)
     if places and sources:
-        # A table with no coordinates only lends its categories and cities.
-        located = [number for number, file in enumerate(staging.files) if "lat" in file.report.columns]
-        staging.run("borrow_from_places", located_files=located)
+        borrow_from_places(staging)
 
 
 def _warn_about_closures(staging: Staging) -> None:

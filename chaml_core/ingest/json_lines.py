@@ -1,13 +1,14 @@
-"""Opens JSON Lines. Numbers are kept as written, whereas DuckDB's reader turns the id 1.10 into 1.1."""
+"""Opens JSON Lines and GeoJSON. Numbers are kept as written, whereas DuckDB's reader turns the id 1.10 into 1.1."""
 
 import json
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
+from chaml_core.ingest.column_names import ranks
 from chaml_core.ingest.control_names import holds_list
-from chaml_core.ingest.table import Batch, Record, Table, check_width, text_batches
-from chaml_core.ingest.text import numbered_lines
+from chaml_core.ingest.table import Batches, Record, Table, check_width, text_batches
+from chaml_core.ingest.text import File, numbered_lines, open_text
 from chaml_core.runtime.errors import ChamlError
 
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
@@ -16,6 +17,8 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambd
 def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     # pandas.json_normalize moves nested keys to the end, which would change what --column user_id=1 means.
     flat = {}
+    if record.get("type") == "Feature" and isinstance(record.get("properties"), dict):
+        record = record | record["properties"]
     for key, value in record.items():
         if isinstance(value, dict):
             flat.update(_flattened(value, f"{prefix}{key}."))
@@ -24,11 +27,11 @@ def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _objects(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, Any] | str]]:
+def _objects(path: File, encoding: str) -> Iterator[tuple[int, dict[str, Any] | str]]:
     for number, line in numbered_lines(path, encoding):
         if line.strip():
             try:
-                record = _DECODER.decode(line)
+                record = _DECODER.decode(line.lstrip("\x1e"))  # GeoJSON sequences start each line so
                 yield number, _flattened(record) if isinstance(record, dict) else line
             except (ValueError, RecursionError):
                 yield number, line
@@ -36,15 +39,34 @@ def _objects(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, Any] | 
 
 def _as_text(key: str, value: Any) -> str | None:
     if isinstance(value, list):
-        value = json.dumps(value) if holds_list(key) else ", ".join(map(str, value))
+        is_parsed_later = holds_list(key) or key.endswith("coordinates") or "category" in ranks(key)
+        value = json.dumps(value) if is_parsed_later else ", ".join(map(str, value))
     # JSON can hold half of a surrogate pair, which Arrow refuses.
     return None if value is None else str(value).encode(errors="backslashreplace").decode()
 
 
-def open_json_lines(path: Path, encoding: str) -> Table:
+def open_json_lines(path: File, encoding: str) -> Table:
+    return _table_of(path, encoding, lambda: _objects(path, encoding))
+
+
+def open_geojson(path: File, encoding: str) -> Table:
+    """A FeatureCollection is one JSON object, and is held in memory."""
+    with open_text(path, encoding) as stream:
+        text = stream.read().lstrip("\ufeff")
+    try:
+        collection = _DECODER.decode(text)
+        features = [_flattened(feature) for feature in collection["features"]]
+        crs = _flattened(collection.get("crs") or {}).get("properties.name")
+    except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
+        raise ChamlError(f"{path} is not a whole GeoJSON FeatureCollection.") from None
+    table = _table_of(path, encoding, lambda: enumerate(features, 1))
+    return replace(table, format="GeoJSON", row_word="feature", geometries={"geometry.coordinates": crs})
+
+
+def _table_of(path: File, encoding: str, objects: Callable[[], Iterable[tuple[int, dict[str, Any] | str]]]) -> Table:
     # Writers leave out the keys of missing values, so only the whole file shows every column.
     keys: dict[str, Any] = {}
-    for _, record in _objects(path, encoding):
+    for _, record in objects():
         if isinstance(record, dict):
             keys.update(record)
             check_width(path, len(keys))
@@ -52,11 +74,11 @@ def open_json_lines(path: Path, encoding: str) -> Table:
         raise ChamlError(f"{path}: no line is a whole JSON object. Save it as JSON Lines, with one object a line.")
     columns = list(keys)
 
-    def batches(positions: list[int]) -> Iterator[Batch]:
+    def batches(positions: list[int]) -> Batches:
         wanted = [columns[position] for position in positions]
         records: Iterator[Record] = (
             (number, record if isinstance(record, str) else [_as_text(key, record.get(key)) for key in wanted])
-            for number, record in _objects(path, encoding)
+            for number, record in objects()
         )
         return text_batches(records, list(range(len(wanted))))
 

@@ -1,13 +1,45 @@
 """From decoded times to UTC, and from UTC to local time at a place."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from chaml_core.ingest.columns import Reason, Times, where
-from chaml_core.ingest.zones import find_zone, to_utc, zone_offsets, zones_by_square
+from chaml_core.ingest.columns import Labels, Reason, Times, where
+from chaml_core.ingest.zones import find_zone, offset_seconds, to_utc, zone_offsets, zones_by_square
 
 Locate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # the latitude and longitude of rows, or NaN
+
+
+class OpposedOffsets(NamedTuple):
+    """Times whose stated offset is the opposite of their place's, and the first of them."""
+
+    times: int
+    row: int
+    stated: str
+    zone: str
+    is_in_the_time: bool = False
+
+    def warning(self, where: str) -> str:
+        remedy = f"write {self.stated} itself in --time-format, and give" if self.is_in_the_time else "give"
+        return (
+            f"Offsets that are the opposite of the place's zone, as JavaScript's are: {self.times:,}. {where} has "
+            f"{self.stated} in {self.zone}. If the times are local time at the place, {remedy} --timezone local."
+        )
+
+
+def opposed_offsets(stated: Labels, time_us: np.ndarray, locate: Locate) -> list[OpposedOffsets]:
+    """One entry, or none."""
+    found = []
+    for text, rows in stated.groups():
+        if seconds := offset_seconds(text):
+            lat, lon = locate(rows)
+            located = where(np.isfinite(lat + lon))
+            for zone, members in zones_by_square(lat[located], lon[located]).groups():
+                there = rows[located[members]]
+                if len(opposed := there[zone_offsets(zone, time_us[there]) == -seconds]):
+                    found.append(OpposedOffsets(len(opposed), int(opposed[0]), text, zone))
+    return [min(found, key=lambda one: one.row)._replace(times=sum(one.times for one in found))] if found else []
 
 
 def apply_zones(times: Times, locate: Locate) -> None:

@@ -7,6 +7,7 @@ from chaml_core.ingest.roles import PLACES, Kind
 from chaml_core.ingest.staging import Staging
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.storage.files import atomic_file
+from chaml_core.storage.urls import location
 
 # What a row of each reason has, and what to do about it.
 EXPLANATIONS = {
@@ -55,7 +56,8 @@ def describe(reason: str, value: str | None) -> str:
     return f"{cause}{f' ({value[:120]!r})' if value else ''}. {remedy}".strip()
 
 
-def write_rejects(staging: Staging, target: Path) -> None:
+def write_rejects(staging: Staging, given: str) -> None:
+    target = location(given)
     names = [file.report.name for file in staging.files]
     # No cell may start with a user's text, which a spreadsheet would run if it were a formula.
     paths = [name if name[:1].isalnum() else str(Path(name).absolute()) for name in names]
@@ -100,7 +102,7 @@ def check_share(staging: Staging, losses: list[Loss]) -> None:
 def account_for_rejects(staging: Staging) -> list[Loss]:
     """Write the rejects file, if one was asked for, and only then stop for too many bad rows."""
     if staging.config.rejects:
-        write_rejects(staging, Path(staging.config.rejects))
+        write_rejects(staging, staging.config.rejects)
     losses = [Loss(*row) for row in staging.run("losses")]
     check_share(staging, losses)
     return losses

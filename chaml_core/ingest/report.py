@@ -46,12 +46,14 @@ class ReadReport(BaseModel):
     events: int
     users: int
     places: int
+    categories: int = 0  # of the events and the listed places
     first: datetime | None
     last: datetime | None
     dropped: dict[str, int]
     listed_places: int = 0
     dropped_places: dict[str, int] = {}
     files: list[FileReport] = []
+    left_out: list[str] = []  # files of a folder
     assumptions: list[str] = []
     warnings: list[str] = []
     future_rows: dict[str, int] = {}  # by city

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.control_names import CONTROLS, find_controls
 from chaml_core.ingest.decoding import Cells, decode_positions, decode_times
 from chaml_core.ingest.known_places import KnownPlaces
-from chaml_core.ingest.local_times import apply_zones
+from chaml_core.ingest.local_times import apply_zones, opposed_offsets
 from chaml_core.ingest.rejects import RowError, describe
 from chaml_core.ingest.roles import REQUESTS, RoleFinder
 from chaml_core.ingest.signals import NO_SIGNALS, SignalConfig, field_of, signal_lists
@@ -88,7 +88,8 @@ def read_requests(
             raise ChamlError(f"{staging.files[0].report.name} is empty. It needs request_id, user_id and timestamp.")
         cells = _joined(parts)
         requests = check_requests(staging, parts, known)
-    return RequestTable.of(requests, cells, signals)
+    found = RequestTable.of(requests, cells, signals)
+    return replace(found, notes=[*found.notes, *staging.warnings])
 
 
 def _frame_cells(frame: Any, columns: list[str], positions: dict[str, int]) -> Cells:
@@ -138,7 +139,15 @@ def check_requests(staging: Staging, parts: Sequence[TableCells], known: KnownPl
         faults.append((int(file[row]), int(line[row]), ids[row], reason, value))  # type: ignore[arg-type]
     if faults:
         raise _refusal(staging, *min(faults, key=lambda fault: fault[:2]))
-    offsets = _stated_offsets(cells["timezone"], times.clock_us) if "timezone" in cells else empty
+    offsets = empty
+    if "timezone" in cells:
+        stated = Labels.of(cells["timezone"], texts_of)
+        offsets = _stated_offsets(stated, times.clock_us)
+        for opposed in opposed_offsets(stated, times.clock_us, locate):
+            if staging.config.timezone == "local":
+                offsets = empty
+            else:
+                staging.warnings.append(opposed.warning(staging.files[file[opposed.row]].at(line[opposed.row])))
     return list(map(Request._make, zip(ids, cities, users, times.clock_us.tolist(), offsets, lats, lons, strict=True)))
 
 
@@ -175,9 +184,9 @@ def _refusal(
     return RowError(message, line, reason, value)
 
 
-def _stated_offsets(cells: list[Any], time_us: np.ndarray) -> list[Any]:
+def _stated_offsets(zones: Labels, time_us: np.ndarray) -> list[Any]:
     """A zone column that says UTC describes the times and not the city, so it gives no offset."""
-    offsets = np.zeros(len(cells), np.int64)
-    for text, rows in Labels.of(cells, texts_of).groups():
+    offsets = np.zeros(len(time_us), np.int64)
+    for text, rows in zones.groups():
         offsets[rows] = zone_offsets(find_zone(text) or 0, time_us[rows])
     return [offset or None for offset in offsets.tolist()]

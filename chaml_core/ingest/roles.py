@@ -115,11 +115,12 @@ class RoleFinder:
             if not ranked:
                 continue
             best = [position for rank, position in ranked if rank == ranked[0][0]]
+            best = [position for position in best if "." not in columns[position]] or best  # before a struct's field
             if len(best) > 1 and role not in PLACE_DETAILS:
                 raise self._tie(file, columns, role, best)
             found[role] = best[0]
             if len(ranked) > 1 and is_likely(role, ranked[1][0]):
-                rival = columns[ranked[1][1]]
+                rival = next(columns[position] for _, position in ranked if position != best[0])
                 notes.append(
                     f"{file}: {role} is the column {columns[best[0]]!r}, but could also be {rival!r}. "
                     f"For that, give {self.kind.option(role, rival)}"

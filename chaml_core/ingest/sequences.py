@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -16,6 +15,7 @@ from chaml_core.ingest.sources import Source
 from chaml_core.ingest.staging import Staging
 from chaml_core.ingest.times import check_timezone, settle_times
 from chaml_core.runtime.errors import ChamlError
+from chaml_core.storage.urls import location
 
 Column = tuple[str, str]  # the flag that asked for it, and its name
 
@@ -73,7 +73,9 @@ def read_sequences(
     check_timezone(config.timezone)
     with _CellStaging(config) as staging:
         staging.run("create_sequence_cells")
-        staging.add(sources, _ROWS, [Path(config.rejects)] if config.rejects else [], _NamedColumns(user, time, cells))
+        staging.add(
+            sources, _ROWS, [location(config.rejects)] if config.rejects else [], _NamedColumns(user, time, cells)
+        )
         settle_times(staging)
         staging.run("judge_sequences")
         staging.run("reject_sequence_rows")

@@ -1,4 +1,4 @@
-"""Gives a city that is spelled several ways, such as 'Tokyo' and 'TOKYO', one name."""
+"""Gives one name to a city or a category that is spelled several ways, such as 'Tokyo' and 'TOKYO'."""
 
 import re
 import unicodedata
@@ -80,3 +80,11 @@ def respell_labels(staging: Staging, known: Collection[str], cities: Labels, poi
         return cities
     respelled = Labels.of([changes.get(name, name) for name in cities.names])
     return Labels(cities.spread(respelled.codes.tolist()), respelled.names)
+
+
+def join_reordered_categories(staging: Staging) -> None:
+    """Under a singular name such as `category`, only a second order shows that the text is a list."""
+    if changes := dict(staging.run("reordered_categories")):
+        staging.run("rename_categories", old=list(changes), new=list(changes.values()))
+        old, new = next(iter(changes.items()))
+        staging.assumptions.append(f"Categories that differ only in order are joined, such as {old!r} to {new!r}.")

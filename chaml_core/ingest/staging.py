@@ -1,5 +1,6 @@
 """Opens inputs of any format, and streams them into the DuckDB table `staged`, cleaned and with numbers parsed."""
 
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -14,14 +15,18 @@ import pyarrow.compute as pc
 from chaml_core.ingest.column_names import ROLES, fold
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.formats import naming_failures, open_file
+from chaml_core.ingest.geometry import with_points
+from chaml_core.ingest.labels import as_categories, as_label
 from chaml_core.ingest.report import FileReport
 from chaml_core.ingest.roles import PLACES, Kind, RoleFinder
 from chaml_core.ingest.signals import CELL, NO_SIGNALS, SignalConfig, field_of, find_signals, signal_lists
-from chaml_core.ingest.sources import Source, given_paths, source_files
+from chaml_core.ingest.sources import Source, given_paths, list_sources, named_few
 from chaml_core.ingest.table import Batch, Table
 from chaml_core.ingest.typed import open_frame
-from chaml_core.runtime.errors import ChamlError
+from chaml_core.ingest.zones import add_zone_functions
+from chaml_core.runtime.errors import ChamlError, UnreadableError
 from chaml_core.storage.database import connect, statement
+from chaml_core.storage.urls import Location, location
 
 _LABELS = ("request_id", "user_id", "poi_id", "city", "category", "name")
 _ANSWER_ROLES = ("poi_id", "lat", "lon", "category")
@@ -42,21 +47,19 @@ class StagedFile:
         return f"{self.report.name}, {self.row_word} {line}"
 
 
-def _as_label(values: pa.Array) -> pa.Array:
-    if pa.types.is_binary(values.type) or pa.types.is_large_binary(values.type):
-        return values.cast(pa.string())
-    if not pa.types.is_floating(values.type):
-        return values
-    # One missing value makes pandas turn a column of whole ids into floats. 7.0 is then the id 7.
-    values = pc.if_else(pc.is_finite(values), values, None)
-    whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63))
-    return pc.coalesce(pc.if_else(whole, values, None).cast(pa.int64()).cast(pa.string()), values.cast(pa.string()))
-
-
 def plain_column(role: str, values: pa.Array) -> pa.Array:
     """Without dictionary encoding, and with ids and names that are floats or bytes as text."""
     plain = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
-    return _as_label(plain) if role in _LABELS or role not in ROLES else plain
+    return as_label(plain) if role in _LABELS or role not in ROLES else plain
+
+
+def batches_by_role(table: Table, positions: dict[str, int]) -> Iterator[Batch]:
+    """The columns at `positions`, with any list of categories as one."""
+    for batch in table.batches(list(positions.values())):
+        if "category" in positions:
+            at = list(positions).index("category")
+            batch.columns[at] = as_categories(batch.columns[at], table.columns[positions["category"]])
+        yield batch
 
 
 def _by_role(batch: Batch, roles: Sequence[str]) -> pa.RecordBatch:
@@ -97,6 +100,7 @@ class Staging:
         self.last_lines: dict[int, int] = {}  # by file, the number of its last row
         self.assumptions: list[str] = []
         self.warnings: list[str] = []
+        self.left_out: list[str] = []
         self._resources = ExitStack()
 
     def __enter__(self) -> Self:
@@ -108,6 +112,7 @@ class Staging:
     @cached_property
     def connection(self) -> duckdb.DuckDBPyConnection:
         connection = self._resources.enter_context(connect())
+        add_zone_functions(connection)
         return connection.execute(statement("ingest/macros")).execute(statement("ingest/create_tables"))
 
     def run(self, name: str, **parameters: Any) -> list[Any]:
@@ -117,19 +122,47 @@ class Staging:
     def select(self, name: str, **parameters: Any) -> duckdb.DuckDBPyRelation:
         return self.connection.sql(statement(f"ingest/{name}"), params=parameters or None)
 
-    def open(self, sources: Sequence[Source], finder: RoleFinder, leave_out: Sequence[Path] = ()) -> Iterator[Table]:
-        """Files in `leave_out` are skipped when a folder or a glob brings them in."""
-        named = {Path(source).resolve() for source in given_paths(sources)}
-        unwanted = {path.resolve() for path in leave_out} - named
-        for path in source_files(sources):
+    def open(
+        self, sources: Sequence[Source], finder: RoleFinder, leave_out: Sequence[Location] = ()
+    ) -> Iterator[Table]:
+        """Read each table before asking for the next. Files in `leave_out` are skipped unless they are named."""
+        named = {location(source).resolve() for source in given_paths(sources)}
+        unwanted, listing = {path.resolve() for path in leave_out} - named, list_sources(sources)
+        left_out: list[object] = [path for path in listing.left_out if path.resolve() not in unwanted]
+        for path in listing.files:
             if path.resolve() in unwanted:
                 continue
-            if self.config.rejects and path.resolve() == Path(self.config.rejects).resolve():
+            if self.config.rejects and path.resolve() == location(self.config.rejects).resolve():
                 raise ChamlError(f"--rejects would overwrite the input {path}. Give another name.")
-            yield open_file(path, self.config, finder)
+            with tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
+                try:
+                    table = self._with_points(open_file(path, self.config, finder, Path(scratch)), finder, is_file=True)
+                    if path in listing.doubtful and table.columns:
+                        finder.assign(table.name, table.columns)
+                except ChamlError as error:
+                    # One that could not be fetched or unpacked is no stray file, and one alone has to be the data.
+                    if path not in listing.doubtful or isinstance(error, UnreadableError) or not listing.files[1:]:
+                        raise
+                    left_out.append(path)
+                    continue
+                yield table
+        if left_out:
+            self.left_out += map(str, left_out)
+            self.warnings.append(
+                f"Files that are left out, since their names or columns are not those of {finder.kind.name}: "
+                f"{named_few(left_out)}. One that is given by its own name is read."
+            )
         for source in sources:
             if not isinstance(source, str | Path):
-                yield open_frame(source, f"The DataFrame of {finder.kind.name}")
+                yield self._with_points(
+                    open_frame(source, f"The DataFrame of {finder.kind.name}"), finder, is_file=False
+                )
+
+    def _with_points(self, table: Table, finder: RoleFinder, is_file: bool) -> Table:
+        open_roles = {"lat", "user_lat"}.intersection(finder.kind.roles) - finder.named_roles(table.columns)
+        needs_points = is_file and (finder.kind is PLACES or not self.config.place_tables)
+        with naming_failures(table.name):
+            return with_points(table, open_roles, finder.given.values(), look_everywhere=needs_points)
 
     def register(self, table: Table, finder: RoleFinder) -> dict[str, int]:
         """Append `table` to `files`, with no rows counted yet, and return each role's and signal's position."""
@@ -170,7 +203,11 @@ class Staging:
         return self.config.timezone or clock_of(columns)
 
     def add(
-        self, sources: Sequence[Source], kind: Kind, leave_out: Sequence[Path] = (), finder: RoleFinder | None = None
+        self,
+        sources: Sequence[Source],
+        kind: Kind,
+        leave_out: Sequence[Location] = (),
+        finder: RoleFinder | None = None,
     ) -> None:
         """Stream `sources` into the table `staged`."""
         finder = finder or RoleFinder(kind, self.config.columns)
@@ -179,7 +216,7 @@ class Staging:
             if not positions:
                 continue
             with naming_failures(table.name):
-                for group in _groups(table.batches(list(positions.values()))):
+                for group in _groups(batches_by_role(table, positions)):
                     self.files[-1].report.rows += self.insert(len(self.files) - 1, group, list(positions))
 
     def check_time_type(self, time_type: pa.DataType) -> None:

@@ -8,7 +8,7 @@ from chaml_core.ingest.cells import texts_of
 from chaml_core.ingest.column_names import ROLES
 from chaml_core.ingest.decoding import Cells, arrow_cells
 from chaml_core.ingest.formats import naming_failures
-from chaml_core.ingest.staging import Staging
+from chaml_core.ingest.staging import Staging, batches_by_role
 from chaml_core.ingest.table import Table
 
 
@@ -25,7 +25,7 @@ def read_cells(staging: Staging, table: Table, positions: dict[str, int]) -> Tab
     cells: Cells = {role: [] for role in positions}
     lines, ragged = [np.zeros(0, np.int64)], []
     with naming_failures(table.name):
-        for batch in table.batches(list(positions.values())) if positions else ():
+        for batch in batches_by_role(table, positions) if positions else ():
             columns = dict(zip(positions, batch.columns, strict=True))
             if "timestamp" in columns:
                 staging.check_time_type(columns["timestamp"].type)

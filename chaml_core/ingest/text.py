@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO, cast
@@ -18,14 +19,35 @@ from chaml_core.runtime.errors import ChamlError
 _ENCODINGS = {"ascii": "UTF-8", "utf-8": "UTF-8", "utf-8-sig": "UTF-8", "utf-16": "UTF-16", "cp1252": "Windows-1252"}
 
 
-def open_bytes(path: Path) -> IO[bytes]:
+@dataclass(frozen=True)
+class StandIn:
+    """A file that messages call by another name: a URL's download, or a sheet as text."""
+
+    name: str
+    content: Path | bytes
+
+    def __str__(self) -> str:
+        return self.name
+
+    def open(self, mode: str) -> IO[bytes]:
+        return self.content.open(mode) if isinstance(self.content, Path) else io.BytesIO(self.content)
+
+
+File = Path | StandIn
+
+
+def on_disk(path: File) -> Path:
+    return cast(Path, path.content) if isinstance(path, StandIn) else path
+
+
+def open_bytes(path: File) -> IO[bytes]:
     # Arrow and DuckDB tell gzip by the file's name alone.
     with path.open("rb") as stream:
         gzipped = stream.read(2) == b"\x1f\x8b"
-    return cast(IO[bytes], gzip.open(path)) if gzipped else path.open("rb")
+    return cast(IO[bytes], gzip.open(on_disk(path))) if gzipped else path.open("rb")
 
 
-def detect_encoding(path: Path) -> str:
+def detect_encoding(path: File) -> str:
     # The whole text counts, since the first accent may be in the last row. gzip's own read() would hold it twice.
     content = io.BytesIO()
     with open_bytes(path) as stream:
@@ -47,7 +69,7 @@ def detect_encoding(path: Path) -> str:
 
 
 @contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
+def open_text(path: File, encoding: str) -> Iterator[IO[str]]:
     """Every kind of line end arrives as a line feed."""
     try:
         with open_bytes(path) as raw, io.TextIOWrapper(raw, encoding=encoding) as stream:
@@ -58,7 +80,7 @@ def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
         raise ChamlError(f"{path} is not all {encoding} text. Name its encoding: --encoding latin-1.") from error
 
 
-def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
+def numbered_lines(path: File, encoding: str) -> Iterator[tuple[int, str]]:
     with open_text(path, encoding) as stream:
         for number, line in enumerate(iter(partial(stream.readline, MAX_LINE_CHARACTERS + 1), ""), 1):
             if len(line) > MAX_LINE_CHARACTERS:

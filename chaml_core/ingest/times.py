@@ -5,6 +5,7 @@ import re
 import duckdb
 import pyarrow as pa
 
+from chaml_core.ingest.local_times import OpposedOffsets
 from chaml_core.ingest.staging import Staging
 from chaml_core.ingest.zones import offset_seconds, zone_names, zones_at
 from chaml_core.runtime.errors import ChamlError
@@ -124,6 +125,14 @@ def settle_times(staging: Staging) -> None:
     names = pa.array(zones_at(cells["lat"].to_pylist(), cells["lon"].to_pylist()), pa.string())
     connection.register("cell_zones", pa.table({"cell": cells["cell"], "name": names}))
     staging.run("timed")
+
+
+def check_offsets(staging: Staging) -> None:
+    (has_offsets,) = staging.connection.sql("SELECT bool_or(seconds <> 0) FROM zone_texts").fetchall()[0]
+    for count, file, line, stated, zone, zoneless in staging.run("opposed_offsets") if has_offsets else ():
+        staging.warnings.append(
+            OpposedOffsets(count, line, stated, zone, not zoneless).warning(staging.files[file].at(line))
+        )
 
 
 def release_times(staging: Staging) -> None:

@@ -1,13 +1,17 @@
-"""Time zones: of a point on the map, and as users write them."""
+"""Time zones: of a point on the map, and as users write them. The tzdata package has all their rules."""
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from functools import cache, lru_cache
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from importlib.resources import files
+from zoneinfo import ZoneInfo
 
+import duckdb
 import numpy as np
+import pyarrow as pa
+from duckdb.func import PythonUDFType
 
 from chaml_core.ingest.columns import Labels
 
@@ -40,6 +44,13 @@ def _zone_of_square(square: int) -> str:
     return zones_at([(north - 9000) / 100], [(east - 18000) / 100])[0]
 
 
+@cache
+def _zone(name: str) -> ZoneInfo:
+    """`ZoneInfo(name)` prefers the host's rules and DuckDB has its own, so training and serving could disagree."""
+    with files("tzdata.zoneinfo").joinpath(name).open("rb") as stream:
+        return ZoneInfo.from_file(stream, name)
+
+
 def _offset(zone: ZoneInfo, second: int) -> int:
     return int((datetime.fromtimestamp(second, zone).utcoffset() or timedelta()).total_seconds())
 
@@ -47,7 +58,7 @@ def _offset(zone: ZoneInfo, second: int) -> int:
 @cache
 def _clock_changes(name: str, year: int) -> list[tuple[int, int]]:
     """The (epoch second, offset) at the start of the `year`-th 365 days since 1970, and at each change in them."""
-    zone, start = ZoneInfo(name), year * _YEAR_SECONDS
+    zone, start = _zone(name), year * _YEAR_SECONDS
     changes = [(start, _offset(zone, start))]
     for day in range(start, start + _YEAR_SECONDS, _DAY_SECONDS):
         offset = _offset(zone, day + _DAY_SECONDS)
@@ -79,7 +90,7 @@ def utc_offsets(lat: float, lon: float, time_us: np.ndarray) -> np.ndarray:
 
 
 def to_utc(zone: str | int, clock_us: np.ndarray) -> np.ndarray:
-    """A clock time that a change of clocks skips or repeats has two readings. As in DuckDB, the later one counts."""
+    """A clock time that a change of clocks skips or repeats has two readings. The later one counts."""
     day_us = _DAY_SECONDS * SECOND_US
     before, after = (zone_offsets(zone, clock_us + shift) for shift in (-day_us, day_us))
     has_changed = zone_offsets(zone, clock_us - after * SECOND_US) == after
@@ -89,22 +100,31 @@ def to_utc(zone: str | int, clock_us: np.ndarray) -> np.ndarray:
 def find_zone(text: str) -> str | int | None:
     """Return the zone's proper name or its fixed offset in seconds, or None if `text` is no zone."""
     seconds = offset_seconds(text)
-    if seconds is not None:
-        return seconds
-    name = zone_names().get(text.casefold())
-    try:
-        return ZoneInfo(name).key if name else None
-    except ZoneInfoNotFoundError:
-        return None
+    return zone_names().get(text.casefold()) if seconds is None else seconds
 
 
 @cache
 def zone_names() -> dict[str, str]:
-    """Return the zones that DuckDB knows, by folded name. Abbreviations are left out: CST is three zones."""
-    from chaml_core.storage.database import connect, statement
+    """Return the zones by folded name. Abbreviations are left out: CST is three zones."""
+    names = files("tzdata").joinpath("zones").read_text(encoding="utf-8").split()
+    return {name.casefold(): name for name in names if "/" in name}
 
-    with connect() as connection:
-        return {name.casefold(): name for (name,) in connection.execute(statement("ingest/zone_names")).fetchall()}
+
+def add_zone_functions(connection: duckdb.DuckDBPyConnection) -> None:
+    """Give SQL `read_zone_offset(zone, time_us)` in seconds, and `read_to_utc(zone, clock_us)`."""
+
+    def by_zone(convert: Callable[[str, np.ndarray], np.ndarray]) -> Callable[..., pa.Array]:
+        def converted(zones: pa.ChunkedArray, times: pa.ChunkedArray) -> pa.Array:
+            time_us = times.to_numpy()
+            result = np.empty_like(time_us)
+            for name, rows in Labels.from_arrow(zones).groups():
+                result[rows] = convert(name, time_us[rows])
+            return pa.array(result)
+
+        return converted
+
+    for name, convert in {"read_zone_offset": zone_offsets, "read_to_utc": to_utc}.items():
+        connection.create_function(name, by_zone(convert), ["varchar", "bigint"], "bigint", type=PythonUDFType.ARROW)
 
 
 def offset_seconds(text: str) -> int | None:

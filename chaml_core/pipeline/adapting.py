@@ -15,12 +15,17 @@ from chaml_core.pipeline.city_adapter import CityAdapter
 from chaml_core.ranking.city_model import CityModel
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.serving.saved_model import CityWriter, ModelManifest, SavedModel, copy_city, write_city
+from chaml_core.storage.urls import Location
 
 CITIES_NAMED = 30
 
 
 def adapt_model(
-    model: SavedModel, events: Sequence[Source], export: Path, reading: ReadConfig, forgotten: ForgottenUsers = NOBODY
+    model: SavedModel,
+    events: Sequence[Source],
+    export: Location,
+    reading: ReadConfig,
+    forgotten: ForgottenUsers = NOBODY,
 ) -> list[str]:
     """Write `model` to `export`, with the cities of `events` and of the place table. Returns what was done."""
     ModelManifest.check_export(export)
@@ -50,7 +55,7 @@ def _adapted_cities(adapter: CityAdapter, log: EventLog) -> Iterator[tuple[CityM
 
 
 def export_adapted(
-    model: SavedModel, adapter: CityAdapter, cities: Iterable[tuple[CityModel, str]], target: Path, **manifest: Any
+    model: SavedModel, adapter: CityAdapter, cities: Iterable[tuple[CityModel, str]], target: Location, **manifest: Any
 ) -> list[str]:
     """Write `model` with `cities` in place of its own, and these entries of its `manifest`. Returns their notes."""
     writers: dict[str, CityWriter] = {}

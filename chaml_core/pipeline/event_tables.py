@@ -20,13 +20,14 @@ from chaml_core.ingest.events import read_events
 from chaml_core.ingest.forgotten import NOBODY, ForgottenUsers
 from chaml_core.ingest.report import ReadReport
 from chaml_core.ingest.signals import NO_SIGNALS, SignalConfig
-from chaml_core.ingest.sources import Source, source_files
+from chaml_core.ingest.sources import Source, source_digests
 from chaml_core.pipeline.stage import Runner, Stage
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.storage.cache import Cache, Entry
 from chaml_core.storage.database import connect
 from chaml_core.storage.digests import digest_of
 from chaml_core.storage.files import file_digest
+from chaml_core.storage.urls import location
 
 _INDEX, _PLACES = "tables.json", "places.parquet"
 _NO_EVENTS, _NO_LISTED = "no-events.parquet", "no-listed.parquet"
@@ -112,6 +113,7 @@ class ReadEvents(Stage):
 
     events: Sequence[Source] = field(compare=False)
     file_digests: dict[str, str]
+    left_out: list[str]  # the report names them
     frames: str | None  # a DataFrame has no digest, so one is read afresh each time
     reading: ReadConfig
     forgotten: ForgottenUsers
@@ -137,7 +139,7 @@ class ReadEvents(Stage):
             written(listed_places(connection, ""), _NO_LISTED)
             written(place_points(connection), _PLACES)
             profile = profile_events(connection)
-        if any(file_digest(Path(path)) != digest for path, digest in self.file_digests.items()):
+        if any(file_digest(location(path)) != digest for path, digest in self.file_digests.items()):
             raise ChamlError("An input file changed while it was being read. Run again once it is complete.")
         index = TablesIndex(
             report=log.report, profile=profile, file_digests=self.file_digests, events=events, listed=listed
@@ -162,6 +164,6 @@ def read_event_tables(
     signals: SignalConfig = NO_SIGNALS,
 ) -> EventTables:
     sources = [*events, *reading.place_tables]
-    digests = {str(path): file_digest(path) for path in source_files(sources) if str(path) != reading.rejects}
+    digests, left_out = source_digests(sources, reading.rejects)
     frames = None if all(isinstance(source, str | Path) for source in sources) else uuid4().hex
-    return EventTables(runner.run(ReadEvents(events, digests, frames, reading, forgotten, signals)))
+    return EventTables(runner.run(ReadEvents(events, digests, left_out, frames, reading, forgotten, signals)))

@@ -15,7 +15,7 @@ from chaml_core.evaluation.summary import Summary, summarise
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.events import read_history
 from chaml_core.ingest.lists import read_lists
-from chaml_core.ingest.sources import Source
+from chaml_core.ingest.sources import Source, named_few
 from chaml_core.pipeline.other_lists import exported_requests, rival_column, with_lists
 from chaml_core.ranking.metrics import ndcg
 from chaml_core.runtime.errors import ChamlError
@@ -83,6 +83,7 @@ def evaluate_model(
 ) -> Evaluation:
     """Events up to a city's last fitted one serve as history only. `lists` are others' answers to the requests."""
     ranks, requests, strangers, seen, untested = [], [], [], 0, 0
+    ends: list[str] = []
     others = {name: read_lists(source, reading) for name, source in lists.items()}
     with read_history(events, reading, model.known_places, model.signals) as log:
         notes = log.report.notes()
@@ -92,7 +93,8 @@ def evaluate_model(
                 continue
             city = model.city(name)
             asked, newcomers = (find(histories, city.last_event_us) for find in (requests_after, newcomers_after))
-            seen += len(histories) - int(asked.sum() + newcomers.sum())
+            if earlier := len(histories) - int(asked.sum() + newcomers.sum()):
+                seen, ends = seen + earlier, [*ends, f"{to_iso(city.last_event_us)} in {name}"]
             if not asked.any():
                 untested += int(newcomers.sum())
                 continue
@@ -103,7 +105,7 @@ def evaluate_model(
     if seen:
         notes.append(
             f"Not tested: {seen:,} events from the time that the model was trained on, "
-            f"which ends at {to_iso(model.manifest.last_event_us)}. They serve as history."
+            f"which ends at {named_few(ends)}. They serve as history."
         )
     if untested:
         notes.append(f"Not tested: {untested:,} events that are a user's first, in cities with no other request.")

@@ -1,6 +1,6 @@
 """Which places meet a request's controls. They are applied before the shortlist is drawn."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from chaml_core.data.catalogue import Catalogue, Encoded
 from chaml_core.data.city import Requests
 from chaml_core.data.history import own_places
+from chaml_core.ingest.labels import is_among
 from chaml_core.ranking.controls import NO_CONTROLS, Controls
 
 
@@ -55,12 +56,10 @@ class ControlFilter:
         columns = (row_of_id.get(place, of_history.get(place)) for place in ids)
         return [column for column in columns if column is not None]
 
-    def _has_category(self, names: Iterable[str], others: np.ndarray) -> np.ndarray:
-        """Names match whatever their letter case."""
-        wanted, codes = {name.casefold() for name in names}, self.catalogue.category_codes
-        is_wanted = np.array([False, *(str(name).casefold() in wanted for name in codes)])
+    def _has_category(self, names: Collection[str], others: np.ndarray) -> np.ndarray:
+        is_wanted = np.array([False, *(is_among(name, names) for name in self.catalogue.category_codes)])
         of_history = (self.encoded.extra.categories[place] for place in others - len(self.catalogue))
-        is_wanted_in_history = [name is not None and name.casefold() in wanted for name in of_history]
+        is_wanted_in_history = [is_among(name, names) for name in of_history]
         return np.append(is_wanted[self.catalogue.places.category.numpy()], np.array(is_wanted_in_history, bool))
 
     def _is_within(self, km: float, origin: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from chaml_core.data.clock import DAY_US
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.randomness import make_seed
 from chaml_core.sequences.config import SequenceConfig, TargetsConfig
-from chaml_core.sequences.rows import Rows, TextRows, Vocabulary, codes, run_starts, unseen_notes
+from chaml_core.sequences.rows import Rows, TextRows, Vocabulary, codes, placeholder_notes, run_starts, unseen_notes
 
 MIN_USERS = 20
 
@@ -91,6 +91,7 @@ class Dataset:
             f"{len(text.start):,} rows of {users:,} users. Training: {len(train_last):,} users with {len(train):,} "
             f"targets and {len(vocabulary.labels):,} labels. Validation: {len(valid):,} users. Test: {len(test):,}.",
             *unseen_notes(rows, torch.from_numpy(end[valid] - 1), vocabulary, config.columns.item, "validation users"),
+            *placeholder_notes(text, config.columns.item, vocabulary.items),
         ]
         if len(last) < users:
             notes.append(f"Users left out, since none of their rows can be a target: {users - len(last):,}.")

@@ -1,21 +1,20 @@
 """A saved model's likeliest next labels for new sequences."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import torch
 
 from chaml_core.ingest.config import ReadConfig
-from chaml_core.ingest.sources import Source, source_files
+from chaml_core.ingest.sources import Source
 from chaml_core.runtime.cores import one_thread
-from chaml_core.runtime.errors import ChamlError
 from chaml_core.sequences.predictors import predictions, ranked
 from chaml_core.sequences.reading import read_rows
-from chaml_core.sequences.rows import TextRows, unseen_notes
+from chaml_core.sequences.rows import TextRows, placeholder_notes, unseen_notes
 from chaml_core.sequences.saved import SequenceModel
-from chaml_core.serving.output import output_format, write_lists
+from chaml_core.serving.output import check_output, write_lists
+from chaml_core.storage.urls import Location
 
 
 @one_thread()
@@ -33,13 +32,12 @@ def predict(model: SequenceModel, source: Source, k: int, reading: ReadConfig) -
         "label": pa.array(vocabulary.labels).take(labels.ravel()),
         "probability": probabilities.ravel().astype(np.float32),
     }
-    return pa.table(table), [*log.notes, *unseen_notes(rows, last, vocabulary, config.columns.item, "users' last rows")]
+    unseen = unseen_notes(rows, last, vocabulary, config.columns.item, "users' last rows")
+    return pa.table(table), [*log.notes, *(placeholder_notes(text, config.columns.item, vocabulary.items) or unseen)]
 
 
-def predict_to_file(model: SequenceModel, file: str, k: int, out: Path, reading: ReadConfig) -> Sequence[str]:
+def predict_to_file(model: SequenceModel, file: str, k: int, out: Location, reading: ReadConfig) -> Sequence[str]:
     """Returns what the user should know."""
-    output_format(out)
-    if out.exists() and any(map(out.samefile, source_files([file]))):
-        raise ChamlError(f"{out} is the input, and would be overwritten. Give another --out.")
+    check_output(out, [file], "--out")
     table, notes = predict(model, file, k, reading)
     return [*notes, *write_lists(table, out), f"Wrote {len(table):,} rows to {out}."]

@@ -1,6 +1,8 @@
 """Users' rows become codes. Training, evaluation and prediction all take their inputs from here."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,6 +18,7 @@ from chaml_core.models.gru_encoder import Levels, Sequences
 from chaml_core.sequences.config import SequenceConfig
 
 UNSEEN = 0
+_PLACEHOLDER = re.compile(r"0|-1|\W+|unknown|hidden|masked", re.IGNORECASE)
 DAYS_SINCE = "days since the previous item"
 
 
@@ -143,4 +146,18 @@ def unseen_notes(rows: Rows, among: Tensor, vocabulary: Vocabulary, item_name: s
         + (" Values are categories, matched as text: put a measurement into bins." if 2 * count > len(values) else "")
         for name, count in zip(names, (values == UNSEEN).sum(0).tolist(), strict=True)
         if count
+    ]
+
+
+def placeholder_notes(text: TextRows, item_name: str, known: Collection[str | None]) -> list[str]:
+    """A test set often conceals each user's last step behind one value, such as 0, which no other row has."""
+    is_last = np.diff(text.start, append=-1) != 0
+    ((value, users),) = Counter(text.item.filter(is_last).to_pylist()).most_common(1)
+    if users < 2 or 2 * users <= is_last.sum() or is_last.all() or value in text.item.filter(~is_last).to_pylist():
+        return []
+    if value in known and not _PLACEHOLDER.fullmatch(value):
+        return []
+    return [
+        f"{item_name}: the last row of {users:,} of {is_last.sum():,} users has {value or ''!r}, and no other row "
+        "does. It is read as a visit. If it is a placeholder for the step to predict, leave that row out."
     ]

@@ -12,8 +12,8 @@ from chaml_core.models.base import Weights
 from chaml_core.sequences.config import SequenceConfig
 from chaml_core.sequences.predictors import Predictor, make_predictor
 from chaml_core.sequences.rows import Vocabulary
-from chaml_core.storage.files import atomic_folder
 from chaml_core.storage.manifest import Manifest, read_verified
+from chaml_core.storage.urls import Location
 
 FORMAT_VERSION = 1
 WEIGHTS = "weights.safetensors"
@@ -54,13 +54,13 @@ class SequenceModel:
         (folder / WEIGHTS).write_bytes(content)
         manifest.write(folder)
 
-    def export(self, target: Path) -> None:
-        SequenceManifest.check_export(target)
-        with atomic_folder(target) as draft:
+    def export(self, target: Location) -> None:
+        with SequenceManifest.replacing(target) as draft:
             self.write(draft)
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
-        manifest = SequenceManifest.read(folder)
-        content = read_verified(folder / WEIGHTS, manifest.weights_sha256)
+    def read(cls, folder: Location) -> Self:
+        with SequenceManifest.fetched(folder) as local:
+            manifest = SequenceManifest.read(local)
+            content = read_verified(local / WEIGHTS, manifest.weights_sha256)
         return cls(manifest.name, manifest.config, manifest.vocabulary, load(content))

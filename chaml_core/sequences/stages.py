@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import torch
 from pydantic import BaseModel
 
-from chaml_core.ingest.sources import source_files
+from chaml_core.ingest.sources import source_digests
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.sequences.config import SequenceConfig
 from chaml_core.sequences.dataset import Dataset
@@ -19,7 +19,6 @@ from chaml_core.sequences.reading import read_rows
 from chaml_core.sequences.results import Results, label_ranks
 from chaml_core.sequences.saved import SequenceModel
 from chaml_core.storage.cache import Cache, Entry
-from chaml_core.storage.files import file_digest
 from chaml_core.storage.tensor_files import group, load_tensors, save_tensors, ungroup
 
 ROWS, INPUTS, TENSORS = "rows.parquet", "inputs.json", "tensors.safetensors"
@@ -33,20 +32,17 @@ class InputManifest(BaseModel):
 def read_file(cache: Cache, file: str, config: SequenceConfig) -> Entry:
     reading = config.reading
 
-    def digests() -> dict[str, str]:
-        return {str(path): file_digest(path) for path in source_files([file]) if str(path) != reading.rejects}
-
     def build(folder: Path) -> None:
         log = read_rows([file], config.columns, reading, with_target=True)
-        if digests() != before:
+        if source_digests([file], reading.rejects)[0] != before:
             raise ChamlError(f"{file} changed while it was being read. Run again once it is complete.")
         pq.write_table(log.table.combine_chunks(), folder / ROWS)
         (folder / INPUTS).write_text(
             InputManifest(file_digests=before, notes=log.notes).model_dump_json(), encoding="utf-8"
         )
 
-    before = digests()
-    entry = cache.entry("sequences", build, before, reading, config.columns)
+    before, left_out = source_digests([file], reading.rejects)
+    entry = cache.entry("sequences", build, before, left_out, reading, config.columns)
     if entry.reused and reading.rejects:
         read_rows([file], config.columns, reading, with_target=True)  # writes the rejects, which are outside the cache
     return entry

@@ -1,5 +1,6 @@
 """What a caller should know about controls that could not do what they may have been meant to."""
 
+from chaml_core.ingest.labels import is_among
 from chaml_core.ranking.controls import NO_CONTROLS
 from chaml_core.runtime.settings import suggestion
 from chaml_core.serving.batch import RequestBatch
@@ -16,11 +17,9 @@ def control_notes(batch: RequestBatch) -> list[str]:
                 place for place in ids.difference(group.encoded.extra.ids) if place not in catalogue.row_of_id
             }
         if names := {name for controls in given for name in controls.only_categories or ()}:
-            known = {
-                name.casefold(): name for name in [*catalogue.category_codes, *group.encoded.extra.categories] if name
-            }
-            for name in sorted(name for name in names if name.casefold() not in known)[:1]:
-                hint = suggestion(name, known.values()) if known else "It has no categories."
+            known = set(filter(None, [*catalogue.category_codes, *group.encoded.extra.categories]))
+            for name in sorted(name for name in names if not any(is_among(one, [name]) for one in known))[:1]:
+                hint = suggestion(name, known) if known else "It has no categories."
                 notes["category"] = f"only_categories: the model has no category {name[:80]!r}. {hint}"
         if any(controls.within_km for controls in given):
             lost = group.encoded.visits.origin(group.requests)[:, 0].isnan().tolist()

@@ -17,6 +17,7 @@ from chaml_core.runtime.errors import ChamlError
 from chaml_core.serving.recommending import recommend
 from chaml_core.serving.saved_model import SavedModel
 from chaml_core.storage.files import atomic_file
+from chaml_core.storage.urls import Location
 
 
 def _json_lines(table: pa.Table, stream: Any) -> None:
@@ -31,16 +32,20 @@ WRITERS: dict[str, Callable[[pa.Table, Any], None]] = {
 }
 
 
-def output_format(path: Path) -> str:
+def output_format(path: Location) -> str:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix not in WRITERS or path.is_dir():
         raise ChamlError(f"{path}: give a file whose name ends in {', '.join(WRITERS)}.")
     return suffix
 
 
-def check_output(path: Path, inputs: Sequence[Source], flag: str) -> None:
+def _is_same_file(first: Location, second: Location) -> bool:
+    return first.samefile(second) if isinstance(first, Path) and isinstance(second, Path) else first == second
+
+
+def check_output(path: Location, inputs: Sequence[Source], flag: str) -> None:
     output_format(path)
-    if any(path.exists() and path.samefile(one) for one in source_files(inputs)):
+    if any(_is_same_file(path, one) for one in (source_files(inputs) if path.exists() else ())):
         raise ChamlError(f"{path} is one of the inputs, and would be overwritten. Give another {flag}.")
 
 
@@ -49,7 +54,7 @@ def recommend_to_file(
     history: Sequence[str],
     requests: str,
     k: int,
-    out: Path,
+    out: Location,
     reading: ReadConfig,
     controls: Controls,
     details: bool,
@@ -61,9 +66,9 @@ def recommend_to_file(
     return [*lists.notes, *write_lists(table, out), f"Wrote {len(table):,} rows to {out}."]
 
 
-def write_lists(table: pa.Table, path: Path) -> list[str]:
+def write_lists(table: pa.Table, path: Location) -> list[str]:
     """Write atomically, and return what the user should know. Ids are written exactly, since programs join on them."""
-    suffix, opener = output_format(path), gzip.open if path.suffix.lower() == ".gz" else open
+    suffix, opener = output_format(path), gzip.open if path.name.lower().endswith(".gz") else open
     with atomic_file(path) as draft, opener(draft, "wb") as stream:
         WRITERS[suffix](table, stream)
     texts = [column.cast(pa.string()) for column in table.columns if column.type in (pa.string(), pa.large_string())]

@@ -25,9 +25,10 @@ from chaml_core.ranking.ranker import RankingConfig
 from chaml_core.runtime.config_layers import describe_invalid, merged
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.settings import suggestion
-from chaml_core.storage.files import atomic_folder, folder_digests
+from chaml_core.storage.files import folder_digests
 from chaml_core.storage.manifest import Manifest, read_verified
 from chaml_core.storage.tensor_files import group, save_tensors, ungroup
+from chaml_core.storage.urls import Location
 
 FORMAT_VERSION = 4
 # Settings whose default is not what models from before them were trained with.
@@ -183,11 +184,10 @@ class SavedModel:
         stored = pq.ParquetFile(pa.BufferReader(content)).read()
         return with_place_signals(with_all_columns(stored), [stored])
 
-    def export(self, target: Path, new_cities: Mapping[str, CityWriter] | None = None, **entries: Any) -> None:
+    def export(self, target: Location, new_cities: Mapping[str, CityWriter] | None = None, **entries: Any) -> None:
         """Replace the folder `target` by this model, with `new_cities`, and these `entries` in its manifest."""
-        ModelManifest.check_export(target)
         cities: dict[str, CityWriter] = {name: partial(self._write_city, name) for name in self.manifest.cities}
-        with atomic_folder(target) as draft:
+        with ModelManifest.replacing(target) as draft:
             manifest = self.manifest.model_copy(update=entries)
             write_model(draft, manifest, self.initial_weights, cities | dict(new_cities or {}))
 

@@ -5,10 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
+from typing import Any
 
 import duckdb
 
 from chaml_core.runtime.core_count import core_count
+
+MEMORY_MB = 2000  # past this, rows spill to a temporary folder
+MB_A_THREAD = 500  # each thread holds blocks that cannot spill, so too many run out of memory
 
 
 @cache
@@ -18,12 +23,15 @@ def statement(name: str) -> str:
 
 
 @contextmanager
-def connect() -> Iterator[duckdb.DuckDBPyConnection]:
-    """Open an in-memory database that works in UTC, downloads nothing and spills to a temporary folder."""
+def connect(file: Path | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Open a database that works in UTC and downloads nothing: a user's `file` to read, or one in memory."""
     with tempfile.TemporaryDirectory(prefix="chaml-") as spill:
-        options = {"autoinstall_known_extensions": False, "temp_directory": spill, "memory_limit": "2GB"}
-        options["threads"] = core_count()
-        with duckdb.connect(config=options) as connection:  # type: ignore[arg-type]
+        options: dict[str, Any] = {"autoinstall_known_extensions": False, "memory_limit": f"{MEMORY_MB}MB"}
+        options["threads"] = min(core_count(), MEMORY_MB // MB_A_THREAD)
+        options |= {} if file else {"temp_directory": spill}  # all who have a file open must give the same options
+        with duckdb.connect(
+            file.absolute() if file else ":memory:", read_only=bool(file), config=options
+        ) as connection:
             connection.execute("SET TimeZone = 'UTC'")
             with suppress(duckdb.InvalidInputException):  # a notebook without ipywidgets has no bar to turn off
                 connection.execute("SET enable_progress_bar = false")

@@ -16,7 +16,7 @@ from pydantic_core import to_jsonable_python
 
 from chaml_core.storage.files import file_digest
 
-LIBRARIES = ["duckdb", "numpy", "pyarrow", "pyproj", "scipy", "torch", "tzfpy"]
+LIBRARIES = ["duckdb", "numpy", "pyarrow", "pyproj", "scipy", "shapely", "torch", "tzdata", "tzfpy"]
 SOURCE_SUFFIXES = ".py", ".sql", ".html"
 
 

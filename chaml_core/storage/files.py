@@ -10,15 +10,29 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from chaml_core.storage.urls import Location, Url
 
-def file_digest(path: Path) -> str:
+
+def files_below(folder: Location) -> list[str]:
+    """Their names from `folder`, with slashes."""
+    if isinstance(folder, Url):
+        return folder.files_below()
+    return [path.relative_to(folder).as_posix() for path in sorted(folder.rglob("*")) if path.is_file()]
+
+
+def file_digest(path: Location) -> str:
+    """Of the content, or at a URL of the store's own mark, if it keeps one."""
+    if isinstance(path, Url):
+        if stamp := path.stamp():
+            return hashlib.sha256(stamp.encode()).hexdigest()
+        with tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
+            return file_digest(path.download(Path(scratch, "file")))
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def folder_digests(folder: Path) -> dict[str, str]:
-    paths = sorted(path for path in folder.rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): file_digest(path) for path in paths}
+    return {name: file_digest(folder / name) for name in files_below(folder)}
 
 
 @contextmanager
@@ -35,8 +49,13 @@ def _flush(path: Path) -> None:
 
 
 @contextmanager
-def atomic_file(target: Path) -> Iterator[Path]:
+def atomic_file(target: Location) -> Iterator[Path]:
     """Yield a path to write. It replaces `target` only if the block succeeds."""
+    if isinstance(target, Url):
+        with tempfile.TemporaryDirectory(prefix="chaml-") as folder:
+            yield Path(folder, "draft")
+            target.upload(Path(folder, "draft"))
+        return
     with _staging(target) as scratch:
         draft = scratch / target.name
         yield draft
@@ -71,6 +90,6 @@ def atomic_folder(target: Path) -> Iterator[Path]:
             shutil.rmtree(previous, ignore_errors=True)
 
 
-def write_text(target: Path, text: str) -> None:
+def write_text(target: Location, text: str) -> None:
     with atomic_file(target) as draft:
         draft.write_text(text, encoding="utf-8")

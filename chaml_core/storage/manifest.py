@@ -2,12 +2,18 @@
 
 import hashlib
 import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import ClassVar, Self
 
 from pydantic import BaseModel
 
 from chaml_core.runtime.errors import ChamlError
+from chaml_core.storage.files import atomic_folder
+from chaml_core.storage.remote_folders import INCOMING, check_writable, downloaded, replace_folder, whole_copy
+from chaml_core.storage.urls import Location, Url
 
 REMEDY = "Export or copy the model again."
 
@@ -21,7 +27,10 @@ class Manifest(BaseModel):
     format_version: int  # a subclass's default is the version that is written
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
+    def read(cls, folder: Location) -> Self:
+        if isinstance(folder, Url):
+            with downloaded(cls._whole_copy(folder), [cls.FILE]) as local:
+                return cls.read(local)
         path, newest = folder / cls.FILE, cls.model_fields["format_version"].default
         if not path.is_file():
             cause = f"it has no {cls.FILE}" if folder.exists() else "no such folder"
@@ -38,11 +47,48 @@ class Manifest(BaseModel):
         (folder / self.FILE).write_text(self.model_dump_json(indent=1), encoding="utf-8")
 
     @classmethod
-    def check_export(cls, target: Path) -> None:
+    def _whole_copy(cls, folder: Url) -> Url:
+        if not ((copy := whole_copy(folder, cls.FILE)) / cls.FILE).is_file():
+            raise ChamlError(f"{folder} is not {cls.DESCRIPTION}: it has no {cls.FILE}.")
+        return copy
+
+    @classmethod
+    @contextmanager
+    def fetched(cls, folder: Location) -> Iterator[Path]:
+        """The model's folder on this machine."""
+        if isinstance(folder, Path):
+            yield folder
+            return
+        copy, own = cls._whole_copy(folder), {cls.FILE, *cls.CONTENTS}
+        with downloaded(copy, [name for name in copy.files_below() if name.partition("/")[0] in own]) as local:
+            yield local
+
+    @classmethod
+    @contextmanager
+    def replacing(cls, target: Location) -> Iterator[Path]:
+        """Yield an empty folder to fill. It replaces `target` only if the block succeeds."""
+        cls.check_export(target)
+        if isinstance(target, Path):
+            with atomic_folder(target) as draft:
+                yield draft
+            return
+        with tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
+            yield Path(scratch)
+            replace_folder(target, Path(scratch), cls.FILE)
+
+    @classmethod
+    def check_export(cls, target: Location) -> None:
         """An export replaces its folder whole, so the folder may hold nothing but an earlier model of this kind."""
         if target.exists() and not target.is_dir():
             raise ChamlError(f"{target} is a file. A model is exported to a folder.")
-        names = {path.name for path in target.glob("*")} - {".DS_Store"}
+        if isinstance(target, Url):
+            check_writable(target)
+            names = {name.partition("/")[0] for name in target.files_below()}
+            if whole_copy(target, cls.FILE) != target:  # an export was cut short
+                names.add(cls.FILE)
+        else:
+            names = {path.name for path in target.glob("*")}
+        names -= {".DS_Store", INCOMING}
         if foreign := names - {cls.FILE, *cls.CONTENTS} if cls.FILE in names else names:
             raise ChamlError(
                 f"{target} holds {min(foreign)!r}, which is no part of {cls.DESCRIPTION} and would be lost. "

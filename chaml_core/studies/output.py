@@ -8,6 +8,8 @@ from pydantic import BaseModel, Field
 
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.text import counted
+from chaml_core.storage.remote_folders import check_writable
+from chaml_core.storage.urls import Location, Url, absolute_location
 
 
 class StudyResult(BaseModel):
@@ -30,11 +32,14 @@ class IncompleteStudyError(ChamlError):
         return f"{failed} failed. The report holds the rest, and the same command tries only the failed ones again."
 
 
-def prepare_folder(out: str | None) -> Path | None:
+def prepare_folder(out: str | None) -> Location | None:
     """Find out now, and not after the last run, that the results cannot be written."""
     if not out:
         return None
-    folder = Path(out).expanduser().absolute()
+    folder = absolute_location(out)
+    if isinstance(folder, Url):
+        check_writable(folder)
+        return folder
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

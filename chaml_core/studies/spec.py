@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag, ValidationError
 from chaml_core.runtime.config_layers import describe_invalid, read_config_file
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.settings import Settings, suggestion
+from chaml_core.storage.urls import local_path
 
 BUILT_IN = ["table2", "ablation", "curriculum", "sensitivity"]
 MAX_SEEDS = 100
@@ -77,7 +78,7 @@ class Study(Settings):
 
 def read_study(name: str) -> Study:
     """`name` is a built-in study or a file."""
-    path = Path(str(files(__package__) / f"{name}.yaml")) if name in BUILT_IN else Path(name).expanduser()
+    path = Path(str(files(__package__) / f"{name}.yaml")) if name in BUILT_IN else local_path(name, "A study's file")
     if not path.is_file():
         raise ChamlError(f"{name} is neither a file nor a built-in study. {suggestion(name, BUILT_IN)}")
     values = read_config_file(path)

@@ -1,6 +1,5 @@
 """`chaml adapt`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -11,17 +10,16 @@ from chaml.tasks.home import Home
 from chaml.tasks.models import open_model
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.pipeline.adapting import adapt_model
+from chaml_core.storage.urls import Location, location
 
 
 @click.command()
 @click.argument("events", nargs=-1)
 @model_option
-@click.option(
-    "--export", required=True, type=click.Path(path_type=Path), metavar="DIR", help="Folder for the new model."
-)
+@click.option("--export", required=True, type=location, metavar="DIR", help="Folder for the new model.")
 @home_option
 @reading_options
-def adapt(events: tuple[str, ...], model: str, export: Path, home: str | None, reading: dict[str, Any]) -> None:
+def adapt(events: tuple[str, ...], model: str, export: Location, home: str | None, reading: dict[str, Any]) -> None:
     """Give a saved model the cities in EVENTS, or the places in --places, or both.
 
     With a place table alone, new places become candidates, closed ones are no longer offered, and the counts stay. A

@@ -10,6 +10,7 @@ from chaml.tasks.home import Home
 from chaml_core.data.simulator import demo_cities, simulate
 from chaml_core.pipeline.config import make_config
 from chaml_core.storage.files import atomic_file
+from chaml_core.storage.urls import local_path
 
 STEPS = 150
 
@@ -17,7 +18,8 @@ STEPS = 150
 @click.command()
 @click.option(
     "--out",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=lambda given: local_path(given, "The demo's folder"),
+    metavar="DIR",
     default="chaml-demo",
     show_default=True,
     help="Folder for the events, requests and model.",

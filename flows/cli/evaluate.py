@@ -13,13 +13,16 @@ from chaml_core.pipeline.later_events import evaluate_model
 from chaml_core.reports.results_table import results_text
 from chaml_core.runtime.text import printable
 from chaml_core.serving.output import check_output, write_lists
+from chaml_core.storage.urls import Location, is_url, location
 
 
 def _named_files(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
     files = {}
     for text in given:
         name, equals, path = text.partition("=")
-        name, path = (name, path) if equals and not Path(text).exists() else (Path(text).stem, text)
+        name, path = (
+            (name, path) if equals and not is_url(text) and not Path(text).exists() else (Path(text).stem, text)
+        )
         if name in files:
             raise click.BadParameter(f"two are named {name!r}. Write NAME=FILE.")
         files[name] = path
@@ -32,7 +35,7 @@ def _named_files(_context: click.Context, _option: click.Parameter, given: tuple
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, with every slice.")
 @click.option(
     "--export-requests",
-    type=click.Path(path_type=Path),
+    type=location,
     metavar="FILE",
     help="Write the requests, with no answers, for another recommender.",
 )
@@ -49,7 +52,7 @@ def evaluate(
     events: tuple[str, ...],
     model: str,
     as_json: bool,
-    export_requests: Path | None,
+    export_requests: Location | None,
     lists: dict[str, str],
     home: str | None,
     reading: dict[str, Any],

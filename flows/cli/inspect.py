@@ -87,6 +87,7 @@ def _as_text(report: ReadReport, plan: Plan) -> list[str]:
         lines += [f"Files not shown: {len(report.files) - _FILES_SHOWN:,}. --json lists them all.", ""]
     lines.append(
         f"{report.events:,} events, {report.users:,} users, {report.places:,} places, "
+        f"{report.categories:,} {'category' if report.categories == 1 else 'categories'}, "
         f"from {_iso(report.first)} to {_iso(report.last)}."
     )
     if any(file.ignored for file in report.files):

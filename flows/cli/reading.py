@@ -3,18 +3,18 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import click
 
 from chaml_core.ingest.config import ReadConfig
+from chaml_core.storage.urls import absolute_location
 
 Command = Callable[..., Any]
 
 
 def _absolute(_context: click.Context, _option: click.Parameter, path: str | None) -> str | None:
-    return None if path is None else str(Path(path).absolute())
+    return None if path is None else str(absolute_location(path))
 
 
 def _column_map(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str] | None:

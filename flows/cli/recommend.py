@@ -1,6 +1,5 @@
 """`chaml recommend`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -13,6 +12,7 @@ from chaml_core.ingest.control_names import LIST_CONTROLS
 from chaml_core.ranking.controls import Controls
 from chaml_core.serving.control_cells import controls_of
 from chaml_core.serving.output import recommend_to_file
+from chaml_core.storage.urls import Location, location
 
 _LIST = "Repeatable, or a JSON array."
 
@@ -29,9 +29,7 @@ def _controls(flags: dict[str, Any]) -> Controls:
 @click.option("--history", required=True, multiple=True, metavar="EVENTS", help="The users' events. Repeatable.")
 @click.option("--requests", required=True, metavar="FILE", help="request_id, city, user_id and timestamp.")
 @click.option("--k", default=10, show_default=True, type=click.IntRange(min=1), help="Places for each request.")
-@click.option(
-    "--out", required=True, type=click.Path(path_type=Path), metavar="FILE", help=".parquet, .csv, .tsv or .jsonl."
-)
+@click.option("--out", required=True, type=location, metavar="FILE", help=".parquet, .csv, .tsv or .jsonl.")
 @click.option("--candidates", multiple=True, metavar="ID", help=f"Rank only these places. {_LIST}")
 @click.option("--exclude", multiple=True, metavar="ID", help=f"Never offer these places. {_LIST}")
 @click.option("--only-categories", multiple=True, metavar="NAME", help=f"Offer only these categories. {_LIST}")
@@ -47,7 +45,7 @@ def recommend(
     history: tuple[str, ...],
     requests: str,
     k: int,
-    out: Path,
+    out: Location,
     details: bool,
     home: str | None,
     reading: dict[str, Any],

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from chaml.flows.cli.options import absolute, home_option
+from chaml.flows.cli.options import absolute, config_file, home_option
 from chaml.flows.cli.reading import some_reading_options
 from chaml.flows.embedded import run_flow
 from chaml.tasks.home import Home
@@ -14,6 +14,7 @@ from chaml.tasks.path_lists import listed
 from chaml_core.runtime.config_layers import parse_assignments, read_config_file
 from chaml_core.sequences.config import READING, RECIPES, make_sequence_config
 from chaml_core.storage.cache import Cache
+from chaml_core.storage.urls import Location, absolute_location, location
 
 
 def _load_flow() -> object:
@@ -31,19 +32,17 @@ def _load_flow() -> object:
 @click.option("--step-feature", "step_features", multiple=True, metavar="COL", help="A feature of a row. Repeatable.")
 @click.option("--sequence-feature", "sequence_features", multiple=True, metavar="COL", help="Of a user. Repeatable.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, from each row's name to its figures.")
-@click.option(
-    "--export", type=click.Path(path_type=Path), metavar="DIR", help="Save the best model to this folder too."
-)
+@click.option("--export", type=location, metavar="DIR", help="Save the best model to this folder too.")
 @click.option("--recipe", metavar="|".join(RECIPES), help="A preset of the config.")
 @click.option("--seed", type=int, metavar="N", help="Seed of the training. The split has its own, split.seed.")
-@click.option("--config", "yaml", type=click.Path(dir_okay=False, path_type=Path), help="YAML file of settings.")
+@click.option("--config", "yaml", type=config_file, metavar="FILE", help="YAML file of settings.")
 @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="One setting. Repeatable.")
 @home_option
 @some_reading_options(READING)
 def sequence(
     file: tuple[str, ...],
     as_json: bool,
-    export: Path | None,
+    export: Location | None,
     recipe: str | None,
     seed: int | None,
     yaml: Path | None,
@@ -66,7 +65,7 @@ def sequence(
     flags |= {"columns": {role: name for role, name in columns.items() if name}, "reading": reading}
     config = make_sequence_config(read_config_file(yaml) if yaml else {}, flags, parse_assignments(assignments))
     # A mistake should not wait for Prefect to start. The flow then finds the rows in the cache.
-    folder, sources, target = Home.at(home), absolute(file), export and export.expanduser().absolute()
+    folder, sources, target = Home.at(home), absolute(file), export and absolute_location(export)
     source = sources[0] if len(sources) == 1 else listed(sources, folder)
     if target:
         SequenceManifest.check_export(target)

@@ -7,13 +7,12 @@ from typing import Any
 
 import click
 
+from chaml.flows.cli.options import config_file
 from chaml.flows.cli.reading import Command, reading_options
 from chaml_core.pipeline.config import RECIPES, make_config
 from chaml_core.runtime.config_layers import merged, parse_assignments, read_config_file
 
-file_option = click.option(
-    "--config", "file", type=click.Path(dir_okay=False, path_type=Path), help="YAML file of settings."
-)
+file_option = click.option("--config", "file", type=config_file, metavar="FILE", help="YAML file of settings.")
 set_option = click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="One setting. Repeatable.")
 _CONFIG_FLAGS: list[Callable[[Command], Command]] = [
     click.option("--base", multiple=True, metavar="CITY", help="A city to learn from. Repeatable."),

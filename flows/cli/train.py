@@ -1,7 +1,5 @@
 """`chaml train`."""
 
-from pathlib import Path
-
 import click
 
 from chaml.flows.cli.options import absolute, home_option
@@ -16,9 +14,10 @@ from chaml_core.pipeline.stage import Runner
 from chaml_core.runtime.text import printable
 from chaml_core.serving.saved_model import ModelManifest
 from chaml_core.storage.cache import Cache
+from chaml_core.storage.urls import Location, absolute_location, location
 
 
-def train_and_print(events: list[str], config: TrainConfig, export: Path | None, home: Home) -> None:
+def train_and_print(events: list[str], config: TrainConfig, export: Location | None, home: Home) -> None:
     result = run_training(events, config, export, home)
     from chaml_core.reports.results_table import results_text
 
@@ -31,16 +30,16 @@ def train_and_print(events: list[str], config: TrainConfig, export: Path | None,
 
 @click.command()
 @click.argument("events", nargs=-1, required=True)
-@click.option("--export", type=click.Path(path_type=Path), metavar="DIR", help="Save the model to this folder too.")
+@click.option("--export", type=location, metavar="DIR", help="Save the model to this folder too.")
 @home_option
 @config_options
-def train(events: tuple[str, ...], export: Path | None, home: str | None, config: TrainConfig) -> None:
+def train(events: tuple[str, ...], export: Location | None, home: str | None, config: TrainConfig) -> None:
     """Train on EVENTS (files, folders or globs), test on the target cities, and register the model.
 
     Cities that are given no role get one by size. After an interruption, the same command resumes.
     """
     # A mistake should not wait for Prefect to start. The flow then finds the events in the cache.
-    folder, sources, export = Home.at(home), absolute(events), export.absolute() if export else None
+    folder, sources, export = Home.at(home), absolute(events), absolute_location(export) if export else None
     source_files(sources)
     if export:
         ModelManifest.check_export(export)

@@ -5,7 +5,7 @@ CREATE TABLE staged (
     clock_us BIGINT,     -- the time, if it is in one of the quick forms
     zoned BOOLEAN,       -- whether clock_us is UTC already
     time_text VARCHAR,   -- the time in any other form
-    clock_zone VARCHAR,  -- the zone of a time that states none
+    clock_zone VARCHAR,  -- the zone of a time that states none, or else the offset that it states
     lat DOUBLE, lon DOUBLE, point_problem VARCHAR, point_text VARCHAR,
     user_lat DOUBLE, user_lon DOUBLE, position_problem VARCHAR
 );

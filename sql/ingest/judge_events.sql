@@ -13,7 +13,7 @@ WITH judged AS (
 )
 SELECT
     city, user_id, poi_id, time_us,
-    ((epoch_us(timezone(place_zone, make_timestamptz(time_us))) - time_us) // 1000000)::INTEGER AS utc_offset,
+    read_zone_offset(place_zone, time_us)::INTEGER AS utc_offset,
     lat, lon, category, user_lat, user_lon,
     file, line, listed, zoneless, position_problem IS NOT NULL AS lost_position, problem,
     CASE

@@ -41,6 +41,10 @@ CREATE TEMP MACRO read_km_between(lat1, lon1, lat2, lon2) AS 12742 * asin(least(
     sin(radians(lat2 - lat1) / 2) ^ 2 + cos(radians(lat1)) * cos(radians(lat2)) * sin(radians(lon2 - lon1) / 2) ^ 2
 )));
 
+-- A number's digits without the zeros that a spreadsheet drops: 007.50 is 7.5.
+CREATE TEMP MACRO read_without_zeros(id) AS
+regexp_replace(CASE WHEN contains(id, '.') THEN rtrim(rtrim(id, '0'), '.') ELSE id END, '^0+(\d)', '\1');
+
 -- Lower-case text as a truth value, or null.
 CREATE TEMP MACRO read_yes_or_no(text) AS CASE
     WHEN regexp_full_match(text, 'true|t|yes|y|x|1([.,]0+)?') THEN true

@@ -66,7 +66,10 @@ SELECT
     clock_us,
     shape <> 2,
     CASE WHEN clock_us IS NULL OR $keep_time_text THEN CASE WHEN NOT read_is_blank(stamp) THEN stamp END END,
-    CASE WHEN shape IS NULL OR shape = 2 OR $keep_time_text THEN coalesce($clock::VARCHAR, zone) END,
+    CASE
+        WHEN shape IS NULL OR shape = 2 OR $keep_time_text THEN coalesce($clock::VARCHAR, zone)
+        WHEN shape = 1 AND stamp[-6] IN ('+', '-') THEN right(stamp, 6)
+    END,
     CASE WHEN isfinite(north) THEN north END,
     CASE WHEN isfinite(east) THEN east END,
     point_problem,

@@ -26,7 +26,7 @@ WITH clocks AS (
         WHEN NOT plausible THEN NULL
         WHEN NOT zoneless THEN read_us
         WHEN clock_zone_name IS NULL THEN read_us - clock_zone_seconds * 1000000::BIGINT
-        ELSE epoch_us(timezone(clock_zone_name, make_timestamp(read_us)))
+        ELSE read_to_utc(clock_zone_name, read_us)
     END AS time_us
     FROM clocks
 )

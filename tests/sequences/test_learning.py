@@ -115,3 +115,11 @@ def test_the_report_plots_each_feature_and_keeps_users_text_as_text(fits):
     page = render_report(fits)
     assert page.count("of the variance") == 3
     assert "&lt;b&gt;inn&lt;/b&gt;" in page and "<b>inn" not in page
+
+
+@pytest.mark.parametrize("placeholder", ["0", "hidden", None])
+def test_a_concealed_last_step_is_named(fits, placeholder):
+    model, is_last = fits.model("last-item"), TRIPS.index.isin(TRIPS.groupby("user").tail(1).index)
+    (note,) = predict(model, TRIPS.assign(city=TRIPS["city"].mask(is_last, placeholder)), 2, ReadConfig())[1]
+    assert f"has {placeholder or ''!r}" in note and "leave that row out" in note
+    assert predict(model, TRIPS, 2, ReadConfig())[1] == []

@@ -1,0 +1,88 @@
+"""Replaces a model's folder at a URL, where nothing can be renamed.
+
+The new files go to INCOMING, the manifest last. From then on readers take that copy, while the old files are
+overwritten. So there is a whole model at every moment, and the next writer finishes what a lost connection left.
+"""
+
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.storage.urls import Url
+
+INCOMING = ".incoming"
+
+
+def whole_copy(folder: Url, manifest: str) -> Url:
+    return folder / INCOMING if (folder / INCOMING / manifest).is_file() else folder
+
+
+@contextmanager
+def downloaded(folder: Url, names: Collection[str]) -> Iterator[Path]:
+    """A temporary folder with these files of `folder`. Messages name the URL in its place."""
+    with tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
+        download_into(Path(scratch), folder, names)
+        try:
+            yield Path(scratch)
+        except ChamlError as error:
+            error.args = (str(error).replace(scratch, str(folder).rstrip("/")),)
+            raise
+
+
+def download_into(target: Path, folder: Url, names: Collection[str]) -> None:
+    for name in names:
+        if name.startswith("/") or ".." in PurePosixPath(name).parts:
+            raise ChamlError(f"{folder} holds {name!r}, which would lie outside the folder.")
+        (folder / name).download(target / name)
+
+
+def check_writable(folder: Url) -> None:
+    """Find out before the work, and not after it."""
+    with tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
+        (empty := Path(scratch, "empty")).touch()
+        probe = folder / INCOMING / "probe"
+        try:
+            probe.upload(empty)
+            probe.unlink()
+        except ChamlError as error:
+            raise ChamlError(str(error).replace(str(probe), str(folder))) from None
+
+
+def replace_folder(folder: Url, draft: Path, manifest: str) -> None:
+    incoming = folder / INCOMING
+    if whole_copy(folder, manifest) == incoming:
+        with downloaded(incoming, incoming.files_below()) as unfinished:
+            _overwrite(folder, unfinished, manifest)
+    _clear(incoming, manifest)
+    try:
+        _upload(incoming, draft, manifest)
+    except ChamlError:
+        with suppress(ChamlError):
+            _clear(incoming, manifest)
+        raise
+    try:
+        _overwrite(folder, draft, manifest)
+        _clear(incoming, manifest)
+    except ChamlError as error:
+        raise ChamlError(f"{error} The new model is whole and can be used. The next export tidies up.") from None
+
+
+def _upload(folder: Url, source: Path, manifest: str) -> list[str]:
+    names = [path.relative_to(source).as_posix() for path in sorted(source.rglob("*")) if path.is_file()]
+    for name in sorted(names, key=lambda name: name == manifest):
+        (folder / name).upload(source / name)
+    return names
+
+
+def _overwrite(folder: Url, source: Path, manifest: str) -> None:
+    names = _upload(folder, source, manifest)
+    for name in set(folder.files_below()).difference(names):
+        if not name.startswith(f"{INCOMING}/"):
+            (folder / name).unlink()
+
+
+def _clear(folder: Url, manifest: str) -> None:
+    for name in sorted(folder.files_below(), key=lambda name: name != manifest):
+        (folder / name).unlink()

@@ -1,1 +1,0 @@
-SELECT name FROM pg_timezone_names() WHERE contains(name, '/')
