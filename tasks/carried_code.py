@@ -15,8 +15,8 @@ from packaging.version import Version
 OWN_NAME, OWN_MODULES = "chaml", ("chaml_core", "chaml.sql")
 SERVING_LIBRARIES = (
     *("cachetools", "chardet", "duckdb", "filelock", "mlflow", "numba", "numpy", "optree", "pandas", "pyarrow"),
-    *("pydantic", "pydantic-core", "pyproj", "pyyaml", "rich", "safetensors", "scipy", "shapely", "torch"),
-    *("tzdata", "tzfpy"),
+    *("pydantic", "pydantic-core", "pyproj", "pyyaml", "rich", "safetensors", "scipy", "threadpoolctl"),
+    *("torch", "tzdata", "tzfpy"),
 )
 
 

@@ -16,6 +16,7 @@ from chaml_core.pipeline.dataset import Dataset as TrainingData
 from chaml_core.pipeline.learning import teacher_result
 from chaml_core.pipeline.training import Pipeline
 from chaml_core.runtime.config_layers import flatten
+from chaml_core.storage.urls import is_url
 from chaml_core.transfer.checkpointer import TrainingHistory, Validation
 from chaml_core.transfer.teacher import OrderStability
 
@@ -38,7 +39,12 @@ def log_data(run: TrackedRun, dataset: TrainingData) -> None:
 
 def log_files(run: TrackedRun, digests: Mapping[str, str]) -> None:
     files = list(digests.items())[:DATASETS_SHOWN]
-    datasets = [Dataset(Path(path).name, digest[:32], "local", json.dumps({"uri": path})) for path, digest in files]
+    datasets = [
+        Dataset(
+            Path(path).name, digest[:32], path.partition(":")[0] if is_url(path) else "local", json.dumps({"uri": path})
+        )
+        for path, digest in files
+    ]
     run.client.log_inputs(run.id, [DatasetInput(dataset) for dataset in datasets])
 
 

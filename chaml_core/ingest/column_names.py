@@ -40,9 +40,9 @@ _POSSIBLE = {
     "user_id": [f"user|{_PERSON}", "username|deviceid"],
     "poi_id": [
         "(item|store|shop|merchant|restaurant|gmap)id",
-        "fsq(place)?id|gersid|overtureid",
         _PLACE,
         f"{_PLACE}name",
+        "fsq(place)?id|gersid|overtureid",
     ],
     "timestamp": [
         f"time{_UNIT}|created(at|time)?|(start|arrival)time",
@@ -53,14 +53,15 @@ _POSSIBLE = {
     "date": [f"({_VISIT}|local|utc)?date", "day"],
     "city": ["metro(area)?|town", "city(id|code)"],
     "category": [
-        # Overture's and Foursquare's. Overture's folders are named theme=places.
+        # Overture's come before `theme`, since its folders are named theme=places.
         "categoriesprimary",
-        "taxonomyprimary|(fsq)?category(labels|names)",
+        "taxonomyprimary",
         "basiccategory",
         "theme",
         f"{_PLACE}type",
         f"{_PLACE}?(category|cat)id",
         "(primary|main)category",
+        "(fsq)?category(labels|names)",
         "(fsq)?categoryids",
     ],
     "timezone": ["tz|tzname|timezone(name|id)", "(timezone|tz|utc|gmt)offset(min|mins|minutes|hours|seconds)?"],

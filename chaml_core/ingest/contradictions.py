@@ -1,5 +1,6 @@
 """Warns where the input contradicts itself: in where a place lies, or in how an id is written."""
 
+from chaml_core.ingest.roles import EVENTS
 from chaml_core.ingest.staging import StagedFile, Staging
 from chaml_core.runtime.text import counted
 
@@ -34,7 +35,9 @@ def check_places(staging: Staging) -> None:
             f"Place ids that are one number at one point: {counted(count, 'pair')}, such as {longer!r} and "
             f"{shorter!r}. Ids are text, so each pair is two places. {_EXPORT_AGAIN}"
         )
-    for count, longer, shorter in staging.run("users_lost_zeros") if staging.files[1:] else ():
+    for count, longer, shorter in (
+        staging.run("users_lost_zeros") if sum(file.kind is EVENTS for file in staging.files) > 1 else ()
+    ):
         warn(
             f"User ids that are one number, written one way in each file: {counted(count, 'pair')}, such as "
             f"{longer!r} and {shorter!r}. Ids are text, so each pair is two users. {_EXPORT_AGAIN}"

@@ -48,7 +48,9 @@ def _require_coordinates(staging: Staging) -> None:
     if any(file.kind is PLACES and "lat" in file.report.columns for file in staging.files):
         return
     for file in sorted(staging.files, key=lambda file: file.kind is not PLACES):
-        for first in (name for name in file.report.ignored if name.startswith("first of ")):
+        for first in (
+            name for name in file.report.ignored if name.startswith("first of ") and "lat" not in file.report.columns
+        ):
             lat, lon = file.kind.option("lat", first), file.kind.option("lon", first.replace("first", "second", 1))
             raise ChamlError(
                 f"{file.report.name}: {first.removeprefix('first of ')!r} holds two numbers, and nothing says which "
@@ -142,7 +144,7 @@ def read_events(
     The rows of `forgotten` users, those in the future and those of a user who dwarfs the others are dropped.
     """
     with Staging(config, signals) as staging:
-        stage_events(staging, sources)
+        stage_events(staging, sources, is_log=True)
         staging.connection.register("known_places", known_places)
         _require_coordinates(staging)
         staging.warnings += missing_signals([file.report for file in staging.files], signals.columns)

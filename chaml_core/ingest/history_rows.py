@@ -66,8 +66,13 @@ def decode_rows(
     )
 
 
-def stage_events(staging: Staging, sources: Sequence[Source], known_cities: Collection[str] = ()) -> None:
-    """Stream events and the place table into DuckDB, where each lends the other what it lacks."""
+def stage_events(
+    staging: Staging, sources: Sequence[Source], known_cities: Collection[str] = (), is_log: bool = False
+) -> None:
+    """Stream events and the place table into DuckDB, where each lends the other what it lacks.
+
+    A log is checked against itself. A history is not, since it is matched to a model's places.
+    """
     config = staging.config
     check_timezone(config.timezone)
     rejects = [location(config.rejects)] if config.rejects else []
@@ -76,8 +81,9 @@ def stage_events(staging: Staging, sources: Sequence[Source], known_cities: Coll
     staging.add(places, PLACES, leave_out=rejects)
     check_staged_for_swaps(staging)
     respell_staged(staging, known_cities)
-    join_reordered_categories(staging)
-    check_places(staging)
+    if is_log:
+        join_reordered_categories(staging)
+        check_places(staging)
     if places:
         if not any(file.kind is PLACES and file.report.rows for file in staging.files):
             raise ChamlError(f"The place table {config.places or 'DataFrame'} has no rows.")

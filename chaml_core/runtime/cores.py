@@ -14,9 +14,12 @@ from functools import cache
 from typing import TypeVar
 
 import torch
-from threadpoolctl import ThreadpoolController
 
 from chaml_core.runtime.core_count import core_count
+from chaml_core.runtime.environment import default_variables
+
+with default_variables({"KMP_DUPLICATE_LIB_OK": None}):  # which the import sets
+    from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -27,7 +27,7 @@ def downloaded(folder: Url, names: Collection[str]) -> Iterator[Path]:
         try:
             yield Path(scratch)
         except ChamlError as error:
-            error.args = (str(error).replace(scratch, str(folder).rstrip("/")),)
+            error.args = (str(error).replace(scratch, str(folder)),)
             raise
 
 

@@ -27,7 +27,7 @@ class Url:
         return self.text
 
     def __truediv__(self, name: str) -> "Url":
-        return Url(f"{self.text.rstrip('/')}/{name}")
+        return Url(f"{self.text}/{name}".rstrip("/"))
 
     @property
     def parts(self) -> tuple[str, ...]:
@@ -40,7 +40,7 @@ class Url:
     @property
     def parent(self) -> "Url":
         """A bucket is its own."""
-        return Url(self.text.rstrip("/").rpartition("/")[0]) if self.parts[1:] else self
+        return Url(self.text.rpartition("/")[0]) if self.parts[1:] else self
 
     def resolve(self) -> "Url":
         return self
@@ -163,7 +163,7 @@ def location(given: str | Location) -> Location:
     if found := _URL.match(text):
         refuse_credentials(text)
         scheme, rest = found[1].lower(), text[found.end() :]
-        return Path(rest) if scheme == "file" else Url(f"{scheme}://{rest}")
+        return Path(rest) if scheme == "file" else Url(f"{scheme}://{rest.rstrip('/')}")
     if (collapsed := _COLLAPSED_URL.match(text)) and (collapsed[0] == "s3:" or not Path(collapsed[0]).is_dir()):
         raise ChamlError(f"A URL starts with {collapsed[0]}//, and not with one slash. In Python, give it as text.")
     return Path(os.path.expanduser(text))  # noqa: PTH111 - Path.expanduser raises on a name such as ~x.csv

@@ -39,7 +39,8 @@ def test_a_place_table_alone_opens_and_closes_places_and_the_counts_stay(model, 
     for part in ("counts", "statistics", "weights"):
         torch.testing.assert_close(getattr(after, part), getattr(before, part), atol=0, rtol=0)
     common = {"k": EVERYTHING, "candidates": places["poi_id"][2:].tolist()}
-    pd.testing.assert_frame_equal(*(one.recommend(events, last_requests(events), **common) for one in (model, adapted)))
+    lists = [one.recommend(events, last_requests(events), **common) for one in (model, adapted)]
+    pd.testing.assert_frame_equal(*lists, atol=1e-6)  # a longer list rounds its float32 sums differently
 
 
 @pytest.mark.parametrize(

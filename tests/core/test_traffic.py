@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
-from chaml.flows.cli.evaluate import evaluate
+from chaml.flows.cli.main import main
 from chaml_core.api import load_model, train
 from chaml_core.data.samples import city_histories
 from chaml_core.ingest.config import ReadConfig
@@ -82,7 +82,9 @@ def test_a_model_from_before_newcomers_were_learnt_keeps_its_rule_when_adapted(e
 
 def test_the_models_own_lists_for_the_exported_requests_score_as_the_model_does(folder, travels, tmp_path):
     def run(*options):
-        done = CliRunner().invoke(evaluate, [str(tmp_path / "events.parquet"), "--model", str(folder), *options])
+        done = CliRunner().invoke(
+            main, ["evaluate", str(tmp_path / "events.parquet"), "--model", str(folder), *options]
+        )
         assert done.exit_code == 0, done.exception
         return done
 

@@ -82,6 +82,7 @@ def test_folders_globs_partitions_and_delta_tables_are_read_as_on_disk(s3, tmp_p
     s3.pipe(
         {
             "lake/logs [1]/_SUCCESS": b"",
+            "lake/one/": b"",
             "lake/logs [1]/old.avro": b"",
             "lake/one/a b.csv": as_text([HEADER, *ROWS]).encode(),
         }
@@ -89,7 +90,13 @@ def test_folders_globs_partitions_and_delta_tables_are_read_as_on_disk(s3, tmp_p
     write_deltalake("table", pd.concat([frame, frame.assign(user_id="gone")], ignore_index=True), partition_by=["city"])
     DeltaTable("table").delete("user_id = 'gone'")
     s3.put("table", "lake/table", recursive=True)
-    for source in ("S3://lake/one/a b.csv", "s3://lake/one/*.csv", "s3://lake/table", "s3://lake/logs [1]"):
+    for source in (
+        "S3://lake/one/a b.csv",
+        "s3://lake/one/*.csv",
+        "s3://lake/one/",
+        "s3://lake/table",
+        "s3://lake/logs [1]",
+    ):
         found = read(source, rejects="s3://lake/rejects.csv")
         assert found.events == EXPECTED
     assert found.report.left_out == ["s3://lake/logs [1]/old.avro"]

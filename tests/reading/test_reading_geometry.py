@@ -91,6 +91,7 @@ def test_geojson_as_a_collection_and_as_lines(save):
 def test_two_bare_numbers_are_read_only_in_a_stated_order(save):
     pairs = [f"({point.y}, {point.x})" for point in POINTS]
     assert is_right(read(PLAIN.assign(lat_lng=pairs)))
+    assert is_right(read(PLAIN.assign(lat_lng=pairs, user_location=pairs)))
     unclear = save(PLAIN.assign(location=pairs).to_csv(index=False))
     assert "--column 'lat=first of location' --column 'lon=second of location'" in refusal(unclear)
     assert is_right(read(unclear, columns={"lat": "first of location", "lon": "second of location"}))

@@ -90,6 +90,10 @@ def test_the_api_and_the_commands_use_the_champions_folder(untouched, recorded):
     figures = model.evaluate("events.csv")
     assert set(recorded["figures"]) <= set(figures)
     overall = {name: value for name, value in recorded["figures"].items() if name.startswith("test/full/")}
+    # The best rule is the best of today's, so the lead over it is less by what the later rules gained.
+    rules = [name for name in figures if name.startswith("rules/") and name.endswith("/full/ndcg_at_10")]
+    gained = max(figures[name] for name in rules) - max(figures[name] for name in rules if name in recorded["figures"])
+    overall = {name: value - gained * ("lead_over_best_rule" in name) for name, value in overall.items()}
     assert {name: figures[name] for name in overall} == pytest.approx(overall, abs=FIGURE_TOLERANCE)
 
     pd.read_csv("events.csv").query("city == @model.cities[-1]").drop(columns="city").to_csv("new.csv", index=False)
