@@ -1,6 +1,6 @@
 """Can a study find a difference that is there, and does it find none where there is none?
 
-    python benchmarks/controls.py WORK_DIR [--seeds 4] [--steps 120]
+    python benchmarks/controls.py WORK_DIR [--seeds 5] [--steps 120] [--adaptation-steps 300]
 
 Three studies of the default recommender on simulated cities:
 
@@ -48,8 +48,9 @@ def difference(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--seeds", default="4")
+    parser.add_argument("--seeds", default="5")
     parser.add_argument("--steps", default="120")
+    parser.add_argument("--adaptation-steps", default="300", help="more, since adapting must itself be learnt")
     arguments = parser.parse_args()
     work, options = arguments.work.absolute(), ["--seeds", arguments.seeds, "--steps", arguments.steps]
 
@@ -58,7 +59,8 @@ def main() -> None:
         "pooled, not adapted": {"transfer": "pooled", "adaptation": "none"},
         "meta-learned": {"transfer": "maml", "adapt.rate": 0.3},
     }
-    found = {"adaptation": difference(work / "adaptation", opposites * 4, [town(), *opposites * 2], rows, options)}
+    longer = ["--seeds", arguments.seeds, "--steps", arguments.adaptation_steps]
+    found = {"adaptation": difference(work / "adaptation", opposites * 4, [town(), *opposites * 4], rows, longer)}
 
     spoiled, others = [*[town()] * 4, *[town(noise=8)] * 2, *[town(bots=0.8)] * 2], [town()] * 5
     plain = {"transfer": "haml"}

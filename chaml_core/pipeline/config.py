@@ -137,7 +137,14 @@ RECIPES: dict[str, dict[str, Any]] = {
         "recommender": "din",
         "steps": 50_000,
         "teachers": {"metric": "auc", "rate": 0.001},
-        "meta": {"rate": 0.001, "final_rate_share": 1, "weight_decay": 0, "averaging": 0, "select_by": "ndcg"},
+        "meta": {
+            "rate": 0.001,
+            "final_rate_share": 1,
+            "weight_decay": 0,
+            "averaging": 0,
+            "select_by": "ndcg",
+            "select_margin": 0,
+        },
         "adapt": {"steps": 1, "rate": 0.001, "scope": "all", "learn_rates": False},
         # Whatever the starting weights, a city trains at one rate, on the same batches and within the same budget.
         "finetune": dict.fromkeys(["rate", "scratch_rate", "relay_rate", "after_relay_rate"], 0.001)

@@ -43,6 +43,9 @@ class MetaConfig(Settings):
     select_by: Literal["ndcg", "likelihood"] = Field(
         default="likelihood", description="The validation figure that picks the checkpoint."
     )
+    select_margin: float = Field(
+        default=0.01, ge=0, description="A later checkpoint is kept unless it trails by more than this share of it."
+    )
 
     def rate_share(self, step: int, steps: int) -> float:
         return 1 - (1 - self.final_rate_share) * step / steps
@@ -76,7 +79,15 @@ class Pretraining(TrainingPart):
     ) -> Checkpointer:
         meta = self.meta
         return Checkpointer(
-            cities, self.steps, meta.validations, meta.select_by, validate, path, on_validation, meta.patience
+            cities,
+            self.steps,
+            meta.validations,
+            meta.select_by,
+            validate,
+            path,
+            on_validation,
+            meta.patience,
+            meta.select_margin,
         )
 
     @abstractmethod

@@ -64,8 +64,9 @@ class Checkpointer:
         path: Path | None,
         on_validation: Callable[[TrainingHistory], object],
         patience: int = 0,
+        margin: float = 0,
     ) -> None:
-        self._patience = patience
+        self._patience, self._margin = patience, margin
         self._total_steps, self._validations, self._select_by = total_steps, validations, select_by
         self._validate, self._path, self._on_validation = validate, path, on_validation
         self.history = TrainingHistory(cities=list(cities))
@@ -110,14 +111,15 @@ class Checkpointer:
         return self.step * self._validations // self._total_steps
 
     def _keep_if_best(self, weights: Weights) -> None:
-        """Among equals, the latest."""
+        """Among those within the margin of the best, the latest."""
         ndcg, likelihood = self._validate(frozen(weights))
         self.history.validations.append(Validation(step=self.step, ndcg=ndcg, likelihood=likelihood))
         figures = [getattr(validation, self._select_by) for validation in self.history.validations]
-        if figures[-1] == max(figures):
+        best, best_at = max(zip(figures, (validation.step for validation in self.history.validations), strict=True))
+        if figures[-1] >= best - self._margin * abs(best):
             self.history.best_step, self.best_weights = self.step, frozen(weights)
         # While a curriculum holds cities back, a score that stalls says nothing of what is to come.
         whole = sum(step.pool == len(self.history.cities) for step in self.history.steps)
-        waiting_from = max(self.history.best_step, self.step - whole)
+        waiting_from = max(best_at, self.step - whole)
         since_best = sum(validation.step > waiting_from for validation in self.history.validations)
         self.history.stopped_early = 0 < self._patience <= since_best and self.step < self._total_steps

@@ -124,3 +124,12 @@ def test_patience_starts_when_the_curriculum_has_let_every_city_in():
     for step in checkpointer.steps_left(""):
         checkpointer.record([StepRecord(loss=0, pool=1 + (step >= 10), cities=[0], users=1)], {}, dict)
     assert (checkpointer.step, checkpointer.history.best_step) == (14, 2)
+
+
+@pytest.mark.parametrize(("last", "kept"), [(-2.67, 3), (-2.70, 1)])
+def test_an_early_checkpoint_must_win_by_more_than_noise(last, kept):
+    figures = iter([-2.66, -2.75, last])
+    checkpointer = Checkpointer(["a"], 3, 3, "likelihood", lambda _: (0, next(figures)), None, id, margin=0.01)
+    for _ in checkpointer.steps_left("training"):
+        checkpointer.record([StepRecord(loss=0, pool=1, cities=[0], users=1)], {}, dict)
+    assert checkpointer.history.best_step == kept
