@@ -1,6 +1,8 @@
 """The user's own columns: place features, context features and a weight. Each cell is a number, a label or missing."""
 
 import math
+import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -18,6 +20,9 @@ from chaml_core.runtime.settings import Settings, suggestion
 PLACE_SIGNALS, EVENT_SIGNALS = "place_signals", "event_signals"  # columns that hold a list of cells for each row
 CELL = pa.struct({"number": pa.float64(), "label": pa.string()})
 _TRUTH = {"true": 1.0, "false": 0.0}
+_SPREADSHEET_ERROR = re.compile(r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!)")
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}([,.' ])\d{3}(\1\d{3})*(?:(?!\1)[.,]\d+)?")
+_EITHER_MARK = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")  # 1,200 may be 1.2
 
 
 class SignalConfig(Settings):
@@ -85,11 +90,36 @@ def missing_signals(files: Sequence[FileReport], wanted: Sequence[str]) -> list[
     ]
 
 
+def _amount_of(text: str) -> float | None:
+    """Also as a spreadsheet shows it: with a currency sign, a percent sign, or its thousands grouped."""
+    text = unicodedata.normalize("NFKC", text).strip("$€£¥₹₩% ")
+    if (grouped := _GROUPED.fullmatch(text)) and not _EITHER_MARK.fullmatch(text):
+        text = text.replace(grouped[1], "")
+    return number_of(text)
+
+
+def doubts_about(name: str, values: pa.ChunkedArray) -> list[str]:
+    """A warning if a column of text may not be read as it was meant."""
+    texts = pc.unique(values).drop_null().to_pylist() if values.type in (pa.string(), pa.large_string()) else []
+    cells = {text: cell for text in texts if (cell := cell_of(text))}
+    labels = [text for text, cell in cells.items() if "label" in cell]
+    if 0 < 2 * len(labels) < len(cells):
+        return [f"{name!r} holds mostly numbers, but {min(labels)!r} is none, and is read as a label."]
+    with_comma = [text for text, cell in cells.items() if "number" in cell and re.search(r",\d+\D*$", text)]
+    if with_comma and all(_EITHER_MARK.search(text) and re.search(r",\d{3}\D*$", text) for text in with_comma):
+        example = min(with_comma)
+        return [
+            f"{name!r} has {example!r}, which is read as {cells[example]['number']:g}. "
+            "If the comma groups thousands, leave it out."
+        ]
+    return []
+
+
 def cell_of(value: Any) -> dict[str, Any] | None:
     (text,) = names_of([value])
-    if text is None or is_blank(text):
+    if text is None or is_blank(text) or _SPREADSHEET_ERROR.fullmatch(text):
         return None
-    number = _TRUTH.get(text.casefold(), number_of(text))
+    number = _TRUTH.get(text.casefold(), _amount_of(text))
     if number is None:
         return {"label": text.casefold()}
     return {"number": number} if math.isfinite(number) else None

@@ -19,7 +19,7 @@ from chaml_core.ingest.geometry import with_points
 from chaml_core.ingest.labels import as_categories, as_label
 from chaml_core.ingest.report import FileReport
 from chaml_core.ingest.roles import PLACES, Kind, RoleFinder
-from chaml_core.ingest.signals import CELL, NO_SIGNALS, SignalConfig, field_of, find_signals, signal_lists
+from chaml_core.ingest.signals import CELL, NO_SIGNALS, SignalConfig, doubts_about, field_of, find_signals, signal_lists
 from chaml_core.ingest.sources import Source, given_paths, list_sources, named_few
 from chaml_core.ingest.table import Batch, Table
 from chaml_core.ingest.typed import open_frame
@@ -243,6 +243,8 @@ class Staging:
 
     def _stage_signals(self, file: int, rows: pa.Table) -> None:
         cells = dict(zip(rows.column_names, rows.columns, strict=True))
+        for name in self.files[file].report.signals if not self.files[file].report.rows else ():  # by its first rows
+            self.warnings += doubts_about(name, cells[field_of(name)])
         lists = {
             column: signal_lists(cells, names, len(rows)) if names else pa.nulls(len(rows), pa.list_(CELL))
             for column, names in self.signals.lists.items()

@@ -145,3 +145,18 @@ def test_a_place_feature_comes_from_the_table_and_both_readers_agree(tmp_path):
 def test_a_mistake_is_named(setting, message, planted, tmp_path):
     with pytest.raises(ChamlError, match=message):
         open_pipeline(tmp_path, planted, quick_config(*setting))
+
+
+@pytest.mark.parametrize("text", ["1,200.5", "1.200,5", "1 200,5", "1'200.5", "$1200.50", "1200,5 €", "１２００．５"])
+def test_a_number_may_be_as_a_spreadsheet_shows_it(text):
+    assert cell_of(text) == {"number": 1200.5}
+    assert [cell_of(other) for other in ("#DIV/0!", "$$", "1,200,000")] == [None, {"label": "$$"}, {"number": 1.2e6}]
+
+
+@pytest.mark.parametrize(
+    ("cells", "warning"),
+    [(["3", "4", "ca. 5"], "'ca. 5' is none"), (["3", "4.5", "1,200"], "read as 1.2"), (["3", "4,5", "1,200"], None)],
+)
+def test_a_column_that_may_be_misread_gets_a_warning(cells, warning, events):
+    with read_events([events[:3].assign(amount=cells)], ReadConfig(), signals=SignalConfig(weight="amount")) as log:
+        assert [warning in found for found in log.report.warnings] == [True] * bool(warning)
