@@ -61,7 +61,8 @@ def main() -> None:
         *base, smallest = events[events["role"] == "base"]["city"].value_counts().index
         roles = {"base": base, "valid": [smallest], "target": sorted(set(events[events["role"] == "valid"]["city"]))}
         study = {"settings": {"roles": roles, "samples.cut": CUT.isoformat(), "meta.validations": 1}, "rows": rows}
-        options = ["--seeds", arguments.seeds, "--steps", arguments.steps]
+        # The sets share some cities, which would otherwise be merged.
+        options = ["--seeds", arguments.seeds, "--steps", arguments.steps, "--group-cities", "never"]
         figures = compare(arguments.work.absolute() / name, events.drop(columns="role"), study, options)
         found[name] = {row: {key: one[key] for key in ("mean", "difference")} for row, one in figures.items()}
         print(name, found[name], flush=True)
