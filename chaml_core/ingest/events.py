@@ -118,7 +118,7 @@ def _clean(staging: Staging, known_cities: Collection[str] = (), forgotten: Forg
     heavy_users = drop_dominant_users(staging)
     report = _report(staging)
     report.future_rows, report.heavy_users, report.cut_off_files = future_rows, heavy_users, _cut_off_files(staging)
-    staging.run("listed_places")
+    staging.run("listed_places", has_place_table=bool(staging.config.place_tables))
     staging.connection.execute("DELETE FROM events WHERE listed; DROP TABLE rejected")
     unused = [column for column, names in staging.signals.lists.items() if not names]
     if PLACE_SIGNALS in unused:

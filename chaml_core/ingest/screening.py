@@ -45,7 +45,7 @@ def drop_future_rows(staging: Staging) -> dict[str, int]:
 
 def drop_dominant_users(staging: Staging) -> list[HeavyUser]:
     """Drop all their rows, since even a sample of a bot's would top a small city's list. Leaves `dominant_users`."""
-    staging.run("user_sizes")
+    staging.run("user_sizes", min_events=_DOMINANCE["min_events"])
     if staging.run("dominant_users", **_DOMINANCE) != [(0,)]:
         staging.run("drop_dominant")
     heavy = staging.select("heavy_users", **_LARGE_SHARE).to_arrow_table().to_pylist()

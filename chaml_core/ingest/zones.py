@@ -116,6 +116,8 @@ def add_zone_functions(connection: duckdb.DuckDBPyConnection) -> None:
     def by_zone(convert: Callable[[str, np.ndarray], np.ndarray]) -> Callable[..., pa.Array]:
         def converted(zones: pa.ChunkedArray, times: pa.ChunkedArray) -> pa.Array:
             time_us = times.to_numpy()
+            if len(names := zones.unique()) == 1:  # as in most chunks of a log
+                return pa.array(convert(names[0].as_py(), time_us))
             result = np.empty_like(time_us)
             for name, rows in Labels.from_arrow(zones).groups():
                 result[rows] = convert(name, time_us[rows])

@@ -9,7 +9,7 @@ WITH located AS (
     FROM details ANTI JOIN (FROM located) USING (file, line)
     WHERE name IS NOT NULL OR closed IS NOT NULL OR list_count(place_signals) > 0
 ), mentions AS (
-    SELECT city, poi_id, lat, lon, category, listed, time_us, user_id FROM events
+    SELECT city, poi_id, lat, lon, category, listed, time_us, user_id FROM events WHERE $has_place_table
     UNION ALL BY NAME
     SELECT city, poi_id, lat, lon, category FROM known_places
 ), visited AS (
