@@ -54,7 +54,7 @@ def _require_coordinates(staging: Staging) -> None:
             lat, lon = file.kind.option("lat", first), file.kind.option("lon", first.replace("first", "second", 1))
             raise ChamlError(
                 f"{file.report.name}: {first.removeprefix('first of ')!r} holds two numbers, and nothing says which "
-                f"is the latitude. If it is the first, give {lat} {lon}"
+                f"is the latitude. If it is the first, give {lat} {lon} and otherwise swap the two."
             )
     tables = [file.report.name for file in staging.files if file.kind is PLACES]
     for file in staging.files:

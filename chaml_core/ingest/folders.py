@@ -9,8 +9,19 @@ from chaml_core.storage.urls import Location
 
 DATA_SUFFIXES = (".parquet", ".pq", ".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".inter")
 DELTA_LOG = "_delta_log"
-_MAY_HOLD_DATA = ("", ".geoparquet", ".geojson", ".geojsonl", ".geojsonseq", ".xlsx", ".xlsm", ".xls", ".ods")
-_NUMBERED_PART = re.compile(r"[^.]*\d{4}[^.]*")
+_MAY_HOLD_DATA = (
+    "",
+    ".snappy",
+    ".geoparquet",
+    ".geojson",
+    ".geojsonl",
+    ".geojsonseq",
+    ".xlsx",
+    ".xlsm",
+    ".xls",
+    ".ods",
+)
+_NUMBERED_PART = re.compile(r"[^.]*\d{4}[^.]*(\.c\d+)?")  # Spark ends Hive's parts in .c000
 _DELTA_VERSION = re.compile(rf"(.*/|){DELTA_LOG}/\d{{20}}\.(json|checkpoint\.[^/]*parquet)")
 _DESCRIPTION = re.compile(r"(.*readme|licen[cs]e)[^.]*(\.(txt|md))?")
 # What only these formats' tables have. Their data files include rows that were deleted or replaced.

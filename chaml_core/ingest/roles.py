@@ -53,6 +53,9 @@ class RoleFinder:
         self.given = {role: column_map[kind.key(role)] for role in kind.roles if kind.key(role) in column_map}
         if "request_id" in column_map and kind is REQUESTS:
             self.given.setdefault("request_id", column_map["request_id"])
+        for lat, lon in (("lat", "lon"), ("user_lat", "user_lon")):
+            if (point := self.given.get(lat)) and point == self.given.get(lon):  # both in one column
+                self.given |= {lat: f"lat of {point}", lon: f"lon of {point}"}
         # The events' names also serve in the other files that have them. Positions and swaps do not carry over.
         self._shared = {
             role: name

@@ -1,11 +1,9 @@
-"""Opens inputs of any format, and streams them into the DuckDB table `staged`, cleaned and with numbers parsed."""
+"""Streams inputs of any format into the DuckDB table `staged`, cleaned and with numbers parsed."""
 
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import duckdb
@@ -14,19 +12,18 @@ import pyarrow.compute as pc
 
 from chaml_core.ingest.column_names import ROLES, fold
 from chaml_core.ingest.config import ReadConfig
-from chaml_core.ingest.formats import naming_failures, open_file
-from chaml_core.ingest.geometry import with_points
+from chaml_core.ingest.formats import naming_failures
 from chaml_core.ingest.labels import as_categories, as_label
+from chaml_core.ingest.opening import open_sources
 from chaml_core.ingest.report import FileReport
 from chaml_core.ingest.roles import PLACES, Kind, RoleFinder
 from chaml_core.ingest.signals import CELL, NO_SIGNALS, SignalConfig, doubts_about, field_of, find_signals, signal_lists
-from chaml_core.ingest.sources import Source, given_paths, list_sources, named_few
+from chaml_core.ingest.sources import Source, named_few
 from chaml_core.ingest.table import Batch, Table
-from chaml_core.ingest.typed import open_frame
 from chaml_core.ingest.zones import add_zone_functions
-from chaml_core.runtime.errors import ChamlError, UnreadableError
+from chaml_core.runtime.errors import ChamlError
 from chaml_core.storage.database import connect, statement
-from chaml_core.storage.urls import Location, location
+from chaml_core.storage.urls import Location
 
 _LABELS = ("request_id", "user_id", "poi_id", "city", "category", "name")
 _ANSWER_ROLES = ("poi_id", "lat", "lon", "category")
@@ -126,43 +123,12 @@ class Staging:
         self, sources: Sequence[Source], finder: RoleFinder, leave_out: Sequence[Location] = ()
     ) -> Iterator[Table]:
         """Read each table before asking for the next. Files in `leave_out` are skipped unless they are named."""
-        named = {location(source).resolve() for source in given_paths(sources)}
-        unwanted, listing = {path.resolve() for path in leave_out} - named, list_sources(sources)
-        left_out: list[object] = [path for path in listing.left_out if path.resolve() not in unwanted]
-        for path in listing.files:
-            if path.resolve() in unwanted:
-                continue
-            if self.config.rejects and path.resolve() == location(self.config.rejects).resolve():
-                raise ChamlError(f"--rejects would overwrite the input {path}. Give another name.")
-            with tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
-                try:
-                    table = self._with_points(open_file(path, self.config, finder, Path(scratch)), finder, is_file=True)
-                    if path in listing.doubtful and table.columns:
-                        finder.assign(table.name, table.columns)
-                except ChamlError as error:
-                    # One that could not be fetched or unpacked is no stray file, and one alone has to be the data.
-                    if path not in listing.doubtful or isinstance(error, UnreadableError) or not listing.files[1:]:
-                        raise
-                    left_out.append(path)
-                    continue
-                yield table
-        if left_out:
+        if left_out := (yield from open_sources(sources, self.config, finder, leave_out)):
             self.left_out += map(str, left_out)
             self.warnings.append(
                 f"Files that are left out, since their names or columns are not those of {finder.kind.name}: "
                 f"{named_few(left_out)}. One that is given by its own name is read."
             )
-        for source in sources:
-            if not isinstance(source, str | Path):
-                yield self._with_points(
-                    open_frame(source, f"The DataFrame of {finder.kind.name}"), finder, is_file=False
-                )
-
-    def _with_points(self, table: Table, finder: RoleFinder, is_file: bool) -> Table:
-        open_roles = {"lat", "user_lat"}.intersection(finder.kind.roles) - finder.named_roles(table.columns)
-        needs_points = is_file and (finder.kind is PLACES or not self.config.place_tables)
-        with naming_failures(table.name):
-            return with_points(table, open_roles, finder.given.values(), look_everywhere=needs_points)
 
     def register(self, table: Table, finder: RoleFinder) -> dict[str, int]:
         """Append `table` to `files`, with no rows counted yet, and return each role's and signal's position."""

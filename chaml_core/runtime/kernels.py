@@ -12,7 +12,7 @@ from torch import Tensor
 
 from chaml_core.runtime.randomness import draw_index, make_rng
 
-# On AMD, PyTorch's MKL multiplies at about two thirds of the rate of NumPy's OpenBLAS.
+# On AMD, PyTorch's MKL is never faster than NumPy's OpenBLAS, and on a Zen 4 it has two thirds of the rate.
 NUMPY_IS_FASTER = torch.backends.mkl.is_available() and "AMD" in str(torch.cpu.get_capabilities().get("cpu_name"))
 SMALLEST_PRODUCT = 1_000_000  # multiplications; below this the call costs more than it saves
 SMALLEST_MASK_POOL = 1 << 20

@@ -55,7 +55,7 @@ def test_other_table_formats_are_refused_by_name(mark, name, tmp_path):
 
 def test_parts_with_no_suffix_are_read_and_files_left_out_are_named(tmp_path):
     FRAME[:1].to_parquet(tmp_path / "20240316_0102_bucket-00000")
-    write(tmp_path / "000000_0", [HEADER, ROWS[1]])
+    write(tmp_path / "part-00001.c000", [HEADER, ROWS[1]])
     (tmp_path / "part-00002.gz").write_bytes(gzip.compress(as_text([HEADER, ROWS[2]]).encode()))
     write(tmp_path / "_source=app/rest", [HEADER, ROWS[3]])
     left_out = ["NOTES", "_old/events.csv", "events.csv.bak", "part-3.orc"]

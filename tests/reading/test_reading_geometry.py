@@ -102,6 +102,7 @@ def test_the_users_own_point_a_second_point_and_a_broken_one():
     found = read(PLAIN.assign(geom=wkt, user_location="POINT (139.7 35.6)"))
     assert is_right(found) and set(found.column("user_lat")) == {35.6}
     assert "--column 'lat=lat of start_point'" in refusal(PLAIN.assign(start_point=wkt, end_point=wkt))
+    assert is_right(read(PLAIN.assign(start_point=wkt[::-1], end=wkt), columns={"lat": "end", "lon": "end"}))
     broken = read(pd.concat([PLAIN.assign(geom=wkt), PLAIN[:2].assign(user_id="b", geom=["POINT (1", "POINT EMPTY"])]))
     assert is_right(broken) and broken.report.dropped == {"no_coordinates": 1, "unreadable_coordinates": 1}
 
