@@ -42,20 +42,14 @@ def with_points(table: Table, roles: Collection[str], named: Collection[str], lo
 
 
 def _may_hold_points(column: str) -> bool:
-    is_half = ranks(column).keys() & {"lat", "lon", "user_lat", "user_lon"}
-    return bool(_LIKELY_NAME.fullmatch(fold(column))) and not (
-        is_half or re.search("(?<!centro)id$|name$", fold(column))
-    )
+    name, is_half = fold(column), ranks(column).keys() & {"lat", "lon", "user_lat", "user_lon"}
+    return bool(_LIKELY_NAME.fullmatch(name)) and not is_half and not re.search("(?<!centro)id$|name$", name)
 
 
 def _type_column(table: Table, at: int) -> list[int]:
     """GeoJSON that was flattened has its type beside its coordinates."""
-    sibling = table.columns[at].removesuffix("coordinates") + "type"
-    return (
-        [table.columns.index(sibling)]
-        if table.columns[at].endswith(".coordinates") and sibling in table.columns
-        else []
-    )
+    stem, _, field = table.columns[at].rpartition(".")
+    return [table.columns.index(f"{stem}.type")] if field == "coordinates" and f"{stem}.type" in table.columns else []
 
 
 def _points_among(table: Table, positions: list[int], pairs: bool = True) -> dict[int, tuple[str, str]]:
@@ -67,6 +61,8 @@ def _points_among(table: Table, positions: list[int], pairs: bool = True) -> dic
     with closing(table.batches(unknown)) as batches:
         batch = next(batches, None)
     for at, values in zip(unknown, batch.columns if batch else (), strict=False):
+        if pa.types.is_primitive(values.type):  # numbers, times and truth values
+            continue
         cells = [cell for cell in values.drop_null()[: 20 * _CELLS_SAMPLED].to_pylist() if not is_blank(cell)]
         cells, name = cells[:_CELLS_SAMPLED], fold(table.columns[at])
         if 2 * sum(_shape(cell)[0] is not None for cell in cells) > len(cells):
