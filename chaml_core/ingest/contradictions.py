@@ -35,9 +35,8 @@ def check_places(staging: Staging) -> None:
             f"Place ids that are one number at one point: {counted(count, 'pair')}, such as {longer!r} and "
             f"{shorter!r}. Ids are text, so each pair is two places. {_EXPORT_AGAIN}"
         )
-    for count, longer, shorter in (
-        staging.run("users_lost_zeros") if sum(file.kind is EVENTS for file in staging.files) > 1 else ()
-    ):
+    has_several_files = sum(file.kind is EVENTS for file in staging.files) > 1
+    for count, longer, shorter in staging.run("users_lost_zeros") if has_several_files else ():
         warn(
             f"User ids that are one number, written one way in each file: {counted(count, 'pair')}, such as "
             f"{longer!r} and {shorter!r}. Ids are text, so each pair is two users. {_EXPORT_AGAIN}"

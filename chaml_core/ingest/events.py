@@ -44,18 +44,21 @@ class EventLog:
     report: ReadReport
 
 
+def _refuse_unordered_pairs(staging: Staging) -> None:
+    for file in sorted(staging.files, key=lambda file: file.kind is not PLACES):
+        pairs = [name.removeprefix("first of ") for name in file.report.ignored if name.startswith("first of ")]
+        if pairs and "lat" not in file.report.columns:
+            lat, lon = file.kind.option("lat", f"first of {pairs[0]}"), file.kind.option("lon", f"second of {pairs[0]}")
+            raise ChamlError(
+                f"{file.report.name}: {pairs[0]!r} holds two numbers, and nothing says which is the latitude. "
+                f"If it is the first, give {lat} {lon} and otherwise swap the two."
+            )
+
+
 def _require_coordinates(staging: Staging) -> None:
     if any(file.kind is PLACES and "lat" in file.report.columns for file in staging.files):
         return
-    for file in sorted(staging.files, key=lambda file: file.kind is not PLACES):
-        for first in (
-            name for name in file.report.ignored if name.startswith("first of ") and "lat" not in file.report.columns
-        ):
-            lat, lon = file.kind.option("lat", first), file.kind.option("lon", first.replace("first", "second", 1))
-            raise ChamlError(
-                f"{file.report.name}: {first.removeprefix('first of ')!r} holds two numbers, and nothing says which "
-                f"is the latitude. If it is the first, give {lat} {lon} and otherwise swap the two."
-            )
+    _refuse_unordered_pairs(staging)
     tables = [file.report.name for file in staging.files if file.kind is PLACES]
     for file in staging.files:
         if file.kind is EVENTS and file.report.rows and "lat" not in file.report.columns:

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from chaml_core.runtime.errors import ChamlError
+from chaml_core.storage.files import files_below
 from chaml_core.storage.urls import Url
 
 INCOMING = ".incoming"
@@ -70,7 +71,7 @@ def replace_folder(folder: Url, draft: Path, manifest: str) -> None:
 
 
 def _upload(folder: Url, source: Path, manifest: str) -> list[str]:
-    names = [path.relative_to(source).as_posix() for path in sorted(source.rglob("*")) if path.is_file()]
+    names = files_below(source)
     for name in sorted(names, key=lambda name: name == manifest):
         (folder / name).upload(source / name)
     return names

@@ -17,7 +17,7 @@ _PASSWORD = re.compile(r"://[^/@:]*:(?!\d+/)[^@]*@")
 _SIGNATURE = re.compile(r"[?&][\w-]*(sig|signature|token|key|keyid|secret|credential|password)=", re.IGNORECASE)
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class Url:
     """Every failure of the store is a `ChamlError` that names the URL."""
 
@@ -144,8 +144,8 @@ def _cause(error: Exception) -> str:
 Location: TypeAlias = Path | Url
 
 
-def is_url(given: object) -> bool:
-    return isinstance(given, str | Url) and _URL.match(str(given)) is not None
+def is_url(given: str) -> bool:
+    return _URL.match(given) is not None
 
 
 def refuse_credentials(given: str) -> None:
