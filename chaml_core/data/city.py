@@ -116,6 +116,10 @@ class Visits:
         return torch.from_numpy(np.where(previous >= 0, (time - time[previous]) / HOUR_US, np.nan).astype(np.float32))
 
     @cached_property
+    def rows_by_time(self) -> Tensor:
+        return torch.from_numpy(self.time.numpy().argsort(kind="stable"))
+
+    @cached_property
     def _by_pair(self) -> tuple[Tensor, Tensor]:
         """The keys of (user, place) in order, and the rows that they came from."""
         keys = self.user.numpy() * len(self.places) + self.place.numpy()

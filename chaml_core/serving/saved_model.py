@@ -30,9 +30,9 @@ from chaml_core.storage.manifest import Manifest, read_verified
 from chaml_core.storage.tensor_files import group, save_tensors, ungroup
 from chaml_core.storage.urls import Location
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 # Settings whose default is not what models from before them were trained with.
-EARLIER_SETTINGS = {"relational": {"newcomer_weight": 0, "discovery_weight": 0}}
+EARLIER_SETTINGS = {"relational": {"newcomer_weight": 0, "discovery_weight": 0, "feature_dropout": 0}}
 INITIAL_WEIGHTS = "weights.safetensors"
 CITY_FILES = FACTS, PLACES, TENSORS = "city.json", "places.parquet", "tensors.safetensors"
 

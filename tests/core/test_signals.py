@@ -41,19 +41,28 @@ def planted():
     )
 
 
+def train_with(signals, planted, folder, *assignments):
+    settings = [f"signals.{key}={value}" for key, value in signals.model_dump(exclude={"label_weights"}).items()]
+    weights = "signals.label_weights={purchase: 5, Search: 0.5}"
+    config = quick_config("steps=100", "transfer=pooled", "relational.hidden=32", weights, *settings, *assignments)
+    return run_stages(folder, planted, config)
+
+
 @pytest.fixture(scope="module")
 def run(planted, tmp_path_factory):
-    settings = [f"signals.{key}={value}" for key, value in ALL.model_dump(exclude={"label_weights"}).items()]
-    weights = "signals.label_weights={purchase: 5, Search: 0.5}"
-    config = quick_config("steps=100", "transfer=pooled", "relational.hidden=32", weights, *settings)
-    return run_stages(tmp_path_factory.mktemp("signals"), planted, config)
+    return train_with(ALL, planted, tmp_path_factory.mktemp("signals"))
 
 
-def test_each_planted_signal_adds_and_noise_does_not(run):
+def test_planted_features_add_and_noise_does_not(run):
     gains = run.summary.signal_gains
-    assert gains["intent"].low > 0.02 and min(gains["rating"].mean, gains["action"].mean) > 0.003
+    assert min(gains["intent"].low, gains["rating"].low) > 0.02
     assert abs(gains["noise"].mean) < 0.01
     assert "intent adds +0." in results_text(run.summary)
+
+
+def test_a_planted_weight_adds(planted, tmp_path):
+    """On its own, since `rating` counts the purchases too."""
+    assert train_with(SignalConfig(weight="action"), planted, tmp_path).summary.signal_gains["action"].mean > 0.003
 
 
 def test_files_frames_and_json_give_one_list_which_follows_the_context(run, planted, tmp_path):

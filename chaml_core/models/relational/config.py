@@ -14,6 +14,9 @@ class RelationalConfig(Settings):
     vector_width: int = Field(default=0, ge=0, description="Width of NeuMF vectors to take cosines of; 0 for none.")
     history: int = Field(default=256, ge=1, description="Latest visits that are read.")
     dropout: float = Field(default=0.0, ge=0, lt=1, description="Dropout on the first hidden layer.")
+    feature_dropout: float = Field(
+        default=0.2, ge=0, lt=1, description="Share of a training request's features that is hidden."
+    )
     candidates: int = Field(default=32, ge=2, description="Places in each training list, the answer included.")
     episodes: int = Field(default=72, ge=1, description="Episodes (a cut and a share of the users) of each city.")
     day_zero_share: float = Field(

@@ -10,11 +10,13 @@ from chaml_core.models.base import Statistics
 from chaml_core.models.relational import pair_features
 from chaml_core.models.relational.columns import Names, in_column_order, positions, prefixed
 from chaml_core.models.relational.history_features import REQUEST_FEATURES, walk_histories
-from chaml_core.models.relational.pair_features import PAIR, CityTables, Lists
+from chaml_core.models.relational.occasions import add_occasions
+from chaml_core.models.relational.outings import add_outings
+from chaml_core.models.relational.pair_features import MOVE_COUNTS, PAIR, CityTables, Lists
 from chaml_core.models.relational.place_traits import PLACE_TRAITS
 from chaml_core.models.relational.relations import RECENT_PLACES, relations_to_recent
 from chaml_core.models.relational.signal_features import SignalFeatures
-from chaml_core.models.relational.statistics import CITY_FEATURES, MOVE_COUNTS
+from chaml_core.models.relational.statistics import CITY_FEATURES
 from chaml_core.models.relational.taste_features import USER_FEATURES, add_tastes
 from chaml_core.runtime.compiled import array
 from chaml_core.runtime.tensor_trees import tensor_dataclass
@@ -74,6 +76,8 @@ def relational_inputs(
     pair_features.add_moves(pair, lists, city)
     pair_features.add_geography(pair, lists, relations, array(places.xy))
     pair_features.add_vector_cosines(pair, lists, relations, places.vectors)
+    add_occasions(pair, lists, statistics, visits, requests)
+    add_outings(pair, lists, statistics, histories, places.xy)
     of_user = add_tastes(pair, lists, statistics, places, histories, requests)
 
     of_city = array(statistics["city"])[None].repeat(len(pair), 0)

@@ -12,7 +12,7 @@ from numpy import float32 as f32
 from chaml_core.data.city import Requests, Visits
 from chaml_core.data.clock import DAY_US, HOUR_US
 from chaml_core.models.relational.columns import columns_of, in_column_order, positions, prefixed
-from chaml_core.models.relational.scales import SATURDAY, clock_angle, log_hours, log_km, weekday
+from chaml_core.models.relational.scales import DAY_STARTS_US, SATURDAY, clock_angle, log_hours, log_km, weekday
 from chaml_core.runtime.compiled import array, compiled
 
 # How a past visit relates to the request, for the attention. Formulas: `_describe_visits`.
@@ -76,7 +76,6 @@ VISIT, WEIGHTING, HABIT, REQUEST = map(columns_of, (VISIT_FEATURES, WEIGHTINGS, 
 MEAN_COLUMNS = positions(prefixed("mean_", HABITS), REQUEST_FEATURES)
 RECENT_MEAN_COLUMNS = positions(prefixed("recent_mean_", HABITS), REQUEST_FEATURES)
 
-DAY_STARTS_US = DAY_US // 6  # a night out belongs to the day before
 UNKNOWN_LOG_GAP, UNKNOWN_LOG_KM = f32(2), f32(1)  # for a user's first event: long ago and far away
 
 

@@ -1,5 +1,7 @@
 """The relational network: attention over the history on relations, then a gated scorer."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu, softplus
@@ -68,9 +70,10 @@ class RelationalNetwork(nn.Module):
 
     def forward(self, inputs: RelationalInputs, rng: torch.Generator | None) -> Tensor:
         """[R, C] logits of a softmax over the catalogue."""
+        hide = partial(_hide_features, share=self.config.feature_dropout, rng=rng)
         pair_weight = torch.cat([self.pair.weight, self.optional.weight], 1)
-        hidden = linear(_as_trained(inputs.pair, pair_weight.shape[1]).flatten(0, 1), pair_weight)
-        context = self.context(_as_trained(inputs.context, self.context.weight.shape[1]))
+        hidden = linear(hide(_as_trained(inputs.pair, pair_weight.shape[1])).flatten(0, 1), pair_weight)
+        context = self.context(hide(_as_trained(inputs.context, self.context.weight.shape[1])))
         learned, layers = [], []
         if self.config.heads:
             learned, layers = self.attend(inputs), [self.attended.weight]
@@ -84,15 +87,23 @@ class RelationalNetwork(nn.Module):
             learned.append(inputs.signal_pair)
             layers.append(self.signal_pair.weight)
         if self.signal_context:
-            context = context + self.signal_context(inputs.signal_context)
+            context = context + self.signal_context(hide(inputs.signal_context))
         if learned:
-            hidden = linear(torch.cat(learned, -1).flatten(0, 1), torch.cat(layers, 1), hidden)
+            hidden = linear(hide(torch.cat(learned, -1)).flatten(0, 1), torch.cat(layers, 1), hidden)
         shift, scale, gate = self.modulation(silu(context))[:, None].split(self.config.hidden, -1)
         hidden = (hidden.unflatten(0, inputs.is_own.shape) * (1 + scale)).add_(shift).relu_()
         hidden = dropout(hidden, self.config.dropout, rng).flatten(0, 1)
         hidden = linear(hidden, self.second.weight, self.second.bias).relu_()
         explore, revisit = in_full_precision(self.head, hidden).unflatten(0, inputs.is_own.shape).unbind(-1)
         return explore + inputs.is_own * (revisit + gate[..., 0])
+
+
+def _hide_features(features: Tensor, share: float, rng: torch.Generator | None) -> Tensor:
+    """Dropout on [R, F] or [R, C, F]. A request's candidates all lose the same features, so they stay comparable."""
+    if rng is None or not share:
+        return features
+    kept = dropout(features.new_ones(len(features), features.shape[-1]), share, rng)
+    return features * (kept[:, None] if features.dim() == 3 else kept)
 
 
 def _as_trained(features: Tensor, count: int, dim: int = -1) -> Tensor:

@@ -14,9 +14,11 @@ from chaml_core.models.relational.history_features import WEIGHTING, WEIGHTINGS,
 from chaml_core.models.relational.place_traits import PLACE_TRAITS
 from chaml_core.models.relational.relations import RELATION, Relations
 from chaml_core.models.relational.scales import log_count, log_hours, log_km, weekday
-from chaml_core.models.relational.statistics import MOVE, MOVE_COUNTS
 from chaml_core.runtime.compiled import compiled
 
+# What is counted for each pair of places. Formulas: `statistics._moves`.
+MOVE_COUNTS = in_column_order("moves", "users", "same_outing_moves")
+MOVE = columns_of(MOVE_COUNTS)
 SHARE_WEIGHTINGS = tuple(name for name in WEIGHTINGS if name != "in_statistics")
 PAIR_FEATURES = in_column_order(
     # `add_own_visits`
@@ -65,6 +67,24 @@ PAIR_FEATURES = in_column_order(
     added("own_places_visitors_gap", version=2),
     added("elsewhere_log_same_category", version=2),
     added("elsewhere_last_same_category", version=2),
+    # `occasions.add_occasions`
+    added("similar_gap_log_visits", version=3),
+    added("similar_gap_lift", version=3),
+    added("similar_gap_log_share", version=3),
+    added("near_hour_log_visits", version=3),
+    added("near_hour_log_visitors", version=3),
+    added("near_hour_log_day_type", version=3),
+    added("near_hour_log_returns", version=3),
+    added("near_hour_log_newcomers", version=3),
+    added("near_hour_log_newcomer_share", version=3),
+    # `outings.add_outings`
+    added("outings_with_last", version=3),
+    added("outings_with_recent", version=3),
+    added("outings_with_own", version=3),
+    added("two_outings_from_last", version=3),
+    added("two_outings_from_own", version=3),
+    added("outings_next_door", version=3),
+    added("outings_within_a_walk", version=3),
 )
 PAIR = columns_of(PAIR_FEATURES)
 FIRST_OPTIONAL = PAIR.category_hour_lift

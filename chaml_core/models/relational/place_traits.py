@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from chaml_core.data.city import Visits
 from chaml_core.data.clock import DAY_US, HOUR_US
 from chaml_core.models.relational.columns import added, columns_of, in_column_order, prefixed
+from chaml_core.models.relational.place_spread import SPREAD_TRAITS, spread_traits
 from chaml_core.runtime.compiled import array, compiled
 
 # Sums over a place's events, which are set against the mean place's. Formulas: `_count_usage`.
@@ -49,6 +50,7 @@ PLACE_TRAITS = in_column_order(
     added("log_newcomers", version=2),
     added("block_log_places", version=2),
     added("block_relative_visitors", version=2),
+    *SPREAD_TRAITS,
 )
 USAGE = columns_of((*AMOUNTS, "returning_visitors", "days_since_latest", "days_since_earliest"))
 MEAN = columns_of(MEANS)
@@ -114,6 +116,7 @@ def place_traits(visits: Visits, included: Tensor, size: int) -> Tensor:
         "return_rate": 2 * (usage[:, USAGE.returning_visitors] + 0.3) / (visitors + 1.5),
         **dict(zip(prefixed("relative_", AMOUNTS), relative.unbind(1), strict=True)),
         **dict(zip(prefixed("mean_", MEANS), means.unbind(1), strict=True)),
+        **spread_traits(visits, included, size),
     }
     return torch.stack([traits[name] for name in PLACE_TRAITS], 1)
 

@@ -7,6 +7,7 @@ from chaml_core.data.clock import DAY_US
 from chaml_core.runtime.compiled import compiled
 
 SATURDAY = 5
+DAY_STARTS_US = DAY_US // 6  # a night out belongs to the day before
 
 
 @compiled

@@ -7,16 +7,16 @@ from torch import Tensor
 from chaml_core.data.city import City, Visits, hour_of_day, weekday
 from chaml_core.ingest.signals import NO_SIGNALS, SignalConfig
 from chaml_core.models.base import Statistics
-from chaml_core.models.relational.columns import columns_of, in_column_order
+from chaml_core.models.relational.columns import in_column_order
+from chaml_core.models.relational.occasions import occasion_statistics
+from chaml_core.models.relational.outings import outing_graph
+from chaml_core.models.relational.pair_features import MOVE_COUNTS
 from chaml_core.models.relational.place_traits import place_traits
 from chaml_core.models.relational.related_places import related_places
 from chaml_core.models.relational.signal_features import signal_statistics
 
 # The city as a whole. Formulas: `_city_features`.
 CITY_FEATURES = in_column_order("log_places", "log_events", "first_visit_share")
-# What is counted for each pair of places. Formulas: `_moves`.
-MOVE_COUNTS = in_column_order("moves", "users", "same_outing_moves")
-MOVE = columns_of(MOVE_COUNTS)
 SAME_OUTING_HOURS = 6
 HOUR_KERNEL = {0: 0.4, 1: 0.22, -1: 0.22, 2: 0.08, -2: 0.08}  # the share of a visit that counts this many hours away
 _HOUR_SMOOTHING = torch.stack([share * torch.eye(24).roll(by, 1) for by, share in HOUR_KERNEL.items()]).sum(0)
@@ -65,6 +65,8 @@ def city_statistics(
         **_moves(visits, moved, size),
         **_category_moves(visits, moved),
         **related_places(visits, rows, size),
+        **outing_graph(visits, rows, size),
+        **occasion_statistics(visits, rows, size),
         **signal_statistics(city, included, signals),
     }
 
