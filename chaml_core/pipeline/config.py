@@ -149,7 +149,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         # Whatever the starting weights, a city trains at one rate, on the same batches and within the same budget.
         "finetune": dict.fromkeys(["rate", "scratch_rate", "relay_rate", "after_relay_rate"], 0.001)
         | dict.fromkeys(["budget", "scratch_budget", "after_relay_budget"], 0.1)
-        | {"relay_users": 256},
+        | {"relay_users": 256, "scratch_weight_decay": 0, "scratch_averaging": 0},
         "curriculum": {"start_share": 0.5, "switch_at": 0.5},
         "hardness": {"keep_users": 0.5, "keep_cities": 0.5},
     },

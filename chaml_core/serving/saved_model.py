@@ -32,7 +32,10 @@ from chaml_core.storage.urls import Location
 
 FORMAT_VERSION = 5
 # Settings whose default is not what models from before them were trained with.
-EARLIER_SETTINGS = {"relational": {"newcomer_weight": 0, "discovery_weight": 0, "feature_dropout": 0}}
+EARLIER_SETTINGS = {
+    "relational": {"newcomer_weight": 0, "discovery_weight": 0, "feature_dropout": 0},
+    "finetune": {"scratch_weight_decay": 0, "scratch_averaging": 0},
+}
 INITIAL_WEIGHTS = "weights.safetensors"
 CITY_FILES = FACTS, PLACES, TENSORS = "city.json", "places.parquet", "tensors.safetensors"
 

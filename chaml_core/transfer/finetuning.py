@@ -22,7 +22,14 @@ class FinetuneConfig(Settings):
     budget: float = Field(default=0.02, ge=0, description="Most steps under `pooled`, as a share of `steps`.")
     learning_rate: float = Field(default=0.0005, alias="rate", gt=0, description="Learning rate under `pooled`.")
     scratch_budget: float = Field(default=1, gt=0, description="Most steps under `none`, as a share of `steps`.")
-    scratch_rate: float = Field(default=0.003, gt=0, description="Learning rate under `none`.")
+    scratch_rate: float = Field(default=0.012, gt=0, description="Learning rate under `none`.")
+    scratch_weight_decay: float = Field(default=0.3, ge=0, description="Decoupled weight decay under `none`.")
+    scratch_averaging: float = Field(
+        default=0.33,
+        ge=0,
+        le=1,
+        description="Under `none`, keep a moving average of the weights over this share of the steps so far.",
+    )
     relay_rate: float = Field(default=0.003, gt=0, description="Learning rate in the relay of `finetune`.")
     relay_users: int = Field(default=64, ge=1, description="Users in a step under `finetune`; the paper has 256.")
     after_relay_budget: float = Field(default=0.05, ge=0, description="Most steps after the relay, likewise.")
@@ -85,8 +92,14 @@ class FinetuneAfterRelay(Finetune):
 
 
 class TrainFromScratch(Finetune):
-    """Long and fast enough for random starting weights."""
+    """Long and fast enough for random starting weights, and regularised as training on base cities is."""
 
     def schedule(self) -> Schedule:
-        steps = self.share_of_steps(self.finetune.scratch_budget)
-        return Schedule(steps, self.finetune.scratch_rate, "finetune.scratch_rate")
+        config = self.finetune
+        return Schedule(
+            self.share_of_steps(config.scratch_budget),
+            config.scratch_rate,
+            "finetune.scratch_rate",
+            weight_decay=config.scratch_weight_decay,
+            averaging=config.scratch_averaging,
+        )

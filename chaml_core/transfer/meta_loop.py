@@ -10,7 +10,7 @@ from chaml_core.transfer.checkpointer import State, StepRecord
 from chaml_core.transfer.maml import AdaptConfig, with_learned_rates
 from chaml_core.transfer.meta_gradient import TaskBatch, batched_gradient, parallel_gradient
 from chaml_core.transfer.sampler import Hardness, Task, TaskSampler
-from chaml_core.transfer.weights import frozen, optimiser_state, restore_optimiser, trainable
+from chaml_core.transfer.weights import frozen, optimiser_state, restore_optimiser, trainable, update_average
 
 MAX_GRADIENT_NORM = 5.0
 LEARNED_RATE_SPEEDUP = 5  # they are logarithms, with far to go
@@ -65,9 +65,7 @@ class MetaLearner:
             group["lr"] = learning_rate * factor
         torch.nn.utils.clip_grad_norm_(list(self.weights.values()), MAX_GRADIENT_NORM)
         self._optimiser.step()
-        averaged_steps = max(min(self._meta.averaging * self._steps, (step + 1) / 3), 1)
-        for name, value in self.weights.items():
-            self.average[name].lerp_(value.detach(), 1 / averaged_steps)
+        update_average(self.average, self.weights, min(self._meta.averaging * self._steps, (step + 1) / 3))
 
     def _describe(self, step: int, loss: float) -> StepRecord:
         tasks, before = self._tasks, self._previous_tasks

@@ -13,7 +13,7 @@ from chaml_core.runtime.cores import one_thread
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.progress import progress
 from chaml_core.runtime.randomness import draw_index, make_rng, shuffled
-from chaml_core.transfer.weights import frozen, require_finite, trainable
+from chaml_core.transfer.weights import frozen, require_finite, trainable, update_average
 
 VALID_BATCHES = 4
 USERS_A_STEP = 256
@@ -33,6 +33,8 @@ class Schedule:
     rate_setting: str  # is named if training diverges
     users: int = USERS_A_STEP
     least_gain: float = 0.001  # of the score; less is no gain
+    weight_decay: float = 0  # decoupled
+    averaging: float = 0  # what is scored and kept is a moving average over this share of the steps so far
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,10 @@ def train_until_level(
 ) -> Fit:
     """Run Adam from `weights` on batches from `source`. A higher `score` is better."""
     current, score = trainable(weights), torch.no_grad()(score)
-    optimiser = torch.optim.Adam(current.values(), schedule.learning_rate, fused=True)
-    best, curve, taken = frozen(current), {0: score(current)}, []
+    optimiser = torch.optim.AdamW(
+        current.values(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
+    )
+    average, best, curve, taken = frozen(current), frozen(current), {0: score(current)}, []
     next_check, last_gain = LEAST_GAP, 0
     for step in progress(range(1, schedule.steps + 1 if source else 0), "training"):
         batch = _draw(source, schedule.users, rng)
@@ -75,12 +79,13 @@ def train_until_level(
         loss = recommender.loss(recommender.scores(current, batch.inputs, rng), batch)
         require_finite(loss, schedule.rate_setting).backward()
         optimiser.step()
+        update_average(average, current, schedule.averaging * step)
         taken.append((loss.item(), len(batch.user.unique())))
         if step < min(next_check, schedule.steps):
             continue
-        curve[step], next_check = score(current), max(math.ceil(step * CHECK_GROWTH), step + LEAST_GAP)
+        curve[step], next_check = score(average), max(math.ceil(step * CHECK_GROWTH), step + LEAST_GAP)
         if curve[step] == max(curve.values()):
-            best = frozen(current)
+            best = frozen(average)
         if curve[step] > curve[last_gain] + schedule.least_gain:
             last_gain = step
         if may_stop and step - last_gain >= max(PATIENCE_STEPS, last_gain):

@@ -15,6 +15,12 @@ def frozen(weights: Weights) -> Weights:
     return {name: value.detach().clone() for name, value in weights.items()}
 
 
+def update_average(average: Weights, weights: Weights, steps: float) -> None:
+    """In place: an exponential moving average over about so many `steps`. With one or fewer, it is a copy."""
+    for name, value in weights.items():
+        average[name].lerp_(value.detach(), 1 / max(steps, 1))
+
+
 def require_finite(loss: Tensor, setting: str) -> Tensor:
     if not loss.isfinite():
         raise ChamlError(f"Training diverged: the loss is {loss.item()}. Lower {setting}.")

@@ -1,6 +1,8 @@
 """No transfer method gets data, a budget or a start that its rivals lack."""
 
+import itertools
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -93,7 +95,38 @@ def test_under_the_papers_recipe_every_start_trains_on_a_city_alike():
         make_config({"recipe": "paper", "transfer": transfer}).parts.model.adaptation.schedule()
         for transfer in ("none", "pooled", "finetune")
     ]
-    assert {(one.steps, one.learning_rate, one.users) for one in schedules} == {(5000, 0.001, 256)}
+    assert {replace(one, rate_setting="") for one in schedules} == {Schedule(5000, 0.001, "", users=256)}
+
+
+def test_training_from_scratch_has_the_optimiser_of_training_on_base_cities():
+    config = make_config({"transfer": "none"})
+    schedule = config.parts.model.adaptation.schedule()
+    assert (schedule.learning_rate, schedule.weight_decay) == (config.meta.learning_rate, config.meta.weight_decay)
+    assert schedule.averaging > 0
+
+
+@pytest.mark.parametrize(("weight_decay", "averaging"), [(0, 0), (0.3, 0), (0.3, 0.5)])
+def test_training_on_a_city_keeps_the_moving_average_of_adamw(din_task, weight_decay, averaging):
+    recommender, weights, batch, _ = din_task
+    episode, scores = SimpleNamespace(mixed=lambda users, rng: batch), itertools.count()
+    schedule = Schedule(8, 0.01, "", weight_decay=weight_decay, averaging=averaging)
+    without_dropout = SimpleNamespace(
+        scores=lambda w, inputs, rng: recommender.scores(w, inputs), loss=recommender.loss
+    )
+    source = [(episode, batch.user)]
+    fit = train_until_level(without_dropout, weights, source, lambda _: next(scores), schedule, make_rng(1))
+
+    current, expected = trainable(weights), dict(weights)
+    adam = torch.optim.Adam(current.values(), 0.01)
+    for step in range(1, 9):
+        adam.zero_grad()
+        recommender.loss(recommender.scores(current, batch.inputs), batch).backward()
+        for value in current.values():
+            value.data *= 1 - 0.01 * weight_decay
+        adam.step()
+        share = min(1 / (averaging * step), 1) if averaging else 1
+        expected = {name: (1 - share) * expected[name] + share * value.detach() for name, value in current.items()}
+    torch.testing.assert_close(fit.weights, expected)
 
 
 @pytest.mark.parametrize(("gains_until", "last_step"), [(0, 27), (100, 294), (9999, 400)])
