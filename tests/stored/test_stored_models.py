@@ -7,7 +7,8 @@ import pytest
 from released.support import RELEASES, assert_same_lists
 
 from chaml_core.api import load_model
-from chaml_core.serving.saved_model import FORMAT_VERSION
+from chaml_core.serving.saved_model import FORMAT_VERSION, SavedModel
+from chaml_core.transfer.finetuning import TrainFromScratch
 
 FOLDERS = {version: Path(__file__).parent / f"format-{version}" for version in range(1, FORMAT_VERSION + 1)}
 STORED = [(version, path.stem) for version, folder in FOLDERS.items() for path in sorted(folder.glob("*.csv"))]
@@ -30,6 +31,13 @@ def test_a_stored_model_gives_its_lists_and_takes_a_new_city(version, recommende
     model = load_model(folder / recommender)
     assert_same_lists(model.recommend(history, requests, k=5), expected)
     assert model.adapt(history.assign(city="New"), tmp_path / "model").cities == [*model.cities, "New"]
+
+
+@pytest.mark.parametrize("version", [2, 3, 4])
+def test_a_stored_model_trains_a_city_from_scratch_as_its_release_did(version):
+    settings = SavedModel(FOLDERS[version] / "relational").settings
+    schedule = TrainFromScratch.of(settings).schedule()
+    assert (schedule.weight_decay, schedule.averaging) == (0, 0)
 
 
 @pytest.mark.parametrize(("folder", "name", "recorded"), RECORDED)
