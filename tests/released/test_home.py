@@ -15,7 +15,8 @@ from chaml_core.api import ChamlError, Model, load_model
 from pipeline.support import champion, parent_runs, store
 
 FIGURE_TOLERANCE = 0.02  # a near-tie may move one request's answer by a rank
-MAY_BE_EMPTY = "$.as_good[]"  # it depends on how the training went
+# These depend on how the training went. The best trial has no settings when the unchanged ones win.
+MAY_BE_EMPTY = "$.as_good[]", "$.best.settings."
 
 
 @pytest.fixture(scope="module")
