@@ -14,3 +14,9 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for option, size in _OPTIONS.values():
             ctypes.CDLL(None).mallopt(option, size)
+
+
+def release_freed_memory() -> None:
+    """Hand the free pages in the middle of the heap back to the system. It changes no setting, so any process may."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

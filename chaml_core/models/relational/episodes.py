@@ -19,6 +19,7 @@ from chaml_core.models.relational.config import RelationalConfig
 from chaml_core.models.relational.features import relational_inputs
 from chaml_core.models.relational.signal_features import event_weights
 from chaml_core.models.relational.statistics import city_statistics
+from chaml_core.runtime.allocator import release_freed_memory
 from chaml_core.runtime.randomness import choose, make_rng
 
 STATISTICS_BYTES = 1_200_000_000
@@ -37,6 +38,7 @@ class StatisticsCache:
     def __init__(self, max_bytes: int = STATISTICS_BYTES) -> None:
         self._kept: LRUCache[object, Statistics] = LRUCache(max_bytes, _bytes_held)
         self._lock = threading.Lock()
+        self._bytes_since_release = 0
 
     def get(self, key: object, compute: Callable[[], Statistics]) -> Statistics:
         with self._lock:
@@ -46,7 +48,15 @@ class StatisticsCache:
         if _bytes_held(statistics) <= self._kept.maxsize:
             with self._lock:
                 self._kept[key] = statistics
+                self._release_now_and_then(_bytes_held(statistics))
         return statistics
+
+    def _release_now_and_then(self, added_bytes: int) -> None:
+        """Evicted tables leave holes in the heap that others seldom fit. They would double a large run's memory."""
+        self._bytes_since_release += added_bytes
+        if self._bytes_since_release > STATISTICS_BYTES / 2:
+            self._bytes_since_release = 0
+            release_freed_memory()
 
 
 def _bytes_held(statistics: Statistics) -> int:
