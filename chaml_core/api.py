@@ -16,13 +16,13 @@ from pydantic import ValidationError
 from chaml_core.ingest.config import FrameReadConfig, ReadConfig
 from chaml_core.ingest.control_names import CONTROLS
 from chaml_core.ingest.sources import Source
+from chaml_core.pipeline.recommending import recommend
 from chaml_core.runtime.config_layers import describe_invalid, merged, nested
 from chaml_core.runtime.cores import worker_count
 from chaml_core.runtime.environment import torch_variables_removed
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.settings import suggestion
 from chaml_core.serving.control_cells import controls_of
-from chaml_core.serving.recommending import recommend
 from chaml_core.serving.saved_model import ModelManifest, SavedModel
 from chaml_core.storage.urls import absolute_location, location
 

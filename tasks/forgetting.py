@@ -13,7 +13,7 @@ from chaml.tasks.cache_uses import is_held, run_locks
 from chaml.tasks.home import Home
 from chaml.tasks.redaction import Redaction
 from chaml.tasks.sqlite_files import columns_of, opened
-from chaml_core.ingest.forgotten import ForgottenUsers
+from chaml_core.data.forgotten import ForgottenUsers
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.storage.cache import Cache
 from chaml_core.storage.database import connect, statement

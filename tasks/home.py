@@ -11,7 +11,7 @@ from chaml_core.storage.files import write_text
 from chaml_core.storage.urls import local_path
 
 if TYPE_CHECKING:
-    from chaml_core.ingest.forgotten import ForgottenUsers
+    from chaml_core.data.forgotten import ForgottenUsers
 
 FIRST_FORMAT = 1
 FORGETTING_FORMAT = 2  # has forgotten users, whom a reader of the first format would bring back
@@ -63,7 +63,7 @@ class Home:
         return self
 
     def forgotten(self) -> "ForgottenUsers":
-        from chaml_core.ingest.forgotten import NOBODY, ForgottenUsers  # `chaml --help` does without pydantic
+        from chaml_core.data.forgotten import NOBODY, ForgottenUsers  # `chaml --help` does without pydantic
 
         path = self.path / "forgotten.json"
         try:

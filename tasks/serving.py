@@ -8,8 +8,8 @@ from chaml.tasks.models import open_model
 from chaml.tasks.task import uncached_task
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.pipeline.adapting import adapt_model
+from chaml_core.pipeline.output import recommend_to_file
 from chaml_core.serving.control_cells import controls_of
-from chaml_core.serving.output import recommend_to_file
 from chaml_core.storage.urls import Location
 
 

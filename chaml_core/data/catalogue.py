@@ -15,9 +15,9 @@ from chaml_core.data.city import City, Places, Requests, Visits
 from chaml_core.data.elsewhere import Elsewhere
 from chaml_core.data.geography import Projection
 from chaml_core.data.place_table import PLACE_COLUMNS, categories_of, place_table, updated_places
+from chaml_core.data.signal_config import EVENT_SIGNALS, PLACE_SIGNALS
 from chaml_core.data.signals import encode_signals, label_code, no_signals
 from chaml_core.data.spare_rows import SpareRows
-from chaml_core.ingest.signals import EVENT_SIGNALS, PLACE_SIGNALS
 
 
 def column(table: pa.Table, name: str) -> Tensor:

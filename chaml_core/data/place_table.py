@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from chaml_core.data.signal_config import PLACE_SIGNALS
 from chaml_core.data.signals import with_place_signals
-from chaml_core.ingest.signals import PLACE_SIGNALS
 
 PLACE_COLUMNS = ["poi_id", "lat", "lon", "category"]  # what an event too can say of a place
 FLAGS = ["listed", "closed", "private"]  # in a place table; never offered; offered only to those who have been there

@@ -9,7 +9,7 @@ from duckdb import DuckDBPyConnection
 
 from chaml_core.data.config import SampleConfig
 from chaml_core.data.elsewhere import Travels
-from chaml_core.ingest.columns import Labels
+from chaml_core.data.labels import Labels
 from chaml_core.storage.database import connect, statement
 
 NO_HISTORY = pa.schema(

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from chaml_core.ingest.signals import CELL, PLACE_SIGNALS, as_lists
+from chaml_core.data.signal_config import CELL, PLACE_SIGNALS, as_lists
 
 NUMBER, LABEL = 0, 1  # along the last axis
 

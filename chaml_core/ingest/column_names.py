@@ -3,6 +3,8 @@
 import re
 from functools import lru_cache
 
+from chaml_core.runtime.text import fold
+
 _PLACE = "(poi|venue|place|location|loc|business|spot)"
 _PLACES = f"({_PLACE}|store|shop|geo|gps|coordinates|coords){{0,2}}"
 _PERSON = "(member|customer|visitor|account|person|client)"
@@ -79,11 +81,6 @@ _PATTERNS = {
     role: [re.compile(pattern) for pattern in [role.replace("_", ""), *_LIKELY[role], *_POSSIBLE.get(role, [])]]
     for role in ROLES
 }
-
-
-def fold(name: str) -> str:
-    """Reduce a name to its letters and digits, so that 'User ID' and 'user_id' are one."""
-    return re.sub(r"[\W_]", "", name.casefold())
 
 
 @lru_cache(maxsize=4096)

@@ -5,8 +5,9 @@ import re
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 
-from chaml_core.ingest.column_names import fold, ranks
+from chaml_core.ingest.column_names import ranks
 from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.text import fold
 
 LIST_CONTROLS = ("candidates", "exclude", "only_categories")
 CONTROLS = (*LIST_CONTROLS, "within_km", "new_only")

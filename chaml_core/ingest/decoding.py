@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from chaml_core.data.labels import Labels, where
+from chaml_core.data.zones import SECOND_US
 from chaml_core.ingest.cells import is_blank, number_of, text_of
-from chaml_core.ingest.columns import Labels, Points, Reason, Times, where
+from chaml_core.ingest.columns import Points, Reason, Times
 from chaml_core.ingest.rejects import RowError
 from chaml_core.ingest.staging import Staging, plain_column
 from chaml_core.ingest.table import Batch
 from chaml_core.ingest.times import settle_times
-from chaml_core.ingest.zones import SECOND_US
 from chaml_core.runtime.errors import ChamlError
 
 Cells = dict[str, list[Any]]  # by role; a role that no column fills is left out

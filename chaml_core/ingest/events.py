@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import duckdb
 import pyarrow as pa
 
+from chaml_core.data.forgotten import NOBODY, ForgottenUsers
+from chaml_core.data.signal_config import NO_SIGNALS, PLACE_SIGNALS, SignalConfig
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.findings import DoubtfulIds, Findings, Totals, add_notes, make_report
-from chaml_core.ingest.forgotten import NOBODY, ForgottenUsers
 from chaml_core.ingest.history import clean_history
 from chaml_core.ingest.history_rows import read_rows, stage_events
 from chaml_core.ingest.known_places import KnownPlaces
@@ -17,7 +18,7 @@ from chaml_core.ingest.rejects import account_for_rejects
 from chaml_core.ingest.report import ReadReport
 from chaml_core.ingest.roles import EVENTS, PLACES
 from chaml_core.ingest.screening import drop_dominant_users, drop_future_rows, latest_time_us, mark_forgotten
-from chaml_core.ingest.signals import NO_SIGNALS, PLACE_SIGNALS, SignalConfig, missing_signals
+from chaml_core.ingest.signals import missing_signals
 from chaml_core.ingest.sources import Source
 from chaml_core.ingest.staging import Staging
 from chaml_core.ingest.times import check_offsets, release_times, settle_times

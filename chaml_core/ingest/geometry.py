@@ -10,9 +10,10 @@ from typing import Any
 import pyarrow as pa
 
 from chaml_core.ingest.cells import is_blank
-from chaml_core.ingest.column_names import fold, ranks
+from chaml_core.ingest.column_names import ranks
 from chaml_core.ingest.table import Table, with_columns
 from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.text import fold
 
 _LIKELY_NAME = re.compile(
     r".*(geo|wk[tb]|point|location|position|coord|shape|cent(er|re|roid)|gps|lat.*lo?n|lo?n.*lat).*"

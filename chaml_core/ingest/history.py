@@ -9,14 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chaml_core.ingest.columns import Labels, Reason, Rows, where
+from chaml_core.data.labels import Labels, where
+from chaml_core.data.signal_config import EVENT_SIGNALS
+from chaml_core.data.zones import SECOND_US
+from chaml_core.ingest.columns import Reason, Rows
 from chaml_core.ingest.findings import DoubtfulIds, Findings, Totals, add_notes
 from chaml_core.ingest.known_places import KnownPlaces, km_between, match_places
 from chaml_core.ingest.local_times import apply_zones, offsets_at, opposed_offsets
 from chaml_core.ingest.rejects import Loss, check_share, write_rejects
-from chaml_core.ingest.signals import EVENT_SIGNALS
 from chaml_core.ingest.staging import Staging
-from chaml_core.ingest.zones import SECOND_US
 
 _DAY_US = 86_400 * SECOND_US
 

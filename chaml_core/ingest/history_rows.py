@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pyarrow as pa
 
+from chaml_core.data.labels import Labels, where
 from chaml_core.ingest.cells import names_of, texts_of
-from chaml_core.ingest.columns import Labels, Points, Reason, Rows, Times, where
+from chaml_core.ingest.columns import Points, Reason, Rows, Times
 from chaml_core.ingest.contradictions import borrow_from_places, check_places
 from chaml_core.ingest.decoding import Cells, decode_points, decode_positions, decode_times
 from chaml_core.ingest.known_places import KnownPlaces

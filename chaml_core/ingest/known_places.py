@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from chaml_core.ingest.columns import Labels, Reason, Rows, where
+from chaml_core.data.labels import Labels, where
+from chaml_core.ingest.columns import Reason, Rows
 from chaml_core.ingest.config import ReadConfig
 
 _SAME_SPOT_KM = 1

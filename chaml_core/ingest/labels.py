@@ -2,18 +2,17 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
-from functools import lru_cache
+from collections.abc import Callable
 from typing import Any
 from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from chaml_core.data.categories import CATEGORY_SEPARATOR
 from chaml_core.ingest.cells import names_of
-from chaml_core.ingest.column_names import fold
+from chaml_core.runtime.text import fold
 
-_SEPARATOR = ", "
 _CONTROL = r"[\x00-\x08\x0e-\x1f\x7f]"
 _PLURAL = re.compile(r".*(categories|cats|tags|labels|types|themes|cuisines|ids|names|list)")
 _BRACKETED = re.compile(r"""[\[{](\s*|.*[,'"].*)[\]}]""", re.DOTALL)
@@ -55,7 +54,7 @@ def joined_categories(items: list[Any]) -> str | None:
         else item
         for item in items
     ]
-    return _SEPARATOR.join(sorted(set(filter(None, names_of(named))))) or None
+    return CATEGORY_SEPARATOR.join(sorted(set(filter(None, names_of(named))))) or None
 
 
 def listed_in(text: str) -> list[Any]:
@@ -88,13 +87,3 @@ def as_categories(values: pa.Array, column: str) -> pa.Array:
         values, lambda text: joined_categories(listed_in(text)) if _BRACKETED.fullmatch(text) else text
     )
     return converted.cast(values.type)
-
-
-@lru_cache(maxsize=2**16)
-def _members(category: str) -> frozenset[str]:
-    return frozenset(category.casefold().split(_SEPARATOR))
-
-
-def is_among(category: str | None, names: Iterable[str]) -> bool:
-    """Whether one of `names` is the category, or some members of its list, in any letter case."""
-    return category is not None and any(_members(name) <= _members(category) for name in names)

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chaml_core.ingest.columns import Labels, Reason, Times, where
-from chaml_core.ingest.zones import find_zone, offset_seconds, to_utc, zone_offsets, zones_by_square
+from chaml_core.data.labels import Labels, where
+from chaml_core.data.zones import find_zone, offset_seconds, to_utc, zone_offsets, zones_by_square
+from chaml_core.ingest.columns import Reason, Times
 
 Locate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # the latitude and longitude of rows, or NaN
 

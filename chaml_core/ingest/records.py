@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from chaml_core.data.signal_config import NO_SIGNALS, SignalConfig
 from chaml_core.ingest.cells import names_of, text_of, texts_of
-from chaml_core.ingest.column_names import fold, ranks
+from chaml_core.ingest.column_names import ranks
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.control_names import CONTROLS, find_controls
 from chaml_core.ingest.decoding import Cells
@@ -26,10 +27,11 @@ from chaml_core.ingest.rejects import RowError
 from chaml_core.ingest.report import FileReport
 from chaml_core.ingest.requests import POSITION_PROBLEMS, Request, RequestTable, check_requests
 from chaml_core.ingest.roles import EVENTS, REQUESTS, Kind, RoleFinder
-from chaml_core.ingest.signals import NO_SIGNALS, SignalConfig, field_of, find_signals
+from chaml_core.ingest.signals import field_of, find_signals
 from chaml_core.ingest.staging import StagedFile, Staging, clock_of
 from chaml_core.ingest.table_cells import TableCells
 from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.text import fold
 
 _CONFIG = ReadConfig()
 _FLAG_ADVICE = re.compile(r" \(--[a-z][^()]*\)|(?<=\.) (?:[A-Z][^.']*)?--[a-z].*$")

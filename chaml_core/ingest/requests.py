@@ -9,8 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from chaml_core.data.labels import Labels
+from chaml_core.data.signal_config import NO_SIGNALS, SignalConfig
+from chaml_core.data.zones import find_zone, zone_offsets
 from chaml_core.ingest.cells import names_of, texts_of
-from chaml_core.ingest.columns import Labels, Points, Reason, Times
+from chaml_core.ingest.columns import Points, Reason, Times
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.control_names import CONTROLS, find_controls
 from chaml_core.ingest.decoding import Cells, decode_positions, decode_times
@@ -18,13 +21,12 @@ from chaml_core.ingest.known_places import KnownPlaces
 from chaml_core.ingest.local_times import apply_zones, opposed_offsets
 from chaml_core.ingest.rejects import RowError, describe
 from chaml_core.ingest.roles import REQUESTS, RoleFinder
-from chaml_core.ingest.signals import NO_SIGNALS, SignalConfig, field_of, signal_lists
+from chaml_core.ingest.signals import field_of, signal_lists
 from chaml_core.ingest.sources import Source
 from chaml_core.ingest.staging import Staging
 from chaml_core.ingest.swaps import check_for_swaps
 from chaml_core.ingest.table_cells import TableCells, read_cells
 from chaml_core.ingest.times import check_timezone
-from chaml_core.ingest.zones import find_zone, zone_offsets
 from chaml_core.runtime.errors import ChamlError
 
 POSITION_PROBLEMS = {

@@ -4,9 +4,10 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from chaml_core.ingest.column_names import ROLES, fold, is_likely, ranks
+from chaml_core.ingest.column_names import ROLES, is_likely, ranks
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.settings import suggestion
+from chaml_core.runtime.text import fold
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import time
 
-from chaml_core.ingest.forgotten import ForgottenUsers
+from chaml_core.data.forgotten import ForgottenUsers
 from chaml_core.ingest.report import HeavyUser
 from chaml_core.ingest.staging import Staging
 

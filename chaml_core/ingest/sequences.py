@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from chaml_core.ingest.column_names import fold
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.rejects import account_for_rejects, count_by_reason
 from chaml_core.ingest.report import dropped_note
@@ -15,6 +14,7 @@ from chaml_core.ingest.sources import Source
 from chaml_core.ingest.staging import Staging
 from chaml_core.ingest.times import check_timezone, settle_times
 from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.text import fold
 from chaml_core.storage.urls import location
 
 Column = tuple[str, str]  # the flag that asked for it, and its name

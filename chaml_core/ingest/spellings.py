@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chaml_core.ingest.columns import Labels, Points
+from chaml_core.data.labels import Labels
+from chaml_core.ingest.columns import Points
 from chaml_core.ingest.known_places import km_between
 from chaml_core.ingest.staging import Staging
 

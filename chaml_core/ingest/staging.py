@@ -10,18 +10,20 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chaml_core.ingest.column_names import ROLES, fold
+from chaml_core.data.signal_config import CELL, NO_SIGNALS, SignalConfig
+from chaml_core.data.zones import add_zone_functions
+from chaml_core.ingest.column_names import ROLES
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.formats import naming_failures
 from chaml_core.ingest.labels import as_categories, as_label
 from chaml_core.ingest.opening import open_sources
 from chaml_core.ingest.report import FileReport
 from chaml_core.ingest.roles import PLACES, Kind, RoleFinder
-from chaml_core.ingest.signals import CELL, NO_SIGNALS, SignalConfig, doubts_about, field_of, find_signals, signal_lists
+from chaml_core.ingest.signals import doubts_about, field_of, find_signals, signal_lists
 from chaml_core.ingest.sources import Source, named_few
 from chaml_core.ingest.table import Batch, Table
-from chaml_core.ingest.zones import add_zone_functions
 from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.text import fold
 from chaml_core.storage.database import connect, statement
 from chaml_core.storage.urls import Location
 

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from chaml_core.ingest.columns import Points, where
+from chaml_core.data.labels import where
+from chaml_core.data.zones import zones_at
+from chaml_core.ingest.columns import Points
 from chaml_core.ingest.rejects import RowError
 from chaml_core.ingest.staging import StagedFile, Staging
-from chaml_core.ingest.zones import zones_at
 
 Sample = list[tuple[float, float]]
 _SAMPLE_SIZE = 200

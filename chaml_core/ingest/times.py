@@ -5,9 +5,9 @@ import re
 import duckdb
 import pyarrow as pa
 
+from chaml_core.data.zones import offset_seconds, zone_names, zones_at
 from chaml_core.ingest.local_times import OpposedOffsets
 from chaml_core.ingest.staging import Staging
-from chaml_core.ingest.zones import offset_seconds, zone_names, zones_at
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.settings import suggestion
 

@@ -12,7 +12,7 @@ from torch.func import functional_call
 from torch.nn.functional import pad
 
 from chaml_core.data.city import City, Requests, Visits
-from chaml_core.ingest.signals import SignalConfig
+from chaml_core.data.signal_config import SignalConfig
 from chaml_core.runtime.hardware import Hardware
 from chaml_core.runtime.kernels import untransformed
 from chaml_core.runtime.settings import Settings

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from chaml_core.ingest.signals import SignalConfig
+from chaml_core.data.signal_config import SignalConfig
 from chaml_core.models.atst_lstm import AtstLstm
 from chaml_core.models.base import Recommender
 from chaml_core.models.context_gru import ContextGru

@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from chaml_core.data.forgotten import NOBODY, ForgottenUsers
 from chaml_core.data.samples import NO_HISTORY, city_histories, listed_cities, listed_places
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.events import EventLog, read_events, read_place_table
-from chaml_core.ingest.forgotten import NOBODY, ForgottenUsers
 from chaml_core.ingest.sources import Source
 from chaml_core.pipeline.city_adapter import CityAdapter
 from chaml_core.ranking.city_model import CityModel

@@ -7,8 +7,8 @@ from pydantic import ConfigDict, Field, create_model, model_validator
 
 from chaml_core.data.config import RolesConfig, SampleConfig
 from chaml_core.data.privacy import PrivacyConfig
+from chaml_core.data.signal_config import SignalConfig
 from chaml_core.ingest.config import ReadConfig
-from chaml_core.ingest.signals import SignalConfig
 from chaml_core.models.registry import RECOMMENDERS, section_of
 from chaml_core.pipeline.parts import Parts, settings_of_parts
 from chaml_core.ranking.ranker import RankingConfig

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from chaml_core.data.config import RolesConfig, SampleConfig
+from chaml_core.data.forgotten import NOBODY, ForgottenUsers
 from chaml_core.data.plan import Plan, plan_cities
-from chaml_core.ingest.forgotten import NOBODY, ForgottenUsers
 from chaml_core.ingest.signals import missing_signals
 from chaml_core.ingest.sources import Source
 from chaml_core.pipeline.config import TrainConfig

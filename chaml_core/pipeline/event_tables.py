@@ -13,13 +13,13 @@ import pyarrow.parquet as pq
 from duckdb import DuckDBPyConnection
 from pydantic import BaseModel
 
+from chaml_core.data.forgotten import NOBODY, ForgottenUsers
 from chaml_core.data.profile import DataProfile, place_points, profile_events
 from chaml_core.data.samples import NO_HISTORY, city_histories, listed_cities, listed_places
+from chaml_core.data.signal_config import NO_SIGNALS, SignalConfig
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.events import read_events
-from chaml_core.ingest.forgotten import NOBODY, ForgottenUsers
 from chaml_core.ingest.report import ReadReport
-from chaml_core.ingest.signals import NO_SIGNALS, SignalConfig
 from chaml_core.ingest.sources import Source, source_digests
 from chaml_core.pipeline.stage import Runner, Stage
 from chaml_core.runtime.errors import ChamlError

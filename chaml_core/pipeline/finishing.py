@@ -11,10 +11,10 @@ from chaml_core.data.clock import END_OF_TIME_US
 from chaml_core.data.config import Role, SampleConfig
 from chaml_core.data.privacy import PrivacyConfig
 from chaml_core.data.samples import mark_samples
+from chaml_core.data.signal_config import with_signals
 from chaml_core.evaluation.example import Example, example_request
 from chaml_core.evaluation.ranks import CityRanks, TestCases, rank_with_model, rank_with_rules, with_rival
 from chaml_core.evaluation.summary import WITHOUT
-from chaml_core.ingest.signals import with_signals
 from chaml_core.models.rules import count_visits
 from chaml_core.pipeline.event_tables import CachedFile
 from chaml_core.pipeline.later_events import newcomers_after

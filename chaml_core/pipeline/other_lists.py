@@ -9,9 +9,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from chaml_core.data.signal_config import EVENT_SIGNALS, SignalConfig
 from chaml_core.evaluation.ranks import DISCOVERY, CityRanks
 from chaml_core.evaluation.traffic import KNOWN, NEWCOMERS
-from chaml_core.ingest.signals import EVENT_SIGNALS, SignalConfig
 
 
 def rival_column(name: str) -> str:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from chaml_core.data.catalogue import Catalogue, Encoded
+from chaml_core.data.categories import is_among
 from chaml_core.data.city import Requests
 from chaml_core.data.history import own_places
-from chaml_core.ingest.labels import is_among
 from chaml_core.ranking.controls import NO_CONTROLS, Controls
 
 

@@ -1,4 +1,6 @@
-"""Users' text on a terminal."""
+"""Users' text: on a terminal, in a sentence, and compared by its letters."""
+
+import re
 
 
 def printable(line: str) -> str:
@@ -8,3 +10,8 @@ def printable(line: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def fold(name: str) -> str:
+    """Reduce a name to its letters and digits, so that 'User ID' and 'user_id' are one."""
+    return re.sub(r"[\W_]", "", name.casefold())

@@ -8,12 +8,12 @@ import torch
 
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.sources import Source
+from chaml_core.pipeline.output import check_output, write_lists
 from chaml_core.runtime.cores import one_thread
 from chaml_core.sequences.predictors import predictions, ranked
 from chaml_core.sequences.reading import read_rows
 from chaml_core.sequences.rows import TextRows, placeholder_notes, unseen_notes
 from chaml_core.sequences.saved import SequenceModel
-from chaml_core.serving.output import check_output, write_lists
 from chaml_core.storage.urls import Location
 
 

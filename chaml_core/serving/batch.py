@@ -10,10 +10,10 @@ import pyarrow as pa
 from chaml_core.data.catalogue import Encoded, UnknownPlaces
 from chaml_core.data.city import Requests
 from chaml_core.data.elsewhere import Travels
-from chaml_core.ingest.columns import where
+from chaml_core.data.labels import where
+from chaml_core.data.zones import utc_offsets
 from chaml_core.ingest.history import History
 from chaml_core.ingest.requests import Request, RequestTable
-from chaml_core.ingest.zones import utc_offsets
 from chaml_core.ranking.city_model import CityModel
 from chaml_core.ranking.controls import Controls
 from chaml_core.serving.model_index import ModelIndex

@@ -4,7 +4,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from chaml_core.ingest.columns import where
+from chaml_core.data.labels import where
 from chaml_core.ingest.known_places import KnownPlaces
 from chaml_core.ranking.city_model import CityModel
 from chaml_core.serving.saved_model import SavedModel

@@ -1,6 +1,6 @@
 """What a caller should know about controls that could not do what they may have been meant to."""
 
-from chaml_core.ingest.labels import is_among
+from chaml_core.data.categories import is_among
 from chaml_core.ranking.controls import NO_CONTROLS
 from chaml_core.runtime.settings import suggestion
 from chaml_core.serving.batch import RequestBatch

@@ -1,7 +1,7 @@
 """Requests and their histories become lists of places, in the caller's own ids."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,6 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from chaml_core.ingest.config import ReadConfig
-from chaml_core.ingest.sources import Source
 from chaml_core.ranking.controls import NO_CONTROLS, Controls
 from chaml_core.ranking.filtering import ControlFilter
 from chaml_core.ranking.ranker import Ranker
@@ -20,7 +18,7 @@ from chaml_core.runtime.progress import progress
 from chaml_core.serving.batch import CityRequests, RequestBatch
 from chaml_core.serving.details import DETAILS, details_of
 from chaml_core.serving.notes import control_notes
-from chaml_core.serving.reading import read_records, read_tables
+from chaml_core.serving.reading import read_records
 from chaml_core.serving.saved_model import SavedModel
 
 LISTS = {
@@ -47,29 +45,15 @@ class Recommendations:
         return [dict(zip(self.columns, row, strict=True)) for row in zip(*self.columns.values(), strict=True)]
 
 
-def recommend(
-    model: SavedModel,
-    history: Sequence[Source],
-    requests: Source,
-    k: int,
-    reading: ReadConfig,
-    controls: Controls = NO_CONTROLS,
-    details: bool = False,
-) -> Recommendations:
-    """`controls` hold for every request, together with its own."""
-    _check_length(k)
-    return rank_batch(read_tables(model, history, requests, reading, controls), k, details)
-
-
 def recommend_records(
     model: SavedModel, records: Any, k: int, controls: Controls = NO_CONTROLS, details: bool = False
 ) -> Recommendations:
     """For parsed JSON: a list of requests, each with its own `history`. Logged models call it, so it must stay."""
-    _check_length(k)
+    check_length(k)
     return rank_batch(read_records(model, records, controls), k, details)
 
 
-def _check_length(k: int) -> None:
+def check_length(k: int) -> None:
     if k < 1:
         raise ChamlError(f"k must be at least 1, not {k}.")
 

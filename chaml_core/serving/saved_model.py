@@ -16,8 +16,8 @@ from chaml_core.data.config import Role
 from chaml_core.data.geography import Projection
 from chaml_core.data.place_table import PLACE_COLUMNS, with_all_columns
 from chaml_core.data.profile import DataProfile
+from chaml_core.data.signal_config import SignalConfig
 from chaml_core.data.signals import with_place_signals
-from chaml_core.ingest.signals import SignalConfig
 from chaml_core.models.base import Weights
 from chaml_core.models.registry import RECOMMENDERS, RecommenderSpec
 from chaml_core.ranking.city_model import CityModel

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from chaml_core.data.config import Role
+from chaml_core.data.forgotten import NOBODY, ForgottenUsers
 from chaml_core.evaluation.ranks import CityRanks, candidate_digest
 from chaml_core.evaluation.study_results import TARGET, VALID
 from chaml_core.evaluation.traffic import traffic_ranks
-from chaml_core.ingest.forgotten import NOBODY, ForgottenUsers
 from chaml_core.pipeline.config import TrainConfig
 from chaml_core.pipeline.dataset import Dataset, read_dataset
 from chaml_core.pipeline.stage import Runner

@@ -10,9 +10,9 @@ from chaml.flows.cli.reading import reading_options
 from chaml.tasks.models import open_model
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.pipeline.later_events import evaluate_model
+from chaml_core.pipeline.output import check_output, write_lists
 from chaml_core.reports.results_table import results_text
 from chaml_core.runtime.text import printable
-from chaml_core.serving.output import check_output, write_lists
 from chaml_core.storage.urls import Location, is_url, location
 
 

@@ -13,11 +13,11 @@ from chaml.flows.cli.options import home_option, tell
 from chaml.flows.cli.reading import reading_options
 from chaml.tasks.home import Home
 from chaml_core.data.config import RolesConfig, SampleConfig
+from chaml_core.data.forgotten import NOBODY, ForgottenUsers
 from chaml_core.data.plan import Plan, plan_cities
 from chaml_core.data.profile import place_points, profile_events
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.events import read_events
-from chaml_core.ingest.forgotten import NOBODY, ForgottenUsers
 from chaml_core.ingest.report import FileReport, ReadReport
 from chaml_core.pipeline.data_checks import Finding, check_data
 from chaml_core.runtime.errors import ChamlError

@@ -9,9 +9,9 @@ from chaml.flows.cli.reading import reading_options
 from chaml.tasks.models import open_model
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.control_names import LIST_CONTROLS
+from chaml_core.pipeline.output import recommend_to_file
 from chaml_core.ranking.controls import Controls
 from chaml_core.serving.control_cells import controls_of
-from chaml_core.serving.output import recommend_to_file
 from chaml_core.storage.urls import Location, location
 
 _LIST = "Repeatable, or a JSON array."

@@ -14,8 +14,8 @@ from chaml.flows.server.loading import ServedModel
 from chaml.flows.server.params import Params
 from chaml.flows.server.parquet_body import read_parquet
 from chaml.flows.server.refusals import invalid, malformed, unsupported
-from chaml_core.ingest.column_names import fold
 from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.text import fold
 from chaml_core.serving.recommending import recommend_records
 
 JSON, PARQUET = "application/json", "application/vnd.apache.parquet"

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from chaml.flows.server.refusals import invalid
-from chaml_core.ingest.column_names import fold
 from chaml_core.ingest.control_names import find_controls
 from chaml_core.ingest.limits import MAX_COLUMNS
 from chaml_core.ranking.controls import NO_CONTROLS, Controls
 from chaml_core.runtime.errors import ChamlError
+from chaml_core.runtime.text import fold
 from chaml_core.serving.control_cells import controls_of
 
 DEFAULT_K = 10

@@ -15,10 +15,10 @@ from released.record_lists import events_with_a_home
 from released.support import RELEASES
 
 from chaml.flows.cli.main import main
+from chaml_core.data.forgotten import ForgottenUsers
 from chaml_core.data.profile import DataProfile, place_points, profile_events
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.events import read_events
-from chaml_core.ingest.forgotten import ForgottenUsers
 from chaml_core.ingest.report import ReadReport
 from chaml_core.pipeline.data_checks import check_data
 from chaml_core.serving.saved_model import SavedModel

@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 
 from chaml_core.ingest.config import ReadConfig
+from chaml_core.pipeline.recommending import read_tables
 from chaml_core.ranking.controls import Controls
 from chaml_core.runtime.errors import ChamlError
-from chaml_core.serving.reading import read_records, read_tables
+from chaml_core.serving.reading import read_records
 from chaml_core.serving.saved_model import SavedModel
 from helpers import TARGET
 

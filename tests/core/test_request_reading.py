@@ -12,9 +12,10 @@ import torch
 
 from chaml_core.data.spare_rows import SpareRows
 from chaml_core.ingest.config import ReadConfig
+from chaml_core.pipeline.recommending import read_tables, recommend
 from chaml_core.runtime.errors import ChamlError
-from chaml_core.serving.reading import read_records, read_tables
-from chaml_core.serving.recommending import rank_batch, recommend
+from chaml_core.serving.reading import read_records
+from chaml_core.serving.recommending import rank_batch
 from chaml_core.serving.saved_model import SavedModel
 from helpers import BASE, TARGET, last_requests
 

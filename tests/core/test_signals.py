@@ -7,10 +7,11 @@ import torch
 
 from chaml_core.api import load_model
 from chaml_core.data.samples import city_histories, listed_places
+from chaml_core.data.signal_config import SignalConfig, with_signals
 from chaml_core.data.simulator import CitySpec, simulate
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.events import read_events, read_history
-from chaml_core.ingest.signals import SignalConfig, cell_of, with_signals
+from chaml_core.ingest.signals import cell_of
 from chaml_core.pipeline.gate import judge
 from chaml_core.pipeline.later_events import evaluate_model
 from chaml_core.reports.results_table import results_text

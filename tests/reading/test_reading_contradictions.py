@@ -11,10 +11,10 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from chaml_core.data.zones import utc_offsets, zone_names, zone_offsets
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.known_places import KnownPlaces
 from chaml_core.ingest.requests import read_requests
-from chaml_core.ingest.zones import utc_offsets, zone_names, zone_offsets
 from chaml_core.storage import database
 from reading.support import read, us
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from chaml_core.ingest.labels import is_among
+from chaml_core.data.categories import is_among
 from reading.support import EXPECTED, HEADER, ROWS, read, refusal
 
 FRAME = pd.DataFrame(ROWS, columns=HEADER)

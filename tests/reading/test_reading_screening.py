@@ -7,10 +7,10 @@ import pytest
 
 from chaml_core.api import load_model
 from chaml_core.data.config import RolesConfig, SampleConfig
+from chaml_core.data.forgotten import ForgottenUsers
 from chaml_core.data.plan import plan_cities
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.events import read_events
-from chaml_core.ingest.forgotten import ForgottenUsers
 from helpers import ROOT
 from reading.support import HEADER, ROWS, as_text, read, refusal
 

@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
+from chaml_core.data.zones import offset_seconds, utc_offsets
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.events import read_events
-from chaml_core.ingest.zones import offset_seconds, utc_offsets
 from chaml_core.storage.database import statement
 from reading.support import HEADER, read, refusal, us
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from chaml_core.data.city import City
 from chaml_core.data.history import RowsByUser, ragged
-from chaml_core.ingest.signals import NO_SIGNALS, SignalConfig
+from chaml_core.data.signal_config import NO_SIGNALS, SignalConfig
 from chaml_core.models.base import Batch, Statistics
 from chaml_core.models.relational.candidates import draw_candidates
 from chaml_core.models.relational.config import RelationalConfig

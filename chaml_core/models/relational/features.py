@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from chaml_core.data.city import Requests, Visits
-from chaml_core.ingest.signals import NO_SIGNALS, SignalConfig
+from chaml_core.data.signal_config import NO_SIGNALS, SignalConfig
 from chaml_core.models.base import Statistics
 from chaml_core.models.relational import pair_features
 from chaml_core.models.relational.columns import Names, in_column_order, positions, prefixed

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu, softplus
 
-from chaml_core.ingest.signals import NO_SIGNALS, SignalConfig
+from chaml_core.data.signal_config import NO_SIGNALS, SignalConfig
 from chaml_core.models.base import category_vectors
 from chaml_core.models.relational.config import RelationalConfig
 from chaml_core.models.relational.features import CONTEXT_FEATURES, RelationalInputs

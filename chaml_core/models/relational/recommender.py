@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from chaml_core.data.city import City, Requests, Visits
-from chaml_core.ingest.signals import NO_SIGNALS, SignalConfig
+from chaml_core.data.signal_config import NO_SIGNALS, SignalConfig
 from chaml_core.models.base import Batch, Episode, Recommender, Statistics, Weights, estimated_rank, xavier_weights
 from chaml_core.models.relational.columns import version_of
 from chaml_core.models.relational.config import RelationalConfig

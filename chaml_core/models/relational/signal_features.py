@@ -12,8 +12,8 @@ from torch.nn.functional import pad
 
 from chaml_core.data.city import City, Requests, Visits
 from chaml_core.data.history import Columns, History, look_up, sum_cells
+from chaml_core.data.signal_config import SignalConfig
 from chaml_core.data.signals import LABEL, NUMBER, label_code, no_signals
-from chaml_core.ingest.signals import SignalConfig
 from chaml_core.models.base import Statistics
 
 QUANTILES, BINS, FEW_VALUES = 64, 8, 32  # up to so few distinct numbers, each is a bin of its own

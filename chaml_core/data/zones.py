@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from duckdb.func import PythonUDFType
 
-from chaml_core.ingest.columns import Labels
+from chaml_core.data.labels import Labels
 
 SECOND_US = 1_000_000
 _DAY_SECONDS = 86_400

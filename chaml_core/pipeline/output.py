@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.sources import Source, source_files
+from chaml_core.pipeline.recommending import recommend
 from chaml_core.ranking.controls import Controls
 from chaml_core.runtime.errors import ChamlError
-from chaml_core.serving.recommending import recommend
 from chaml_core.serving.saved_model import SavedModel
 from chaml_core.storage.files import atomic_file
 from chaml_core.storage.urls import Location

@@ -1,0 +1,16 @@
+"""A place's category, which may be a list of several."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+CATEGORY_SEPARATOR = ", "
+
+
+@lru_cache(maxsize=2**16)
+def _members(category: str) -> frozenset[str]:
+    return frozenset(category.casefold().split(CATEGORY_SEPARATOR))
+
+
+def is_among(category: str | None, names: Iterable[str]) -> bool:
+    """Whether one of `names` is the category, or some members of its list, in any letter case."""
+    return category is not None and any(_members(name) <= _members(category) for name in names)
