@@ -1,9 +1,16 @@
 """The home folder, and the environment that points Prefect and MLflow at it. Imports neither."""
 
+import json
 import os
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
+from uuid import uuid4
+
+from filelock import FileLock, Timeout
 
 from chaml.tasks.retention_setting import Retention
 from chaml_core.runtime.errors import ChamlError
@@ -16,6 +23,8 @@ if TYPE_CHECKING:
 FIRST_FORMAT = 1
 FORGETTING_FORMAT = 2  # has forgotten users, whom a reader of the first format would bring back
 DEFAULT_HOME = ".chaml"
+MARKER = "chaml-home.json"  # holds the home's id, and where the folder was when it was last opened
+HOME_TAG = "chaml.home"  # marks runs, versions and deployments on a shared server with the id of their home
 
 # Set before Prefect or MLflow is imported. A value that the user has set wins.
 QUIET_ENVIRONMENT = {
@@ -34,6 +43,12 @@ QUIET_ENVIRONMENT = {
 def set_defaults(values: dict[str, str]) -> None:
     for name, value in values.items():
         os.environ.setdefault(name, value)
+
+
+def is_held(lock: Path) -> bool:
+    with suppress(Timeout), FileLock(lock, timeout=0):
+        return False
+    return True
 
 
 @dataclass(frozen=True)
@@ -60,7 +75,48 @@ class Home:
             if not self.database.exists():
                 Retention().write(self.path)
             write_text(self.path / "format-version", f"{FIRST_FORMAT}\n")
+        if not (self.path / MARKER).exists():
+            with FileLock(self.lock("home")):
+                if not (self.path / MARKER).exists():
+                    write_text(self.path / MARKER, json.dumps({"id": uuid4().hex, "host": socket.gethostname()}))
         return self
+
+    @property
+    def id(self) -> str:
+        """Random and stable. A home that is moved keeps it, and a copy gets its own."""
+        return json.loads((self.create().path / MARKER).read_bytes())["id"]
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Mark a run as under way until the block or its process ends. Any number may be, and they may be nested."""
+        lock = self.create().lock(f"running-{uuid4().hex}")
+        with ExitStack() as held:
+            with FileLock(self.lock("starting")):
+                held.callback(lock.unlink, missing_ok=True)
+                held.enter_context(FileLock(lock))
+            yield
+
+    @contextmanager
+    def idle(self, on_wait: Callable[[], object]) -> Iterator[None]:
+        """Wait until no run is under way, and let none start until the block ends."""
+        while True:
+            with FileLock(self.lock("starting")):
+                if not (under_way := self._locks_of_runs()):
+                    yield
+                    return
+            on_wait()
+            with FileLock(under_way[0]):
+                pass
+
+    def _locks_of_runs(self) -> list[Path]:
+        """Return the locks that are held, and delete those that killed runs left. The caller holds `starting`."""
+        held = []
+        for lock in (self.path / "locks").glob("running-*.lock"):
+            if is_held(lock):
+                held.append(lock)
+            else:
+                lock.unlink(missing_ok=True)
+        return held
 
     def forgotten(self) -> "ForgottenUsers":
         from chaml_core.data.forgotten import NOBODY, ForgottenUsers  # `chaml --help` does without pydantic

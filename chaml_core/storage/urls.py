@@ -14,7 +14,13 @@ from chaml_core.runtime.errors import ChamlError, UnreadableError
 _URL = re.compile(r"([a-z][a-z0-9+.-]+(::[a-z0-9]+)*)://", re.IGNORECASE)
 _COLLAPSED_URL = re.compile(r"[a-z][a-z0-9]+:(?=/)")  # what pathlib leaves of one
 _PASSWORD = re.compile(r"://[^/@:]*:(?!\d+/)[^@]*@")
-_SIGNATURE = re.compile(r"[?&][\w-]*(sig|signature|token|key|keyid|secret|credential|password)=", re.IGNORECASE)
+# Before the @ of these stands a container or a user's name. Anywhere else it may be a token.
+_TOKEN_AS_USER = re.compile(r"(?<!\w)(?!(abfss?|wasbs?|az|s?ftp|ssh|smb|hdfs):)\w+://[^/]*@", re.IGNORECASE)
+_SECRET_NAMES = "auth|bearer|code|cookie|credential|hmac|jwt|key|pass|pwd|sas|secret|session|sid|sig|ticket|token"
+# A parameter of a query that is named as a secret is, or whose value is long enough to be one.
+_SECRET_PARAMETER = re.compile(
+    rf"[?#](.*[&;])?([\w.-]*({_SECRET_NAMES})[\w.-]*=|(?!versionId=)([\w.-]+=)?[\w%+.~-]{{24}})", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -148,12 +154,18 @@ def is_url(given: str) -> bool:
     return _URL.match(given) is not None
 
 
+def without_secrets(text: str) -> str:
+    """Return a URI, or a message that quotes some, without their user names, passwords and queries."""
+    text = re.sub(r"://([^/\s:]*:(?!\d+/)\S*|[^/\s]*)@", "://", text)
+    return re.sub(r"\?[\w.%-]+(=[^\s'\"]*)?", "", text)
+
+
 def refuse_credentials(given: str) -> None:
     """A URL is shown in logs and kept with runs, so the message leaves it out."""
-    if is_url(given) and (_PASSWORD.search(given) or _SIGNATURE.search(given)):
+    if is_url(given) and any(secret.search(given) for secret in (_PASSWORD, _TOKEN_AS_USER, _SECRET_PARAMETER)):
         raise ChamlError(
-            f"A {given.partition(':')[0]}:// URL holds a password or a signature, which would be kept with the run. "
-            "Give credentials through the environment, as in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+            f"A {given.partition(':')[0]}:// URL holds a password, a token or a signature, which would be kept with "
+            "the run. Give credentials through the environment, as in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
         )
 
 
