@@ -2,10 +2,16 @@
 
 import numpy as np
 import pyarrow as pa
-from scipy.spatial import KDTree
 
-from chaml_core.ingest.area_names import name_areas
-from chaml_core.ingest.areas import find_areas, on_sphere, strongest_pull
+from chaml_core.ingest.areas import (
+    Areas,
+    find_areas,
+    has_larger_neighbour,
+    known_cities_of,
+    name_areas,
+    on_sphere,
+    strongest_pull,
+)
 from chaml_core.ingest.limits import MAX_CITIES
 from chaml_core.ingest.staging import Staging
 from chaml_core.runtime.errors import ChamlError
@@ -18,18 +24,17 @@ def _check_count(cities: int, remedy: str) -> None:
         raise ChamlError(f"The input has {cities:,} cities, more than {MAX_CITIES:,}. {remedy}")
 
 
-def _outshone(labels: Columns, radius_km: float) -> np.ndarray:
-    """Which labels, sorted by size, have their centre within half the radius of a larger one's."""
-    centres = on_sphere(labels["lat"], labels["lon"])
-    _, near = KDTree(centres).query(centres, k=32, distance_upper_bound=radius_km / 2)
-    return near.min(axis=1) < np.arange(len(centres))
-
-
 def _holds_districts(staging: Staging, labels: Columns) -> bool:
-    """Twin cities are common. A quarter of all labels crowding larger ones is not."""
-    crowding = _outshone(labels, staging.config.radius_km)
+    """Twin cities are common. A quarter of all labels crowding larger ones is not. A model's precedent comes first."""
+    centres, radius_km = on_sphere(labels["lat"], labels["lon"]), staging.config.radius_km
+    crowding = has_larger_neighbour(centres, radius_km)
+    if labels["is_known"].any() and has_larger_neighbour(centres[labels["is_known"]], radius_km).any():
+        return False
+    look_like_districts = crowding.sum() >= max(2, len(crowding) / 4) or (
+        crowding.any() and staging.run("were_grouped")
+    )
     # Ids that repeat from label to label are numbered by city, and merging would confuse the places.
-    if crowding.sum() >= max(2, len(crowding) / 4) and staging.run("shared_ids")[0][0] < 0.05:
+    if look_like_districts and staging.run("shared_ids")[0][0] < 0.05:
         return True
     if crowding.any():
         staging.warnings.append(
@@ -48,11 +53,19 @@ def _warn_if_scattered(staging: Staging) -> None:
         )
 
 
-def _majority_labels(staging: Staging, cells: np.ndarray, area_of_cell: np.ndarray, areas: int) -> list[str | None]:
-    staging.connection.register("cell_areas", pa.table({"cell": cells, "area": area_of_cell}))
-    labels = dict(staging.run("area_labels"))
-    staging.connection.unregister("cell_areas")
-    return [labels.get(area) for area in range(areas)]
+def _area_names(staging: Staging, cells: Columns, areas: Areas, taken: list[str]) -> list[str]:
+    """The city of each of `cells`: the model's city that its area overlaps, or else a new name."""
+    radius_km, points = staging.config.radius_km, on_sphere(cells["lat"], cells["lon"])
+    squares = staging.select("known_squares").fetchnumpy()
+    known, found = list(dict.fromkeys(squares["city"])), np.full(len(points), -1)
+    if known:
+        found = known_cities_of(points, areas, on_sphere(squares["lat"], squares["lon"]), squares["number"], radius_km)
+    staging.connection.register("cell_areas", pa.table({"cell": cells["cell"], "area": areas.of_point}))
+    majority = dict(staging.run("area_labels"))
+    labels = [majority.get(area) for area in range(len(areas.centres))]
+    lat, lon, is_new = cells["lat"][areas.centres], cells["lon"][areas.centres], found[areas.centres] < 0
+    new = name_areas(lat, lon, labels, is_new, [*taken, *known], radius_km)
+    return [known[city] if city >= 0 else new[area] for city, area in zip(found, areas.of_point, strict=True)]
 
 
 def _assign(staging: Staging, kept_labels: Columns | None) -> int:
@@ -60,26 +73,20 @@ def _assign(staging: Staging, kept_labels: Columns | None) -> int:
     radius_km, regroup = staging.config.radius_km, kept_labels is None
     cells = staging.select("open_cells", regroup=regroup).fetchnumpy()
     points = on_sphere(cells["lat"], cells["lon"])
-    names: list[str] = []
+    taken: list[str] = []
     city = np.full(len(points), -1)
     if kept_labels is not None:
-        names = list(kept_labels["city"])
-        city = strongest_pull(
-            points, on_sphere(kept_labels["lat"], kept_labels["lon"]), kept_labels["places"], radius_km
-        )
-    far, known = np.flatnonzero(city < 0), len(names)
+        taken = list(kept_labels["city"])
+        centres = on_sphere(kept_labels["lat"], kept_labels["lon"])
+        city = strongest_pull(points, centres, kept_labels["places"], radius_km)
+    names, far = np.array([*taken, None], object)[city], np.flatnonzero(city < 0)
     if len(far):
         areas = find_areas(points[far], cells["places"][far], radius_km)
-        _check_count(known + len(areas.centres), "Give a larger --radius-km.")
-        city[far] = known + areas.of_point
-        centres = far[areas.centres]
-        labels = _majority_labels(staging, cells["cell"][far], areas.of_point, len(centres))
-        names += name_areas(cells["lat"][centres], cells["lon"][centres], labels, names, radius_km)
-    cities = pa.array(names, pa.string()).take(city)
-    staging.connection.register("cell_cities", pa.table({"cell": cells["cell"], "city": cities}))
+        _check_count(len(taken) + len(areas.centres), "Give a larger --radius-km.")
+        names[far] = _area_names(staging, {name: column[far] for name, column in cells.items()}, areas, taken)
+    staging.connection.register("cell_cities", pa.table({"cell": cells["cell"], "city": pa.array(names, pa.string())}))
     staging.run("assign_cities", regroup=regroup)
-    staging.connection.unregister("cell_cities")
-    return len(names) - known
+    return len(set(names[far]))
 
 
 def group_cities(staging: Staging, unlabelled: int) -> None:

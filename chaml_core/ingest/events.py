@@ -138,17 +138,19 @@ def _clean(staging: Staging, known_cities: Collection[str] = (), forgotten: Forg
 def read_events(
     sources: Sequence[Source],
     config: ReadConfig,
-    known_places: pa.Table = _NO_PLACES,
+    known_places: pa.Table | None = None,
     forgotten: ForgottenUsers = NOBODY,
     signals: SignalConfig = NO_SIGNALS,
 ) -> Iterator[EventLog]:
     """Read events from files, folders, globs and DataFrames. A mistake in them raises `ChamlError`.
 
-    The place table may name or close any of a saved model's `known_places` by its id alone.
+    Cities keep the names that they have among a saved model's `known_places`, and the place table may name or close
+    any of those by its id alone.
     The rows of `forgotten` users, those in the future and those of a user who dwarfs the others are dropped.
     """
+    known_places = _NO_PLACES if known_places is None else known_places
     with Staging(config, signals) as staging:
-        stage_events(staging, sources, is_log=True)
+        stage_events(staging, sources, known_places["city"].unique().to_pylist(), is_log=True)
         staging.connection.register("known_places", known_places)
         _require_coordinates(staging)
         staging.warnings += missing_signals([file.report for file in staging.files], signals.columns)

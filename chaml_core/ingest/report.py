@@ -34,10 +34,14 @@ class FileReport(BaseModel):
 class HeavyUser(BaseModel):
     """A user's events in one city: they were all `dropped`, or else they are a large share of the city."""
 
-    user_id: str
+    first_row: str  # such as "events.csv, line 12". It stands for the user, whose id is never recorded
     city: str
     events: int
     dropped: bool
+
+    @property
+    def user_id(self) -> str:
+        return self.first_row
 
 
 class ReadReport(BaseModel):

@@ -50,4 +50,4 @@ def drop_dominant_users(staging: Staging) -> list[HeavyUser]:
         staging.run("drop_dominant")
     heavy = staging.select("heavy_users", **_LARGE_SHARE).to_arrow_table().to_pylist()
     staging.connection.execute("DROP TABLE user_sizes")
-    return [HeavyUser(**user) for user in heavy]
+    return [HeavyUser(first_row=staging.files[user["file"]].at(user["line"]), **user) for user in heavy]

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from uuid import uuid4
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from duckdb import DuckDBPyConnection
@@ -118,6 +119,8 @@ class ReadEvents(Stage):
     reading: ReadConfig
     forgotten: ForgottenUsers
     signals: SignalConfig
+    known_places: pa.Table | None = field(default=None, compare=False)
+    known_digest: str | None = None
     day: date | None = None  # set only for files with future rows, whose day may come
 
     def build(self, folder: Path) -> None:
@@ -125,7 +128,7 @@ class ReadEvents(Stage):
             pq.write_table(table, folder / name)
             return name
 
-        with read_events(self.events, self.reading, forgotten=self.forgotten, signals=self.signals) as log:
+        with read_events(self.events, self.reading, self.known_places, self.forgotten, self.signals) as log:
             connection = log.connection
             events = {
                 city: written(histories, f"events-{number}.parquet")
@@ -151,9 +154,15 @@ class ReadEvents(Stage):
         if entry.reused and not self.day and EventTables(entry).index.report.dropped.get("future_time"):
             return replace(self, day=datetime.now(UTC).date()).run(cache)
         if entry.reused and self.reading.rejects:
-            with read_events(self.events, self.reading, forgotten=self.forgotten):  # the rejects are outside the cache
-                pass
+            with read_events(self.events, self.reading, self.known_places, self.forgotten, self.signals):
+                pass  # writes the rejects, which are outside the cache
         return entry
+
+
+def _digest_of_places(places: pa.Table) -> str:
+    """Of all that reading takes from a model's places, in any order."""
+    rows = places.select(["city", "poi_id", "lat", "lon", "category"]).to_pandas()
+    return f"{pd.util.hash_pandas_object(rows, index=False).sum():x}"
 
 
 def read_event_tables(
@@ -162,8 +171,12 @@ def read_event_tables(
     reading: ReadConfig,
     forgotten: ForgottenUsers = NOBODY,
     signals: SignalConfig = NO_SIGNALS,
+    known_places: pa.Table | None = None,
 ) -> EventTables:
+    """Cities keep the names that they have among `known_places`, which are the champion's."""
     sources = [*events, *reading.place_tables]
     digests, left_out = source_digests(sources, reading.rejects)
     frames = None if all(isinstance(source, str | Path) for source in sources) else uuid4().hex
-    return EventTables(runner.run(ReadEvents(events, digests, left_out, frames, reading, forgotten, signals)))
+    known = None if known_places is None else _digest_of_places(known_places)
+    stage = ReadEvents(events, digests, left_out, frames, reading, forgotten, signals, known_places, known)
+    return EventTables(runner.run(stage))

@@ -1,7 +1,14 @@
 """Cities, metropolitan areas and the place table."""
 
+import pandas as pd
+import pyarrow as pa
 import pytest
 
+from chaml_core.ingest.config import ReadConfig
+from chaml_core.ingest.events import read_events
+from chaml_core.pipeline.event_tables import read_event_tables
+from chaml_core.pipeline.stage import Runner
+from chaml_core.storage.cache import Cache
 from reading.support import EXPECTED, HEADER, ROWS, read, refusal
 
 POINTS = {
@@ -131,3 +138,59 @@ def test_one_name_for_two_towns_gets_a_warning(labelled):
 )
 def test_fault_in_the_place_table_is_not_blamed_on_the_events(save, content, cause):
     assert cause in refusal(save([row[:3] for row in [HEADER, *ROWS]]), places=save(content, "places.csv"))
+
+
+def visited(*sites, city=None):
+    """One visit to each place. A site is a longitude on the 45th parallel, about 79 km a degree, and its places."""
+    rows = [(f"{lon}/{n}", 45 + n / 100, lon) for lon, places in sites for n in range(places)]
+    return pd.DataFrame(rows, columns=["poi_id", "lat", "lon"]).assign(user_id="u", timestamp=1333476009, city=city)
+
+
+def cities_by_lon(events, champion=None, **settings):
+    known = None if champion is None else pa.Table.from_pandas(champion.assign(category="Bar"))
+    with read_events([events], ReadConfig(**settings), known) as log:
+        return dict(log.connection.sql("SELECT lon, string_agg(DISTINCT city) FROM events GROUP BY lon").fetchall())
+
+
+def test_a_city_keeps_the_champions_spelling():
+    champion = visited((7.7, 3), city="Torino")
+    assert cities_by_lon(visited((7.7, 3), city="TORINO"), champion) == {7.7: "Torino"}
+    assert cities_by_lon(visited((7.7, 3)), champion, city="torino") == {7.7: "Torino"}
+    assert cities_by_lon(visited((7.7, 3), city="Other"), champion) == {7.7: "Other"}
+
+
+def test_an_area_keeps_its_name_when_it_grows_splits_or_runs_into_another():
+    west, east = visited((7.2, 3), (7.7, 5), city="West"), visited((8.6, 4), city="East")
+    both = pd.concat([west, east])
+    split = visited((7.2, 3), (7.7, 5), (8.1, 9), (12.0, 2))
+    alone = cities_by_lon(split)
+    assert alone[7.2] != alone[7.7]
+    assert cities_by_lon(split, west) == {7.2: "West", 7.7: "West", 8.1: "West", 12.0: alone[12.0]}
+    merged = visited((7.7, 5), (8.1, 9), (8.6, 4))
+    assert len(set(cities_by_lon(merged).values())) == 1
+    assert cities_by_lon(merged, both) == {7.7: "West", 8.1: "West", 8.6: "East"}
+    assert cities_by_lon(visited((8.65, 2)), both) == {8.65: "East"}
+
+
+def test_labels_are_districts_or_cities_as_the_champion_took_them():
+    towns = [visited((7.7 + n / 20, 5 - n), city=name) for n, name in enumerate("ABC")]
+    log = pd.concat(towns)
+    assert len(set(cities_by_lon(log).values())) == 1
+    assert set(cities_by_lon(log, pd.concat(towns[:2])).values()) == set("ABC")
+    assert set(cities_by_lon(log, log, group_cities="always").values()) == {"A"}
+    assert set(cities_by_lon(pd.concat(towns[:2])).values()) == set("AB")
+    assert set(cities_by_lon(pd.concat(towns[:2]), log.assign(city="Metro")).values()) == {"Metro"}
+
+
+def test_the_cached_reading_depends_on_the_champions_places_and_not_on_their_order(tmp_path, save):
+    path, runner = save(visited((7.7, 3), city="TORINO").to_csv(index=False)), Runner(Cache(tmp_path / "cache"))
+    known = pa.Table.from_pandas(visited((7.7, 3), city="Torino").assign(category="Bar"))
+    readings = [
+        read_event_tables(runner, [path], ReadConfig(), known_places=places)
+        for places in (None, known, known.take([2, 0, 1]))
+    ]
+    assert [(one.cities, one.entry.reused) for one in readings] == [
+        (["TORINO"], False),
+        (["Torino"], False),
+        (["Torino"], True),
+    ]
