@@ -1,5 +1,7 @@
-"""A column of text as codes into its sorted names."""
+"""Ids and names: how each is spelled, and a column of them as codes into its sorted names."""
 
+import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +9,29 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+_PADDING = " \t\n\f\r\0\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(map(chr, range(0x2000, 0x200C)))
+
+
+def clean_text(text: str) -> str | None:
+    """Return an id without the padding around it, or None if nothing is left."""
+    return text.strip(_PADDING) or None
+
+
+def clean_name(text: str) -> str | None:
+    """Return a city or a category with one spelling for letters that look alike, or None for a mark of no value."""
+    text = text.strip(_PADDING)
+    return None if text in ("", "NULL", "\\N", "#N/A") else unicodedata.normalize("NFC", text.replace("\xa0", " "))
+
+
+def plain_name(name: str) -> str:
+    """Return a name without its case, accents, character width, spaces and full stops."""
+    return re.sub(r"[\u0300-\u036f\s.'’]", "", unicodedata.normalize("NFKD", name).casefold())
+
+
+def floats(values: pa.ChunkedArray) -> np.ndarray:
+    """Return a copy of a column of numbers, with NaN for null."""
+    return np.array(values.to_numpy(), np.float64)
 
 
 def where(mask: np.ndarray) -> np.ndarray:
@@ -48,7 +73,10 @@ class Labels:
         """Give each row the value of its name."""
         return np.array([*values, empty])[self.codes]
 
-    def to_arrow(self, rows: np.ndarray) -> pa.Array:
+    def take(self, rows: np.ndarray) -> "Labels":
+        return Labels(self.codes[rows], self.names)
+
+    def to_arrow(self, rows: np.ndarray | slice = slice(None)) -> pa.Array:
         codes = self.codes[rows]
         return pa.array(self.names, pa.string()).take(pa.array(codes, mask=codes < 0))
 

@@ -89,6 +89,17 @@ def utc_offsets(lat: float, lon: float, time_us: np.ndarray) -> np.ndarray:
     return zone_offsets(zones_at([lat], [lon])[0], np.asarray(time_us))
 
 
+def offsets_at(lat: np.ndarray, lon: np.ndarray, time_us: np.ndarray) -> np.ndarray:
+    """Return the seconds to add to each UTC time for local time at its own point."""
+    zones = zones_by_square(lat, lon)
+    if len(zones.names) == 1:
+        return zone_offsets(zones.names[0], time_us)
+    offsets = np.zeros(len(time_us), np.int64)
+    for name, rows in zones.groups():
+        offsets[rows] = zone_offsets(name, time_us[rows])
+    return offsets
+
+
 def to_utc(zone: str | int, clock_us: np.ndarray) -> np.ndarray:
     """A clock time that a change of clocks skips or repeats has two readings. The later one counts."""
     day_us = _DAY_SECONDS * SECOND_US

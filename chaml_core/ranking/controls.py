@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from chaml_core.runtime.errors import ChamlError
 
 Names = tuple[str, ...]
+LIST_CONTROLS = ("candidates", "exclude", "only_categories")
+CONTROLS = (*LIST_CONTROLS, "within_km", "new_only")
 
 
 @dataclass(frozen=True)

@@ -3,25 +3,38 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from chaml_core.data.catalogue import Encoded, UnknownPlaces
+from chaml_core.data.catalogue import Catalogue, Encoded, UnknownPlaces
 from chaml_core.data.city import Requests
 from chaml_core.data.elsewhere import Travels
-from chaml_core.data.labels import where
+from chaml_core.data.labels import Labels, floats, where
+from chaml_core.data.signal_config import EVENT_SIGNALS
 from chaml_core.data.zones import utc_offsets
-from chaml_core.ingest.history import History
-from chaml_core.ingest.requests import Request, RequestTable
 from chaml_core.ranking.city_model import CityModel
-from chaml_core.ranking.controls import Controls
-from chaml_core.serving.model_index import ModelIndex
+from chaml_core.ranking.controls import NO_CONTROLS, Controls
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.serving.history import History
+from chaml_core.serving.saved_model import SavedModel
+
+
+class Request(NamedTuple):
+    request_id: str
+    city: str | None  # None stands for the model's only city
+    user_id: str
+    time_us: int
+    utc_offset: int | None = None  # in seconds, if local time is not to be the city's
+    user_lat: float | None = None
+    user_lon: float | None = None
+    controls: Controls = NO_CONTROLS
 
 
 @dataclass(frozen=True)
 class CityRequests:
-    """One city's requests, in the order given. `positions` are their places among all the requests."""
+    """One city's requests, in the order given. `positions` are their indexes among all the requests."""
 
     city: CityModel
     positions: tuple[int, ...]
@@ -29,10 +42,22 @@ class CityRequests:
     encoded: Encoded
     requests: Requests
     controls: tuple[Controls, ...]
+    visit_rows: pa.Table  # the history's row for each of `encoded.visits`
 
     def place_id(self, place: int) -> str:
         ids = self.city.catalogue.ids
         return ids[place] if place < len(ids) else self.encoded.extra.ids[place - len(ids)]
+
+    def sent_places(self, row: int) -> dict[int, dict[str, Any]]:
+        """Return the lat, lon and category that the history of request `row` gave for each of its places, or None."""
+        start, end = int(self.requests.start[row]), int(self.requests.end[row])
+        places = self.encoded.visits.place[start:end].tolist()
+        sent: dict[int, dict[str, Any]] = {place: dict.fromkeys(("lat", "lon", "category")) for place in places}
+        for name in ("lat", "lon", "category"):
+            for place, value in zip(places, self.visit_rows[f"sent_{name}"][start:end].to_pylist(), strict=True):
+                if value is not None:
+                    sent[place][name] = value
+        return sent
 
 
 @dataclass(frozen=True)
@@ -45,92 +70,98 @@ class RequestBatch:
         return len(self.request_ids)
 
 
-def make_batch(
-    index: ModelIndex,
-    table: RequestTable,
-    cities: Sequence[CityModel],
-    controls: Sequence[Controls],
+def encode_requests(
+    model: SavedModel,
+    requests: Sequence[Request],
     history: History,
-    notes: list[str],
+    context: pa.Array | None = None,
+    notes: Sequence[str] = (),
 ) -> RequestBatch:
-    """`cities` and `controls` hold one entry for each request."""
-    requests, by_city, notes = table.requests, defaultdict(list), [*table.notes, *notes]
-    for position, city in enumerate(cities):
-        by_city[city.name].append(position)
-    user_codes = {name: code for code, name in enumerate(history.rows.user.names)}
-    visit_city = history.city[history.visits]
-
-    is_local = len(by_city) == 1 and (visit_city == index.known.city_codes.get(cities[0].name, -1)).all()
-    travels = None if is_local else _travels(history)
+    """Give each request its user's earlier visits. `context` holds a list of context features for each request."""
+    by_city = defaultdict(list)
+    for position, request in enumerate(requests):
+        if request.city is None and len(model.manifest.cities) > 1:
+            raise ChamlError(f"Request {request.request_id!r} has no city, and the model has several.")
+        by_city[request.city or next(iter(model.manifest.cities))].append(position)
+    user_codes = {name: code for code, name in enumerate(history.user.names)}
+    city_codes = {name: code for code, name in enumerate(history.city.names)}
+    travels = None if len({*by_city, *city_codes}) <= 1 else _travels(history)
 
     groups = []
-    unknown: list[str] = []
     for name, positions in by_city.items():
-        city, asked = cities[positions[0]], [requests[position] for position in positions]
+        city, code = model.city(name), city_codes.get(name, -1)
+        asked = [requests[position] for position in positions]
         users = np.array([user_codes.get(request.user_id, -1) for request in asked])
-        code = index.known.city_codes.get(name, -1)
-        part = slice(*visit_city.searchsorted((code, code + 1)).tolist())
         asked_us = np.array([request.time_us for request in asked])
-        encoded, start, end = _encode(index, city, users, asked_us, history, part)
-        unknown += dict.fromkeys(encoded.extra.ids)
+
+        rows = np.arange(*history.city.codes.searchsorted((code, code + 1)))
+        rows = rows[np.isin(history.user.codes[rows], users)]
+        visits = history.visits if len(rows) == len(history.visits) else history.visits.take(rows)
+        user = history.user.codes[rows]
+        start, end = user.searchsorted(users), _moments(user, visits["time_us"]).searchsorted(_moments(users, asked_us))
+
+        centre = city.catalogue.projection
+        city_offsets = utc_offsets(centre.lat, centre.lon, asked_us).tolist()
+        offsets = np.array([request.utc_offset or offset for request, offset in zip(asked, city_offsets, strict=True)])
+        lat, lon = np.array([(request.user_lat, request.user_lon) for request in asked], np.float64).T
+        own_context = None if context is None else context.take(positions)
         elsewhere = travels.before(code, users, asked_us, end - start) if travels else None
-        context = None if table.context is None else table.context.take(positions)
-        offsets, points = _clocks_and_positions(city, asked, asked_us)
-        moments = city.catalogue.requests(start, end, asked_us, offsets, points, context, elsewhere)
-        ids, own_controls = tuple(request.request_id for request in asked), tuple(controls[at] for at in positions)
-        groups.append(CityRequests(city, tuple(positions), ids, encoded, moments, own_controls))
-    if unknown:
-        notes.append(
-            f"Places in the history that the model does not know: {len(unknown):,}, such as {unknown[0]!r}. "
-            "Each is recommended only to those who have been there."
+        groups.append(
+            CityRequests(
+                city=city,
+                positions=tuple(positions),
+                request_ids=tuple(request.request_id for request in asked),
+                encoded=_encode_visits(city.catalogue, visits, user),
+                requests=city.catalogue.requests(start, end, asked_us, offsets, (lat, lon), own_context, elsewhere),
+                controls=tuple(request.controls for request in asked),
+                visit_rows=visits,
+            )
         )
     return RequestBatch(tuple(groups), tuple(request.request_id for request in requests), tuple(notes))
 
 
-def _encode(
-    index: ModelIndex, city: CityModel, users: np.ndarray, asked_us: np.ndarray, history: History, part: slice
-) -> tuple[Encoded, np.ndarray, np.ndarray]:
-    """Encode the city's `part` of the visits, for the `users` who ask. Each request's history is a range of them."""
-    rows, catalogue = history.rows, city.catalogue
-    is_asking = np.zeros(len(rows.user.names) + 1, bool)
-    is_asking[users] = True
-    wanted = is_asking[rows.user.codes[history.visits[part]]]
-    visits, utc_offset = history.visits[part][wanted], history.utc_offset[part][wanted]
-    user, time_us = rows.user.codes[visits], rows.time.clock_us[visits]
+def _moments(user: np.ndarray, time_us: Any) -> np.ndarray:
+    """Complex numbers sort by their real part and then by the imaginary one. Both hold these integers exactly."""
+    return user + 1j * np.asarray(time_us)
 
-    # Complex numbers sort by their real part and then by the imaginary one. Both hold these integers exactly.
-    keys = user + 1j * time_us
-    position = rows.position.lat[visits], rows.position.lon[visits]
+
+def _encode_visits(catalogue: Catalogue, visits: pa.Table, user: np.ndarray) -> Encoded:
+    """`visits` are one city's, by user and time, and `user` holds their users' codes."""
+    lat, lon, user_lat, user_lon = (floats(visits[name]) for name in ("lat", "lon", "user_lat", "user_lon"))
     # A position equal to the place's own coordinates is a check-in. It would give the answer away.
-    position[0][(position[0] == rows.point.lat[visits]) & (position[1] == rows.point.lon[visits])] = np.nan
-    signals = None if rows.signals is None else rows.signals.take(visits)
-    moments = catalogue.requests(
-        user.searchsorted(user), keys.searchsorted(keys), time_us, utc_offset, position, signals
-    )
+    user_lat[(user_lat == lat) & (user_lon == lon)] = np.nan
+    time_us, offsets, place = (visits[name].to_numpy().astype(np.int64) for name in ("time_us", "utc_offset", "place"))
+    signals = visits[EVENT_SIGNALS] if EVENT_SIGNALS in visits.column_names else None
+    start, keys = user.searchsorted(user), _moments(user, time_us)
+    moments = catalogue.requests(start, keys.searchsorted(keys), time_us, offsets, (user_lat, user_lon), signals)
 
-    place = index.catalogue_rows(city)[history.place[visits]]
-    new = visits[where(place < 0)]
-    unknown = UnknownPlaces(rows.poi.texts(new), rows.point.lat[new], rows.point.lon[new], rows.category.texts(new))
-    present = np.zeros(len(is_asking), bool)
-    present[user] = True
-    codes = where(present)
-    user_ids = pa.array([rows.user.names[code] for code in codes.tolist()], pa.string())
-    encoded = catalogue.encode_visits(user_ids, codes.searchsorted(user), place, moments, unknown)
-    return encoded, user.searchsorted(users), keys.searchsorted(users + 1j * asked_us)
-
-
-def _clocks_and_positions(
-    city: CityModel, asked: list[Request], time_us: np.ndarray
-) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
-    centre = city.catalogue.projection
-    offsets = utc_offsets(centre.lat, centre.lon, time_us).tolist()
-    stated = np.array([request.utc_offset or offset for request, offset in zip(asked, offsets, strict=True)])
-    lat, lon = np.array([(request.user_lat, request.user_lon) for request in asked], np.float64).T
-    return stated, (lat, lon)
+    new = where(place < 0)
+    ids, categories = (visits[name].take(new).to_pylist() if len(new) else [] for name in ("poi_id", "category"))
+    first_visits = where(start == np.arange(len(start)))
+    user_ids = visits["user_id"].take(first_visits).combine_chunks()
+    unknown = UnknownPlaces(ids, lat[new], lon[new], categories)
+    return catalogue.encode_visits(user_ids, first_visits.searchsorted(start), place, moments, unknown)
 
 
 def _travels(history: History) -> Travels:
-    rows, at = history.rows, history.visits
-    return Travels.of(
-        rows.user.codes[at], rows.time.clock_us[at], history.city[at], rows.poi.codes[at], history.categories(at)
-    )
+    time_us, categories = history.visits["time_us"].to_numpy(), history.visits["category"].combine_chunks()
+    return Travels.of(history.user.codes, time_us, history.city.codes, history.poi.codes, categories)
+
+
+def make_batch(index: Any, table: Any, cities: Any, controls: Any, history: Any, notes: list[str]) -> RequestBatch:
+    """The way in from the reader's own matching, until it feeds `match_places`."""
+    visits = history.events_table()
+    places = np.zeros(len(visits), np.int64)
+    for city in {city.name: city for city in cities}.values():
+        places = index.catalogue_rows(city)[history.place[history.visits]]
+    visits = visits.append_column("place", pa.array(places))
+    for name in ("lat", "lon", "category"):
+        visits = visits.append_column(f"sent_{name}", visits[name])
+    visits = visits.sort_by("city")
+    labels = (Labels.from_arrow(visits[name]) for name in ("city", "user_id", "poi_id"))
+    requests = [
+        Request(*request, own)._replace(city=city.name)
+        for request, own, city in zip(table.requests, controls, cities, strict=True)
+    ]
+    cleaned = History(visits, visits.slice(0, 0), *labels)
+    return encode_requests(index.model(), requests, cleaned, table.context, [*table.notes, *notes])

@@ -1,6 +1,6 @@
 """What reading needs to know of a saved model, built once and kept for as long as the model lives."""
 
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from chaml_core.serving.saved_model import SavedModel
 
 
 class ModelIndex:
-    def __init__(self, known: KnownPlaces) -> None:
+    def __init__(self, known: KnownPlaces, model: SavedModel) -> None:
+        self.model = ref(model)
         self.known = known
         self._rows = np.full(len(known.table) + 1, -1)  # the last entry is for the row -1
         self._filled: set[str] = set()
@@ -30,5 +31,5 @@ _INDEXES: WeakKeyDictionary[SavedModel, ModelIndex] = WeakKeyDictionary()
 
 def index_of(model: SavedModel) -> ModelIndex:
     if model not in _INDEXES:
-        _INDEXES[model] = ModelIndex(KnownPlaces(model.known_places))
+        _INDEXES[model] = ModelIndex(KnownPlaces(model.known_places), model)
     return _INDEXES[model]

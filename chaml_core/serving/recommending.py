@@ -75,7 +75,13 @@ def rank_batch(batch: RequestBatch, k: int, details: bool = False) -> Recommenda
             if details:
                 lists[group.positions[row]] |= details_of(group, ranker, row, places)
 
-    notes = [*batch.notes, *control_notes(batch)]
+    notes = list(batch.notes)
+    if unknown := [place for group in batch.cities for place in dict.fromkeys(group.encoded.extra.ids)]:
+        notes.append(
+            f"Places in the history that the model does not know: {len(unknown):,}, such as {unknown[0]!r}. "
+            "Each is recommended only to those who have been there."
+        )
+    notes += control_notes(batch)
     if cold := sum(group.requests.length.tolist().count(0) for group in batch.cities):
         notes.append(
             f"Requests with no earlier visit in their city: {cold:,} of {len(batch):,}. Their source is fallback."
