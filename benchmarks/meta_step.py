@@ -89,7 +89,7 @@ def tuned_step(cities: list[City], config: TrainConfig) -> Work:
 def textbook_step(cities: list[City], config: TrainConfig) -> Work:
     (recommender, sampler), rng = recommender_and_sampler(cities, config), make_rng("textbook")
     weights = trainable(recommender.initial_weights(rng))
-    optimiser = torch.optim.Adam(weights.values(), config.meta.learning_rate)
+    optimiser = torch.optim.Adam(weights.values(), config.meta.rate)
 
     def step() -> None:
         optimiser.zero_grad()
@@ -97,7 +97,7 @@ def textbook_step(cities: list[City], config: TrainConfig) -> Work:
             episode = sampler.episodes[task.city][task.episode]
             support, query = episode.support(task.users, rng), episode.query(task.users, rng)
             assert support and (2 * len(support), 2 * len(query), query.inputs.is_real.shape[1]) == (1024, 1536, 10)
-            rate, dropout, order = config.adapt.learning_rate, config.din.dropout, config.meta.second_order
+            rate, dropout, order = config.adapt.rate, config.din.dropout, config.meta.second_order
             textbook_din.add_meta_gradient(weights, support, query, rate, dropout, second_order=order)
         torch.nn.utils.clip_grad_norm_(weights.values(), MAX_GRADIENT_NORM)
         optimiser.step()

@@ -20,7 +20,7 @@ PoolSize = Callable[[int], int]  # step -> how many of the first cities may be d
 class MetaConfig(Settings):
     """Training on the base cities."""
 
-    learning_rate: float = Field(default=0.012, alias="rate", gt=0, description="Adam's learning rate.")  # β
+    rate: float = Field(default=0.012, gt=0, description="Adam's learning rate.")  # β
     final_rate_share: float = Field(default=0.05, ge=0, le=1, description="The rate falls linearly to this share.")
     weight_decay: float = Field(default=0.3, ge=0, description="Decoupled weight decay.")
     second_order: bool = Field(default=True, description="Differentiate through the local steps.")

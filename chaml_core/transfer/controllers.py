@@ -27,9 +27,7 @@ State = tuple[Tensor, Tensor]  # an LSTM's output and cell
 class S2MetaConfig(Settings):
     """s2Meta (Du et al., KDD 2019), whose learned controllers make the local updates and decide when to stop."""
 
-    learning_rate: float = Field(
-        default=0.001, alias="rate", gt=0, description="Adam's learning rate; the stop controller gets half of it."
-    )
+    rate: float = Field(default=0.001, gt=0, description="Adam's learning rate; the stop controller gets half of it.")
     local_rate: float = Field(default=0.1, gt=0, lt=1, description="Where the input gates start; the authors use 0.5.")
     min_updates: int = Field(default=4, ge=0, description="Local updates before the stop controller may stop.")
     max_updates: int = Field(default=20, ge=1, description="Most local updates.")

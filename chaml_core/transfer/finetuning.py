@@ -20,7 +20,7 @@ class FinetuneConfig(Settings):
     """Training on one city with Adam, under `none`, `finetune` and `pooled`, until held-out users stop gaining."""
 
     budget: float = Field(default=0.02, ge=0, description="Most steps under `pooled`, as a share of `steps`.")
-    learning_rate: float = Field(default=0.0005, alias="rate", gt=0, description="Learning rate under `pooled`.")
+    rate: float = Field(default=0.0005, gt=0, description="Learning rate under `pooled`.")
     scratch_budget: float = Field(default=1, gt=0, description="Most steps under `none`, as a share of `steps`.")
     scratch_rate: float = Field(default=0.012, gt=0, description="Learning rate under `none`.")
     scratch_weight_decay: float = Field(default=0.3, ge=0, description="Decoupled weight decay under `none`.")
@@ -75,7 +75,7 @@ class Finetune(Adaptation):
     finetune: FinetuneConfig = FinetuneConfig()
 
     def schedule(self) -> Schedule:
-        return Schedule(self.share_of_steps(self.finetune.budget), self.finetune.learning_rate, "finetune.rate")
+        return Schedule(self.share_of_steps(self.finetune.budget), self.finetune.rate, "finetune.rate")
 
     def adapt_to(self, city: City, recommender: Recommender, weights: Weights) -> Weights:
         if not self.schedule().steps:

@@ -20,7 +20,7 @@ class AdaptConfig(Settings):
     """Local steps fit the starting weights to one city. Meta-training rehearses them."""
 
     steps: int = Field(default=1, ge=0, description="Local steps; 0 leaves the starting weights as they are.")
-    learning_rate: float = Field(default=0.02, alias="rate", gt=0, description="Local learning rate.")  # α
+    rate: float = Field(default=0.02, gt=0, description="Local learning rate.")  # α
     scope: Literal["all", "head", "city"] = Field(
         default="head", description="What adapts: every weight, the last layer, or one vector for the city."
     )
@@ -89,7 +89,7 @@ def descent_step(weights: Weights, gradients: Weights, config: AdaptConfig) -> W
     weights = dict(weights)
     for name, gradient in gradients.items():
         log_factor = weights.get(RATE_PREFIX + name)
-        learning_rate = config.learning_rate if log_factor is None else config.learning_rate * log_factor.exp()
+        learning_rate = config.rate if log_factor is None else config.rate * log_factor.exp()
         weights[name] = weights[name] - learning_rate * gradient
     return weights
 

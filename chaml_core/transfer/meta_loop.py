@@ -60,7 +60,7 @@ class MetaLearner:
     def _update(self, gradients: list[torch.Tensor], step: int) -> None:
         for value, gradient in zip(self.weights.values(), gradients, strict=True):
             value.grad = gradient
-        learning_rate = self._meta.learning_rate * self._meta.rate_share(step, self._steps)
+        learning_rate = self._meta.rate * self._meta.rate_share(step, self._steps)
         for group, factor in zip(self._optimiser.param_groups, (1, LEARNED_RATE_SPEEDUP), strict=True):
             group["lr"] = learning_rate * factor
         torch.nn.utils.clip_grad_norm_(list(self.weights.values()), MAX_GRADIENT_NORM)

@@ -32,7 +32,7 @@ class VectorConfig(Settings):
     budget: float = Field(default=0.3, gt=0, description="Most steps, as a share of `steps`.")
     batch_size: int = Field(default=1024, ge=1, description="Visits in a step.")
     negatives: int = Field(default=4, ge=1, description="Negatives for each visit.")
-    learning_rate: float = Field(default=0.01, alias="rate", gt=0, description="Adam's learning rate.")
+    rate: float = Field(default=0.01, gt=0, description="Adam's learning rate.")
 
 
 class NeuMF(nn.Module):
@@ -88,7 +88,7 @@ class PlaceVectorTraining(TrainingPart):
         # With one sign for all axes, places that share visitors end up with a positive cosine.
         initial["head.weight"][:, :width] = 1
         weights = trainable(to_device(initial, device))
-        optimiser = torch.optim.Adam(weights.values(), settings.learning_rate, fused=True)
+        optimiser = torch.optim.Adam(weights.values(), settings.rate, fused=True)
         size = min(settings.batch_size, len(events))
         steps = min(settings.epochs * math.ceil(len(events) / size), self.share_of_steps(settings.budget))
         for _ in progress(range(steps), f"place vectors of {name}"):

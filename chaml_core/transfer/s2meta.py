@@ -86,7 +86,7 @@ class S2Meta(Pretraining):
             optimiser.zero_grad()
             loss, users = _backpropagate(recommender, weights, episode, config, rng)
             torch.nn.utils.clip_grad_value_(list(weights.values()), MAX_GRADIENT)
-            learning_rate = config.learning_rate * self.meta.rate_share(step, self.steps)
+            learning_rate = config.rate * self.meta.rate_share(step, self.steps)
             for group, factor in zip(optimiser.param_groups, (1, STOP_RATE_SHARE), strict=True):
                 group["lr"] = factor * learning_rate
             optimiser.step()

@@ -32,7 +32,7 @@ class TeacherConfig(Settings):
     metric: Literal["auc", "ndcg"] = Field(default="ndcg", description="Score on the held-out samples.")  # Φ
     budget: float = Field(default=0.5, gt=0, description="A teacher's most steps, as a share of `steps`.")
     valid_share: float = Field(default=0.25, gt=0, lt=1, description="Share of the samples, the latest, held out.")
-    learning_rate: float = Field(default=0.005, alias="rate", gt=0, description="Adam's learning rate.")
+    rate: float = Field(default=0.005, gt=0, description="Adam's learning rate.")
 
 
 class TeacherResult(BaseModel):
@@ -117,7 +117,7 @@ class Teacher(TrainingPart):
             recommender.initial_weights(make_rng(self.seed, "teacher")),
             [(episode, episode.users) for episode in recommender.episodes(earlier, self.seed)],
             lambda weights: float(by_request(weights).mean()),
-            Schedule(self.share_of_steps(config.budget), config.learning_rate, RATE_SETTING, least_gain=LEAST_GAIN),
+            Schedule(self.share_of_steps(config.budget), config.rate, RATE_SETTING, least_gain=LEAST_GAIN),
             make_rng(self.seed, "teach", city.name),
         )
         best, in_first = by_request(fit.weights), visits.user[rows] % 2 == 0

@@ -41,18 +41,12 @@ def test_mlflow_parameters_give_the_config_back(recipe):
 def test_a_file_keeps_city_names_as_text_and_later_layers_win(tmp_path):
     (tmp_path / "c.yaml").write_text("recipe: paper\nsteps: 5\nroles:\n  base: [007, No]\nmeta: {rate: 1e-2}\n")
     config = make_config(read_config_file(tmp_path / "c.yaml"), {"steps": 7})
-    assert (config.roles.base, config.steps, config.meta.learning_rate, config.recommender) == (
+    assert (config.roles.base, config.steps, config.meta.rate, config.recommender) == (
         ["007", "No"],
         7,
         0.01,
         "din",
     )
-
-
-def test_a_learning_rate_has_two_names_and_is_written_under_the_released_one():
-    for layers in (["meta.rate=1", "meta.learning_rate=2"], ["meta.learning_rate=1", "meta.rate=2"]):
-        config = make_config({"recipe": "paper"}, *(parse_assignments([layer]) for layer in layers))
-        assert config.meta.learning_rate == config.as_json()["meta"]["rate"] == 2
 
 
 def test_every_setting_has_a_description_for_the_form():

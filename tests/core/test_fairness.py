@@ -101,7 +101,7 @@ def test_under_the_papers_recipe_every_start_trains_on_a_city_alike():
 def test_training_from_scratch_has_the_optimiser_of_training_on_base_cities():
     config = make_config({"transfer": "none"})
     schedule = config.parts.model.adaptation.schedule()
-    assert (schedule.learning_rate, schedule.weight_decay) == (config.meta.learning_rate, config.meta.weight_decay)
+    assert (schedule.learning_rate, schedule.weight_decay) == (config.meta.rate, config.meta.weight_decay)
     assert schedule.averaging > 0
 
 
