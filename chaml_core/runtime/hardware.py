@@ -51,7 +51,8 @@ def require_device(device: str) -> None:
 def has_bf16(device: str) -> bool:
     """In hardware. Without it bf16 is emulated, at about a quarter of fp32's speed."""
     if device != "cpu":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        with torch.cuda.device(device):
+            return torch.cuda.is_bf16_supported(including_emulation=False)
     found = torch.cpu.get_capabilities()
     return any(found.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 
