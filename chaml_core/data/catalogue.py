@@ -92,11 +92,12 @@ class Encoded:
 class Catalogue:
     """Places are ordered by id. Those added later come after them, so that the city's counts keep their rows."""
 
-    table: pa.Table  # PLACE_COLUMNS, `name`, FLAGS, and PLACE_SIGNALS if there are any
+    table: pa.Table  # the columns of `as_places`, and PLACE_SIGNALS if there are any
     vectors: Tensor
     projection: Projection
     categories: Sequence[str]  # those that the network has weights for
     earlier_categories: Sequence[str] = ()  # the city's own, as they were numbered when its counts were taken
+    event_categories: pa.Table | None = None  # each (poi_id, category) of the events; it is not saved
 
     def __len__(self) -> int:
         return len(self.table)
@@ -132,10 +133,8 @@ class Catalogue:
     def category_codes(self) -> dict[str | None, int]:
         return {name: code for code, name in enumerate([*self.categories, *self.own_categories], 1)}
 
-    def with_columns(self, **columns: np.ndarray) -> "Catalogue":
-        table = self.table
-        for name, values in columns.items():
-            table = table.set_column(table.column_names.index(name), name, pa.array(values))
+    def with_table(self, table: pa.Table) -> "Catalogue":
+        """For the same places in the same order."""
         return replace(self, table=table)
 
     def updated(self, listed: pa.Table) -> "Catalogue":
@@ -220,7 +219,7 @@ class Catalogue:
                 no_signals(len(category), places.signals.shape[1]).numpy(),
                 self._labels[category],
             )
-            places = Places(*map(torch.from_numpy, map(SpareRows.followed_by, self._spare_rows, added)))
+            places = Places(*map(torch.from_numpy, map(SpareRows.extended_by, self._spare_rows, added)))
         return Encoded(Visits(places, torch.from_numpy(user), torch.from_numpy(place), moments), unknown, user_ids)
 
 
@@ -262,7 +261,8 @@ def build_city(
     events = training_rows(samples)
     table = place_table(events, listed)
     projection = Projection.around(table["lat"].to_numpy(), table["lon"].to_numpy())
-    catalogue = Catalogue(table, vectors.of(table["poi_id"]), projection, categories)
+    named = events.group_by(["poi_id", "category"], use_threads=False).aggregate([])
+    catalogue = Catalogue(table, vectors.of(table["poi_id"]), projection, categories, event_categories=named)
     visits = catalogue.encode(events).visits
     is_support, is_query = _after_slice(
         visits, column(events, "is_support"), column(events, "is_query"), vectors.slice_end

@@ -23,7 +23,7 @@ class Places:
     def __len__(self) -> int:
         return len(self.xy)
 
-    def followed_by(self, more: "Places") -> "Places":
+    def extended_by(self, more: "Places") -> "Places":
         return map_tensors(lambda first, second: torch.cat([first, second]), self, more)
 
 

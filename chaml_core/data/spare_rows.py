@@ -18,7 +18,7 @@ class SpareRows:
     def __reduce__(self) -> tuple[type, tuple[np.ndarray]]:
         return SpareRows, (self._rows,)  # another process makes its own copies
 
-    def followed_by(self, more: np.ndarray) -> np.ndarray:
+    def extended_by(self, more: np.ndarray) -> np.ndarray:
         """The result may be wrapped by `torch.from_numpy`. A NumPy view of it must not outlive it."""
         size = len(self._rows)
         if len(more) > SPARE_ROWS or self._rows.nbytes < 2**16:

@@ -30,6 +30,8 @@ METHODS = [MODEL, *RULES]
 PROTOCOLS = ["full", "sampled"]
 DISCOVERY = "discovery"  # a third kind of rank, of a first visit among the places that are new to the user
 NEGATIVES = 100
+# A target city is tested on so many pairs of a request and a place, within these bounds on the requests.
+TEST_PAIRS, FEWEST_REQUESTS, MOST_REQUESTS = 100_000_000, 2000, 20_000
 
 
 class CityFacts(BaseModel):
@@ -37,6 +39,7 @@ class CityFacts(BaseModel):
     places: int
     recommended: dict[str, int]  # method -> places of the catalogue that are in any of its top tens
     candidate_digest: str  # of the 1 + 100 lists
+    sampled_from: int | None = None  # the city's held-out requests, if only a sample of them was ranked
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,19 @@ class TestCases(NamedTuple):
     lists: Tensor  # [R, 101] the answer and its sampled negatives
     is_real: Tensor  # [R, 101]
     reachable: Tensor  # [R] whether the answer could be offered at all
+
+
+def most_requests(places: int) -> int:
+    """The rules rank the whole catalogue for each request, so a larger city is tested on fewer."""
+    return min(max(TEST_PAIRS // places, FEWEST_REQUESTS), MOST_REQUESTS)
+
+
+def thinned(city: str, asked: np.ndarray, share: float) -> np.ndarray:
+    """[N] a random `share` of the events that are `asked`, the same for every model and seed."""
+    rows = np.random.default_rng(make_seed("test sample", city)).permutation(np.flatnonzero(asked))
+    kept = np.zeros(len(asked), bool)
+    kept[rows[: round(share * len(rows))]] = True
+    return kept
 
 
 def sampled_lists(city: str, size: int, encoded: Encoded, rows: Tensor) -> tuple[Tensor, Tensor]:

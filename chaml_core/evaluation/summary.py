@@ -48,6 +48,7 @@ class Summary(BaseModel):
     catalogue_coverage: dict[str, float]  # method -> share of the places that are in any of its top tens
     mean_negatives: float  # below 100 where a catalogue is small
     candidate_digest: str
+    sampled_from: dict[str, int] = {}  # city -> its held-out requests, where only a sample of them was ranked
 
     def flat(self) -> dict[str, float]:
         """Metrics under names that carry their protocol, such as `test/full/ndcg_at_10`."""
@@ -77,7 +78,7 @@ def flat_metrics(figures: Figures) -> dict[str, float]:
 
 
 def compare(requests: pd.DataFrame, first: str, second: str) -> Difference:
-    """NDCG@10 of one column of ranks, such as `model/full`, less another's. A user in two cities is one user."""
+    """NDCG@10 of one column of ranks, such as `model/full`, minus another's. A user in two cities is one user."""
     if first.split("/")[1] != second.split("/")[1]:
         raise ChamlError(f"{first} and {second} rank different candidates, so they cannot be compared.")
     return lead(requests, first, second)
@@ -117,4 +118,5 @@ def summarise(cities: Sequence[CityRanks], rivals: Mapping[str, str] = {}) -> Su
         catalogue_coverage={m: sum(city.facts.recommended[m] for city in cities) / places for m in METHODS},
         mean_negatives=requests["negatives"].mean(),
         candidate_digest=candidate_digest(cities),
+        sampled_from={city.facts.name: city.facts.sampled_from for city in cities if city.facts.sampled_from},
     )

@@ -46,7 +46,7 @@ def _best_rule(ranks: pd.DataFrame) -> str:
 
 
 def lead(ranks: pd.DataFrame, first: str, second: str) -> Difference:
-    """NDCG@10 of one column of ranks less another's. A user in two cities is one user."""
+    """NDCG@10 of one column of ranks minus another's. A user in two cities is one user."""
     gains = [ndcg(ranks[column].to_numpy(), 10) for column in (first, second)]
     return paired_difference(gains[0] - gains[1], pd.factorize(ranks["user_id"], sort=True)[0])
 

@@ -97,9 +97,12 @@ class Recommender(ABC):
     def hardness(self, scores: Tensor, batch: Batch) -> Tensor:
         """[R] from 0, served well, to 1."""
 
-    def visitors(self, statistics: Statistics) -> Tensor | None:
-        """[P] each place's number of visitors, if the statistics hold it."""
-        return None
+    def feature_names(self) -> dict[str, Sequence[str]]:
+        """For each weight or statistic whose last axis runs over features, their names.
+
+        A saved model keeps them, so that it still opens when features are added: it gets zeros in their columns.
+        """
+        return {}
 
     def task_weight(self, query: Batch) -> float:
         """A task's part in the sum of Eq. 6."""

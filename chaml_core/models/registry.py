@@ -57,8 +57,8 @@ class RecommenderSpec:
         name = settings["recommender"]
         chosen = RECOMMENDERS[name]
         config = chosen.config_class.model_validate(settings.get(section_of(name), {}))
-        signals = SignalConfig.model_validate(settings.get("signals", {}))
-        return cls(chosen, config, settings.get("device", "cpu"), settings.get("precision", "fp32"), signals)
+        signals = SignalConfig.model_validate(settings["signals"])
+        return cls(chosen, config, settings["device"], settings["precision"], signals)
 
     def build(self, categories: int) -> Recommender:
         with global_rng_untouched():

@@ -93,9 +93,9 @@ def _near_the_hour(hours_apart: Tensor) -> Tensor:
 
 def arrivals(counts: Statistics, visits: Visits, requests: Requests, candidates: Tensor) -> Tensor:
     """Where earlier newcomers went first, weighted by how near this hour they did; then the most visited."""
-    keys = counts.get("arrival_keys", torch.empty(0, dtype=torch.long))  # a model before format 4 has none
+    keys = counts["arrival_keys"]
     places, place = (keys // 24).unique(return_inverse=True)
-    weight = _near_the_hour(keys[:, None] % 24 - torch.arange(24)) * counts.get("arrivals", keys)[:, None]
+    weight = _near_the_hour(keys[:, None] % 24 - torch.arange(24)) * counts["arrivals"][:, None]
     by_hour = weight.new_zeros(len(places), 24).index_add(0, place, weight)
     hour = hour_of_day(requests.local_time).long().clamp(max=23)[:, None]
     cells = (places[:, None] * 24 + torch.arange(24)).flatten()

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection
@@ -10,8 +9,9 @@ from duckdb import DuckDBPyConnection
 from chaml_core.data.catalogue import PlaceVectors, build_city
 from chaml_core.data.clock import END_OF_TIME_US
 from chaml_core.data.config import RolesConfig, SampleConfig
-from chaml_core.data.place_table import latest_first, updated_places
+from chaml_core.data.place_table import PLACE_COLUMNS, latest_first, updated_places
 from chaml_core.data.plan import CityPlan, measure_cities
+from chaml_core.data.privacy import MIN_CITY_USERS
 from chaml_core.data.samples import mark_samples
 from chaml_core.data.signals import with_place_signals
 from chaml_core.ranking.city_model import CityModel
@@ -29,13 +29,17 @@ class CityAdapter:
         ADAPTATIONS.require(self._method.adaptation, model.manifest.plugins.get("adaptation"))
         self.spec = ModelSpec.of(settings)
         self._by_time = SampleConfig.model_validate(settings["samples"] | {"split": "time"})
-        self.lacks_privacy = "privacy" not in settings  # written before there was any
         self.warnings: list[str] = []
 
     def sizes(self, connection: DuckDBPyConnection) -> dict[str, CityPlan]:
         """Of the cities in the connection's `events`."""
         roles = RolesConfig.model_validate(self._model.settings["roles"])
         return {city.name: city for city in measure_cities(connection, roles, self._by_time, None)}
+
+    def has_too_few_users(self, city: CityPlan) -> bool:
+        """Whether it may be served only with a place table, and the model has none for it."""
+        is_listed = city.name in self._model.manifest.cities and pc.any(self._model.places(city.name)["listed"]).as_py()
+        return city.users < MIN_CITY_USERS and not is_listed
 
     def fit(
         self, name: str, histories: pa.Table, listed: pa.Table, before_us: int = END_OF_TIME_US, can_train: bool = True
@@ -56,7 +60,7 @@ class CityAdapter:
             return self._with_places(name, listed)
         if is_known:  # what its place tables have said still holds
             stored = self._model.places(name)
-            places = updated_places(stored.filter(stored["listed"]), listed).drop_columns("private")
+            places = updated_places(stored.filter(stored["listed"]), listed).select([*PLACE_COLUMNS, "name", "closed"])
             listed = with_place_signals(places, [listed, latest_first(histories), stored])
         can_train = bool(size and not size.reason)
         if not can_train and self._method.pretraining == "none":
@@ -65,30 +69,19 @@ class CityAdapter:
                 "few events to train on."
             )
         fitted = self.fit(name, histories, listed, can_train=can_train)
+        if is_known:
+            remembered = self.spec.privacy.remembering(fitted.catalogue.table, stored)
+            fitted = replace(fitted, catalogue=fitted.catalogue.with_table(remembered))
         did = f"Refitted {name}, on these events alone" if is_known else f"Added {name}"
         events = f"{counted(size.events, 'event')}, {counted(size.users, 'user')}" if size else "no events"
         return fitted, f"{did}: {events}, {counted(len(fitted.catalogue), 'place')}{_not_offered(fitted)}."
 
     def _with_places(self, name: str, listed: pa.Table) -> tuple[CityModel, str]:
-        before = self.stored(name)
-        city = replace(before, catalogue=self.spec.privacy.marked(before.catalogue.updated(listed)))
+        before = self._model.city(name)
+        catalogue = before.catalogue.updated(listed)
+        city = replace(before, catalogue=catalogue.with_table(self.spec.privacy.marked(catalogue.table)))
         new = counted(len(city.catalogue) - len(before.catalogue), "new place")
         return city, f"Updated {name}: {new}, {len(city.catalogue):,} in all{_not_offered(city)}. Its counts stay."
-
-    def stored(self, name: str) -> CityModel:
-        """In a model from before privacy, private places are found from what its counts still tell."""
-        city, privacy = self._model.city(name), self.spec.privacy
-        if not self.lacks_privacy:
-            return city
-        visits, visitors = city.counts["visits"][:-1].numpy(), city.recommender.visitors(city.statistics)
-        if visitors is None:
-            self.warnings.append(
-                "This model does not record how many people visited each place. In the cities that got no events, "
-                "only a category can mark a place as private."
-            )
-            return replace(city, catalogue=privacy.marked(city.catalogue))
-        by_visits = privacy.by_visits(visits, visitors.numpy(), np.ceil(visits / visitors.numpy().clip(min=1)))
-        return replace(city, catalogue=privacy.marked(city.catalogue, by_visits))
 
 
 def _not_offered(city: CityModel) -> str:

@@ -1,10 +1,12 @@
 """The stages from starting weights to test figures and the saved model."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from chaml_core.data.catalogue import PlaceVectors, build_city
 from chaml_core.data.clock import END_OF_TIME_US
@@ -12,17 +14,26 @@ from chaml_core.data.config import Role, SampleConfig
 from chaml_core.data.privacy import PrivacyConfig
 from chaml_core.data.samples import mark_samples
 from chaml_core.data.signal_config import with_signals
-from chaml_core.evaluation.example import Example, example_request
-from chaml_core.evaluation.ranks import CityRanks, TestCases, rank_with_model, rank_with_rules, with_rival
+from chaml_core.evaluation.example import Example, made_up_request
+from chaml_core.evaluation.ranks import (
+    CityRanks,
+    TestCases,
+    most_requests,
+    rank_with_model,
+    rank_with_rules,
+    thinned,
+    with_rival,
+)
 from chaml_core.evaluation.summary import WITHOUT
 from chaml_core.models.rules import count_visits
-from chaml_core.pipeline.event_tables import CachedFile
+from chaml_core.pipeline.event_tables import CachedFile, read_parquet
 from chaml_core.pipeline.later_events import newcomers_after
 from chaml_core.pipeline.learning import InitialWeights
 from chaml_core.pipeline.preparing import PreparedCity
 from chaml_core.pipeline.stage import Stage
 from chaml_core.ranking.city_model import CityModel
-from chaml_core.serving.saved_model import ModelManifest, copy_city, write_city, write_model
+from chaml_core.serving.model_format import PLACES, ModelManifest, copy_city, write_city, write_model
+from chaml_core.serving.saved_model import SavedModel
 from chaml_core.storage.cache import Entry
 from chaml_core.storage.tensor_files import load_tensors, save_tensors
 from chaml_core.transfer.model_spec import ModelSpec
@@ -50,7 +61,10 @@ class EvaluateRules(Stage):
         samples = self.city.samples()
         city, catalogue = self.city.build([], samples)
         catalogue = self.privacy.applied_to(city, catalogue)
-        ranks, cases = rank_with_rules(city.name, catalogue, count_visits(city), samples, samples["is_test"].to_numpy())
+        held_out = samples["is_test"].to_numpy()
+        asked = thinned(city.name, held_out, most_requests(len(catalogue)) / held_out.sum())
+        ranks, cases = rank_with_rules(city.name, catalogue, count_visits(city), samples, asked)
+        ranks.facts.sampled_from = int(held_out.sum()) if asked.sum() < held_out.sum() else None
         ranks.write(folder)
         save_tensors(cases._asdict(), folder / "cases.safetensors")
 
@@ -72,12 +86,15 @@ class EvaluateModel(Stage):
     def build(self, folder: Path) -> None:
         samples, cases = self.city.samples(), TestCases(**load_tensors(self.rules.folder / "cases.safetensors"))
         model = fit(self.city, self.initial, self.model, samples)
-        newcomers = None if self.cut_us is None else newcomers_after(samples, self.cut_us - 1)
-        ranks = rank_with_model(model, samples, CityRanks.read(self.rules.folder), cases, newcomers)
+        of_rules, newcomers = CityRanks.read(self.rules.folder), None
+        if self.cut_us is not None:
+            share = len(cases.rows) / (of_rules.facts.sampled_from or len(cases.rows))
+            newcomers = thinned(model.name, newcomers_after(samples, self.cut_us - 1), share)
+        ranks = rank_with_model(model, samples, of_rules, cases, newcomers)
         for name in self.model.recommender.signals.columns:
             ranks = with_rival(ranks, WITHOUT + name, *self._without(name, model, samples))
         ranks.write(folder)
-        example = example_request(model, samples, samples["is_test"].to_numpy())
+        example = made_up_request(model, self.model.recommender.signals)
         (folder / "example.json").write_text(example.model_dump_json(), encoding="utf-8")
 
     def _without(self, signal: str, model: CityModel, samples: pa.Table) -> tuple[CityModel, pa.Table]:
@@ -138,6 +155,30 @@ class CountSmallCity(Stage):
 
 
 @dataclass(frozen=True)
+class PlaceTable:
+    table: pa.Table
+
+    @property
+    def cache_key(self) -> object:
+        """Its other columns are those of the refit."""
+        return self.table.select(["private", "dwelling", "personal_visitors"]).to_pydict()
+
+
+def still_private(
+    refits: Mapping[str, Entry], champion: SavedModel | None, privacy: PrivacyConfig
+) -> dict[str, PlaceTable]:
+    """The places of each city in which the champion knows more of their privacy than today's events tell."""
+    tables = {}
+    for city, refit in refits.items():
+        if champion and city in champion.manifest.cities:
+            places = read_parquet(refit.folder / PLACES)
+            remembered = privacy.remembering(places, champion.places(city))
+            if not remembered.equals(places):
+                tables[city] = PlaceTable(remembered)
+    return tables
+
+
+@dataclass(frozen=True)
 class SaveModel(Stage):
     kind = "model"
     title = "save model"
@@ -145,7 +186,14 @@ class SaveModel(Stage):
     manifest: ModelManifest
     initial: InitialWeights
     refits: dict[str, Entry]
+    places: dict[str, PlaceTable] = field(default_factory=dict)  # in place of the refits' own
 
     def build(self, folder: Path) -> None:
-        cities = {name: partial(copy_city, entry.folder) for name, entry in self.refits.items()}
-        write_model(folder, self.manifest, self.initial.load(), cities)
+        write_model(
+            folder, self.manifest, self.initial.load(), {city: partial(self._write, city) for city in self.refits}
+        )
+
+    def _write(self, city: str, folder: Path) -> None:
+        copy_city(self.refits[city].folder, folder)
+        if city in self.places:
+            pq.write_table(self.places[city].table, folder / PLACES)

@@ -35,14 +35,23 @@ def traffic_rows(summary: Summary) -> list[dict[str, str]]:
     ]
 
 
+def sample_note(summary: Summary) -> str:
+    """Which cities were too large to test on every held-out request. Empty if none was."""
+    return " ".join(
+        f"{printable(city)} was tested on a sample of {summary.by_city[city].requests:,} of its {total:,} requests."
+        for city, total in summary.sampled_from.items()
+    )
+
+
 def conclusion(summary: Summary | None) -> str:
     if summary is None:
         return "The model was not tested: no target city has a held-out event with a history."
     overall = summary.overall
     return (
         f"{overall.verdict} ({overall.best_rule}): NDCG@10 {overall.ndcg(MODEL):.3f} against "
-        f"{overall.ndcg(overall.best_rule):.3f}, {overall.lead}."
-    )
+        f"{overall.ndcg(overall.best_rule):.3f}, {overall.lead}, on {counted(overall.requests, 'held-out request')} "
+        f"in the target cities. {sample_note(summary)}"
+    ).strip()
 
 
 def results_text(summary: Summary | None, label: str = "") -> str:

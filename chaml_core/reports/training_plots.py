@@ -1,6 +1,7 @@
 """The training report's plots, as inline SVG."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -70,29 +71,35 @@ def cities_drawn(training: TrainingHistory) -> str:
 
 
 def request_map(example: Example) -> str:
-    def draw(axes: Axes) -> None:
-        places, history, best = (np.array(points) for points in (example.places, example.history, example.recommended))
-        axes.scatter(places[:, 0], places[:, 1], s=6, color=GREY, label="places")
-        axes.plot(*history.T, color=BLUE, linewidth=0.6, marker="o", markersize=4, label="history")
-        axes.scatter(*example.history[-1], s=70, marker="s", color=BLUE, label="latest visit")
-        axes.scatter(best[:, 0], best[:, 1], s=150, facecolor="none", edgecolor=ORANGE, label="recommended, by rank")
-        for rank, point in enumerate(best, 1):
-            side = (9 * np.cos(2.4 * rank), 9 * np.sin(2.4 * rank))  # neighbours' labels go to different sides
+    return svg(partial(draw_request, example), 9.2, 5)
+
+
+def draw_request(example: Example, axes: Axes) -> None:
+    places, history, best = (np.array(points) for points in (example.places, example.history, example.recommended))
+    axes.scatter(*places.T, s=6, color=GREY, label="public places")
+    axes.plot(*history.T, color=BLUE, linewidth=0.6, marker="o", markersize=4, label="the made-up visits")
+    axes.scatter(*history[-1], s=45, marker="s", color=BLUE, label="the latest of them")
+    axes.scatter(*best.T, s=130, facecolor="none", edgecolor=ORANGE, label="recommended, by rank")
+    shown = np.vstack([history, best])
+    (x, y), (wide, high) = (shown.max(0) + shown.min(0)) / 2, np.ptp(shown, axis=0)
+    half = 0.6 * max(high, wide / 1.5, 0.5)
+    axes.set(xlim=(x - 1.6 * half, x + 1.6 * half), ylim=(y - half, y + half), aspect="equal")
+    axes.set(xlabel="km east of the centre", ylabel="km north")
+    axes.figure.legend(loc="outside right upper", frameon=False, labelspacing=1)
+
+    # Recommended places often lie next door to each other, so their ranks stand in a column at the nearer edge.
+    line = {"arrowstyle": "-", "color": ORANGE, "linewidth": 0.5, "alpha": 0.6, "shrinkB": 6}
+    for edge, side in zip((0.03, 0.97), np.array_split(best[:, 0].argsort(), 2), strict=True):
+        heights = np.linspace(0.1, 0.9, len(side))
+        for at, height in zip(side[best[side, 1].argsort()], heights, strict=True):
             axes.annotate(
-                str(rank),
-                point,
-                1.4 * np.array(side),
-                textcoords="offset points",
+                str(at + 1),
+                best[at],
+                (edge, height),
+                textcoords="axes fraction",
+                arrowprops=line,
                 color=ORANGE,
+                weight="bold",
                 ha="center",
                 va="center",
             )
-        axes.scatter(*example.answer, s=90, marker="x", color="black", label="where the user went", zorder=3)
-        shown = np.vstack([history, best, example.answer])
-        (x, y), (wide, high) = (shown.max(0) + shown.min(0)) / 2, np.ptp(shown, axis=0)
-        half = 0.6 * max(high, wide / 1.5, 0.5)
-        axes.set(xlim=(x - 1.5 * half, x + 1.5 * half), ylim=(y - half, y + half), aspect="equal")
-        axes.set(xlabel="km east of the centre", ylabel="km north")
-        axes.figure.legend(loc="outside right upper", frameon=False, labelspacing=1)
-
-    return svg(draw, 9.2, 5)

@@ -10,7 +10,7 @@ from chaml_core.evaluation.summary import Summary
 from chaml_core.models.rules import NEWCOMER_RULES, RULES
 from chaml_core.reports import training_plots as plots
 from chaml_core.reports.pages import render_page
-from chaml_core.reports.results_table import result_rows, traffic_rows
+from chaml_core.reports.results_table import result_rows, sample_note, traffic_rows
 from chaml_core.runtime.config_layers import flatten
 from chaml_core.transfer.checkpointer import TrainingHistory
 from chaml_core.transfer.teacher import OrderStability
@@ -43,6 +43,7 @@ def render_report(
         summary=summary,
         rows=summary and result_rows(summary),
         traffic=summary and traffic_rows(summary),
+        sample_note=summary and sample_note(summary),
         training=training,
         teacher_scores=teacher_scores,
         order_stability=order_stability,

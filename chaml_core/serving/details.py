@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 
@@ -24,18 +25,25 @@ def details_of(group: CityRequests, ranker: Ranker, row: int, places: list[int])
     """For the request `row` of `group`. The distance is from the user's position, else the last place, else empty."""
     if not places:
         return {name: [] for name in DETAILS}
-    visits, request, listed = group.encoded.visits, group.requests[row : row + 1], torch.tensor(places)
-    described = [_describe(group, place) for place in places]
-    distances = (visits.places.xy[listed] - visits.origin(request)).norm(dim=1).tolist()
-    return {name: [place[name] for place in described] for name in ("name", "category", "lat", "lon")} | {
+    visits, request, projection = group.encoded.visits, group.requests[row : row + 1], group.city.catalogue.projection
+    last_place = visits.place[int(request.start) : int(request.end)][-1:].tolist()
+    described = _describe(group, row, places + last_place)
+    xy = projection(*np.array([described["lat"], described["lon"]], np.float64))
+    origin = xy[-1] if last_place and request.position.isnan().any() else request.position[0]
+    distances = (xy[: len(places)] - origin).norm(dim=1).tolist()
+    return {name: values[: len(places)] for name, values in described.items()} | {
         "distance_km": [None if math.isnan(km) else round(km, 3) for km in distances],
-        "reason": reasons(ranker, visits, request, listed),
+        "reason": reasons(ranker, visits, request, torch.tensor(places), distances),
     }
 
 
-def _describe(group: CityRequests, place: int) -> dict[str, Any]:
-    table, extra = group.city.catalogue.table, group.encoded.extra
-    if place < len(table):
-        return table.slice(place, 1).to_pylist()[0]
-    at = place - len(table)
-    return {"name": None, "category": extra.categories[at], "lat": float(extra.lat[at]), "lon": float(extra.lon[at])}
+def _describe(group: CityRequests, row: int, places: list[int]) -> dict[str, list[Any]]:
+    """A private place, like one that the model lacks, is described only by what the request's history says of it."""
+    table, sent = group.city.catalogue.table, group.sent_places(row)
+    known = table.take(np.minimum(places, len(table) - 1))
+    columns = known.select(["name", "category", "lat", "lon"]).to_pydict()
+    for at, (place, is_private) in enumerate(zip(places, known["private"].to_pylist(), strict=True)):
+        if is_private or place >= len(table):
+            for name, values in columns.items():
+                values[at] = sent[place].get(name)
+    return columns

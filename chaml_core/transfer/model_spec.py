@@ -31,7 +31,7 @@ class ModelSpec:
     def of(cls, settings: Mapping[str, Any]) -> Self:
         adaptation = ADAPTATIONS[transfer_method(settings).adaptation].of(settings)
         ranking = RankingConfig.model_validate(settings["ranking"])
-        privacy = PrivacyConfig.model_validate(settings.get("privacy", {}))
+        privacy = PrivacyConfig.model_validate(settings["privacy"])
         return cls(RecommenderSpec.of(settings), adaptation, ranking, privacy)
 
     @one_thread()

@@ -51,7 +51,7 @@ def transfer_method(settings: Mapping[str, Any]) -> TransferMethod:
     """The preset `transfer`, unless the settings `pretraining` and `adaptation` name others."""
 
     def chosen(part: str) -> str:
-        name = settings.get(part, FROM_PRESET)
+        name = settings[part]
         return getattr(TRANSFER_METHODS[settings["transfer"]], part) if name == FROM_PRESET else name
 
     return TransferMethod(chosen("pretraining"), chosen("adaptation"))

@@ -20,7 +20,8 @@ def reasons_for(ranker_of):
     city, catalogue = city_of(visits_of(*OWN, *OTHERS))
     ranker, request = ranker_of(catalogue, rules.count_visits(city)), city.visits.requests[len(OWN) - 1 : len(OWN)]
     places = torch.tensor([catalogue.row_of_id[place] for place in "BCAzy"])
-    return dict(zip("BCAzy", reasons(ranker, city.visits, request, places), strict=True))
+    km = (catalogue.places.xy[places] - city.visits.origin(request)).norm(dim=1).tolist()
+    return dict(zip("BCAzy", reasons(ranker, city.visits, request, places, km), strict=True))
 
 
 def own_visits(hours_apart):

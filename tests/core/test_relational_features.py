@@ -3,7 +3,6 @@ import os
 import subprocess
 import sys
 import weakref
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,19 +14,17 @@ from chaml_core.data.catalogue import PlaceVectors, build_city, categories_of
 from chaml_core.data.clock import DAY_US
 from chaml_core.data.history import History
 from chaml_core.models.relational.candidates import draw_candidates
-from chaml_core.models.relational.columns import added, columns_of, in_column_order, prefixed, version_of
 from chaml_core.models.relational.config import RelationalConfig
 from chaml_core.models.relational.episodes import StatisticsCache
 from chaml_core.models.relational.features import CONTEXT_FEATURES, relational_inputs
 from chaml_core.models.relational.history_features import VISIT_FEATURES
-from chaml_core.models.relational.pair_features import PAIR, PAIR_FEATURES
+from chaml_core.models.relational.pair_features import PAIR_FEATURES
 from chaml_core.models.relational.place_traits import PLACE_TRAITS
 from chaml_core.models.relational.recommender import Relational
 from chaml_core.models.relational.relations import RELATIONS
 from chaml_core.models.relational.statistics import city_statistics
-from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.randomness import make_rng
-from helpers import BASE, in_float64, samples_of, untrained
+from helpers import BASE, samples_of
 from reference_features import reference_inputs
 
 # Each input's names, and the dimension that they run along.
@@ -63,49 +60,11 @@ def test_the_compiled_loops_give_the_formulas_values(town, limit):
     for part, (names, dim) in NAMED.items():
         columns, expected = dict(zip(names, getattr(found, part).unbind(dim), strict=True)), reference.pop(part)
         assert len(columns) == len(names), "a name is repeated"
-        assert list(names[: len(expected)]) == list(expected), "saved models depend on this order"
-        assert all(name in expected or version_of(name) > 1 for name in names), "a new feature needs `added`"
+        assert list(names[: len(expected)]) == list(expected), "models up to format 5 depend on this order"
         for name, values in expected.items():
             torch.testing.assert_close(columns[name], values.float(), atol=1e-3, rtol=1e-4, msg=f"{part}: {name}")
     for part, expected in reference.items():
         assert torch.equal(getattr(found, part), expected), part
-
-
-def test_an_added_feature_goes_last_in_every_table_that_includes_its_group():
-    traits = in_column_order("visits", added("night_share", version=3), "visitors")
-    pair = in_column_order("is_own", *prefixed("place_", traits), added("is_open", version=2), "distance")
-    assert traits == ("visits", "visitors", "night_share")
-    assert pair == ("is_own", "place_visits", "place_visitors", "distance", "is_open", "place_night_share")
-    assert columns_of(pair).is_open == 4
-    with pytest.raises(ValueError, match="duplicate"):
-        columns_of((*pair, "distance"))
-
-
-def some_inputs(statistics, visits):
-    requests = visits.requests[(visits.requests.length > 0).nonzero()[:50, 0]]
-    return relational_inputs(statistics, visits, requests, torch.arange(20).expand(50, -1), 256)
-
-
-@pytest.mark.parametrize("part", NAMED)
-def test_weights_read_only_the_features_that_they_were_trained_with(town, part):
-    recommender, weights = untrained("relational")
-    inputs, (names, dim) = in_float64(some_inputs(*town[:2])), NAMED[part]
-    features = getattr(inputs, part)
-    with_more = replace(inputs, **{part: torch.cat([features, features.narrow(dim, 0, 1) + 1], dim)})
-    assert torch.equal(recommender.scores(weights, with_more), recommender.scores(weights, inputs))
-    with pytest.raises(ChamlError, match="Upgrade"):
-        recommender.scores(weights, replace(inputs, **{part: features.narrow(dim, 0, len(names) - 1)}))
-
-
-def test_statistics_from_before_a_trait_was_added_give_zeros_for_it(town):
-    statistics, visits, _ = town
-    expected = some_inputs(statistics, visits)
-    found = some_inputs(statistics | {"traits": statistics["traits"][:, :-1].clone()}, visits)
-    in_pair = getattr(PAIR, f"place_{PLACE_TRAITS[-1]}")
-    in_context = CONTEXT_FEATURES.index(f"last_place_{PLACE_TRAITS[-1]}")
-    assert expected.pair[..., in_pair].any()
-    expected.pair[..., in_pair] = expected.context[:, in_context] = 0
-    torch.testing.assert_close(vars(found), vars(expected), atol=0, rtol=0)
 
 
 def test_a_loop_on_disk_is_compiled_again_when_what_it_imports_changes(tmp_path):

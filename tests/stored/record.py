@@ -8,7 +8,7 @@ from pathlib import Path
 
 from chaml_core.api import load_model
 from chaml_core.models.registry import RECOMMENDERS
-from chaml_core.serving.saved_model import FORMAT_VERSION
+from chaml_core.serving.model_format import FORMAT_VERSION
 from helpers import BASE, TARGET, last_requests, quick_config, run_stages, small_cities
 
 
@@ -24,7 +24,7 @@ def record(folder):
         config = quick_config(f"recommender={recommender}", f"transfer={transfer}", "steps=20", *roles)
         with tempfile.TemporaryDirectory() as scratch:
             load_model(run_stages(Path(scratch), events, config).saved_model.folder).save(folder / recommender)
-        (folder / f".{recommender}.lock").unlink()
+        (folder / f".{recommender}.lock").unlink(missing_ok=True)
         lists = load_model(folder / recommender).recommend(history, requests, k=5)
         lists.to_csv(folder / f"{recommender}.csv", index=False)
 

@@ -1,8 +1,4 @@
-"""Feature names, and the columns that they stand for. docs/features.md says how to add a feature.
-
-Saved weights and statistics hold no names, only columns. So features are ordered by the version that added them:
-whatever an earlier model was trained with is the first columns of every table.
-"""
+"""Feature names, and the columns that they stand for. docs/extending.md says how to add a feature."""
 
 from collections import namedtuple
 from collections.abc import Iterable
@@ -13,29 +9,9 @@ import numpy as np
 Names = tuple[str, ...]
 
 
-class _Added(str):
-    version: int
-
-
-def added(name: str, *, version: int) -> str:
-    """The name of a feature that came after version 1. Its `version` is above that of every released feature."""
-    marked = _Added(name)
-    marked.version = version
-    return marked
-
-
-def version_of(name: str) -> int:
-    return name.version if isinstance(name, _Added) else 1
-
-
-def in_column_order(*names: str) -> Names:
-    """By version, and within one version as given."""
-    return tuple(sorted(names, key=version_of))
-
-
 def prefixed(prefix: str, names: Iterable[str]) -> Names:
     """The names under which one table's features appear in another."""
-    return tuple(added(prefix + name, version=version_of(name)) for name in names)
+    return tuple(prefix + name for name in names)
 
 
 def columns_of(names: Names) -> Any:

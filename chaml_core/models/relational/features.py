@@ -8,12 +8,13 @@ from chaml_core.data.city import Requests, Visits
 from chaml_core.data.signal_config import NO_SIGNALS, SignalConfig
 from chaml_core.models.base import Statistics
 from chaml_core.models.relational import pair_features
-from chaml_core.models.relational.columns import Names, in_column_order, positions, prefixed
+from chaml_core.models.relational.columns import positions, prefixed
 from chaml_core.models.relational.history_features import REQUEST_FEATURES, walk_histories
 from chaml_core.models.relational.occasions import add_occasions
 from chaml_core.models.relational.outings import add_outings
-from chaml_core.models.relational.pair_features import MOVE_COUNTS, PAIR, CityTables, Lists
-from chaml_core.models.relational.place_traits import PLACE_TRAITS
+from chaml_core.models.relational.pair_features import PAIR, CityTables, Lists
+from chaml_core.models.relational.place_spread import SPREAD_TRAITS
+from chaml_core.models.relational.place_traits import ARRIVAL_TRAITS, PLACE_TRAITS, USAGE_TRAITS
 from chaml_core.models.relational.relations import RECENT_PLACES, relations_to_recent
 from chaml_core.models.relational.signal_features import SignalFeatures
 from chaml_core.models.relational.statistics import CITY_FEATURES
@@ -27,14 +28,16 @@ _CONTEXT_BY_GROUP = (
     *prefixed("last_place_", PLACE_TRAITS),
     *USER_FEATURES,
 )
-CONTEXT_FEATURES = in_column_order(*_CONTEXT_BY_GROUP)
+CONTEXT_FEATURES = (
+    *REQUEST_FEATURES,
+    *prefixed("city_", CITY_FEATURES),
+    *prefixed("last_place_", USAGE_TRAITS + ARRIVAL_TRAITS),
+    *USER_FEATURES,
+    *prefixed("last_place_", SPREAD_TRAITS),
+)
+# The weights of the context features from this one on start at zero.
+FIRST_OPTIONAL_CONTEXT = CONTEXT_FEATURES.index(f"last_place_{ARRIVAL_TRAITS[0]}")
 _CONTEXT_ORDER = positions(CONTEXT_FEATURES, _CONTEXT_BY_GROUP)
-_NAMED_TABLES: dict[str, Names] = {
-    "city": CITY_FEATURES,
-    "traits": PLACE_TRAITS,
-    "moves": MOVE_COUNTS,
-    "moves_out": MOVE_COUNTS,
-}
 
 
 @tensor_dataclass
@@ -64,7 +67,7 @@ def relational_inputs(
     signals: SignalConfig = NO_SIGNALS,
 ) -> RelationalInputs:
     """For `candidates` [R, C]."""
-    statistics, places = _with_all_columns(statistics), visits.places
+    places = visits.places
     city = CityTables(*(array(statistics[name]) for name in CityTables._fields))
     lists = _lists(visits, requests, array(candidates), unseen_row=len(city.visits) - 1)
     histories = walk_histories(visits, requests, lists.origin, int(statistics["last_time"]), history_limit)
@@ -99,15 +102,6 @@ def relational_inputs(
     ).pair_and_context()
     tensors = {name: torch.from_numpy(values) for name, values in parts.items()}
     return RelationalInputs(**tensors, signal_pair=of_pair, signal_context=of_context)
-
-
-def _with_all_columns(statistics: Statistics) -> Statistics:
-    """Statistics that were saved before a feature was added get zeros for it. Their model's weights never read it."""
-    widened = dict(statistics)
-    for key, names in _NAMED_TABLES.items():
-        if missing := len(names) - statistics[key].shape[-1]:
-            widened[key] = torch.nn.functional.pad(statistics[key], (0, missing))
-    return widened
 
 
 def _lists(visits: Visits, requests: Requests, candidates: np.ndarray, unseen_row: int) -> Lists:

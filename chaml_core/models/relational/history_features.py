@@ -11,12 +11,12 @@ from numpy import float32 as f32
 
 from chaml_core.data.city import Requests, Visits
 from chaml_core.data.clock import DAY_US, HOUR_US
-from chaml_core.models.relational.columns import columns_of, in_column_order, positions, prefixed
+from chaml_core.models.relational.columns import columns_of, positions, prefixed
 from chaml_core.models.relational.scales import DAY_STARTS_US, SATURDAY, clock_angle, log_hours, log_km, weekday
 from chaml_core.runtime.compiled import array, compiled
 
 # How a past visit relates to the request, for the attention. Formulas: `_describe_visits`.
-VISIT_FEATURES = in_column_order(
+VISIT_FEATURES = (
     "log_visits_ago",
     "log_hours_ago",
     "log1p_hours_ago",
@@ -37,7 +37,7 @@ VISIT_FEATURES = in_column_order(
     "first_visit",
 )
 # Fixed ways to weigh a past visit. Each gives pair features: see `pair_features.py`. Formulas: `_weigh_visits`.
-WEIGHTINGS = in_column_order(
+WEIGHTINGS = (
     "all",
     "half_life_2_visits",
     "half_life_10_visits",
@@ -54,9 +54,9 @@ WEIGHTINGS = in_column_order(
     "in_statistics",  # the city's statistics count this visit too
 )
 # Measures of a visit whose means, over the history and lately, describe the user. Formulas: `_average_habits`.
-HABITS = in_column_order("first_visit", "same_place_again", "log_km_travelled", "log_gap")
+HABITS = ("first_visit", "same_place_again", "log_km_travelled", "log_gap")
 # The request and its user. Formulas: `_describe_clock`, `_describe_request`. A newcomer has only the clock's.
-REQUEST_FEATURES = in_column_order(
+REQUEST_FEATURES = (
     "log_gap",
     "log_history_length",
     "weekend",

@@ -14,7 +14,6 @@ from chaml_core.models.relational.history_features import VISIT_FEATURES
 from chaml_core.models.relational.pair_features import FIRST_OPTIONAL, PAIR_FEATURES
 from chaml_core.models.relational.relations import RELATIONS
 from chaml_core.models.relational.signal_features import signal_widths
-from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.hardware import in_full_precision
 from chaml_core.runtime.kernels import dropout, linear
 
@@ -50,9 +49,7 @@ class RelationalNetwork(nn.Module):
     def attend(self, inputs: RelationalInputs) -> list[Tensor]:
         """Weigh each past visit by its relation to the request; pass the weight to its place and to related ones."""
         requests, recent, _, candidates = inputs.relations.shape
-        visit = _as_trained(inputs.visit, self.attention.weight.shape[1])
-        trained_relations = (self.attended.weight.shape[1] - 2 * self.config.heads) // RELATION_HEADS
-        relations = _as_trained(inputs.relations, trained_relations, dim=2)
+        visit, relations = inputs.visit, inputs.relations
         weight = softplus(2 * self.attention_out(silu(self.attention(visit))).to(visit.dtype) - 1)
         to_same, to_related = (part.contiguous() for part in weight.split([self.config.heads, RELATION_HEADS], 1))
 
@@ -72,8 +69,8 @@ class RelationalNetwork(nn.Module):
         """[R, C] logits of a softmax over the catalogue."""
         hide = partial(_hide_features, share=self.config.feature_dropout, rng=rng)
         pair_weight = torch.cat([self.pair.weight, self.optional.weight], 1)
-        hidden = linear(hide(_as_trained(inputs.pair, pair_weight.shape[1])).flatten(0, 1), pair_weight)
-        context = self.context(hide(_as_trained(inputs.context, self.context.weight.shape[1])))
+        hidden = linear(hide(inputs.pair).flatten(0, 1), pair_weight)
+        context = self.context(hide(inputs.context))
         learned, layers = [], []
         if self.config.heads:
             learned, layers = self.attend(inputs), [self.attended.weight]
@@ -104,12 +101,3 @@ def _hide_features(features: Tensor, share: float, rng: torch.Generator | None) 
         return features
     kept = dropout(features.new_ones(len(features), features.shape[-1]), share, rng)
     return features * (kept[:, None] if features.dim() == 3 else kept)
-
-
-def _as_trained(features: Tensor, count: int, dim: int = -1) -> Tensor:
-    """The first `count` features: weights that were saved before a feature was added do not read it."""
-    if count == features.shape[dim]:
-        return features
-    if count > features.shape[dim]:
-        raise ChamlError("The model was trained with features that this chaml does not have. Upgrade chaml.")
-    return features.narrow(dim, 0, count).contiguous()

@@ -43,8 +43,6 @@ def occasion_statistics(visits: Visits, rows: Tensor, size: int) -> Statistics:
 
 def add_occasions(pair: np.ndarray, lists: Lists, statistics: Statistics, visits: Visits, requests: Requests) -> None:
     """Fill in their columns of `pair`."""
-    if "gaps" not in statistics:  # a model from before format 5, whose weights do not read them
-        return
     has_history, gap = array(requests.length) > 0, np.full(len(requests), np.nan, f32)
     last_time = array(visits.time)[array(requests.end)[has_history] - 1]
     gap[has_history] = (array(requests.time)[has_history] - last_time) / HOUR_US

@@ -67,8 +67,7 @@ def _strongest(
 
 def add_outings(pair: np.ndarray, lists: Lists, statistics: Statistics, histories: Histories, xy: Tensor) -> None:
     """Fill in their columns of `pair`. `xy` [P, 2] is in km."""
-    if "outing_places" in statistics:  # else a model from before format 5, whose weights do not read them
-        _walk(pair, lists, _Graph(*(array(statistics[name]) for name in _Graph._fields)), histories, array(xy))
+    _walk(pair, lists, _Graph(*(array(statistics[name]) for name in _Graph._fields)), histories, array(xy))
 
 
 @compiled

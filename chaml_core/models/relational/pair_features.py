@@ -9,18 +9,19 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from chaml_core.data.clock import DAY_US, HOUR_US
-from chaml_core.models.relational.columns import added, columns_of, in_column_order, positions, prefixed
+from chaml_core.models.relational.columns import columns_of, positions, prefixed
 from chaml_core.models.relational.history_features import WEIGHTING, WEIGHTINGS, Histories
-from chaml_core.models.relational.place_traits import PLACE_TRAITS
+from chaml_core.models.relational.place_spread import SPREAD_TRAITS
+from chaml_core.models.relational.place_traits import ARRIVAL_TRAITS, PLACE_TRAITS, USAGE_TRAITS
 from chaml_core.models.relational.relations import RELATION, Relations
 from chaml_core.models.relational.scales import log_count, log_hours, log_km, weekday
 from chaml_core.runtime.compiled import compiled
 
 # What is counted for each pair of places. Formulas: `statistics._moves`.
-MOVE_COUNTS = in_column_order("moves", "users", "same_outing_moves")
+MOVE_COUNTS = ("moves", "users", "same_outing_moves")
 MOVE = columns_of(MOVE_COUNTS)
 SHARE_WEIGHTINGS = tuple(name for name in WEIGHTINGS if name != "in_statistics")
-PAIR_FEATURES = in_column_order(
+PAIR_FEATURES = (
     # `add_own_visits`
     *prefixed("own_log_visits_", WEIGHTINGS),
     *prefixed("own_share_", SHARE_WEIGHTINGS),
@@ -32,7 +33,7 @@ PAIR_FEATURES = in_column_order(
     "is_last_place",
     "log_visits_by_others",
     # `add_place_and_time`
-    *prefixed("place_", PLACE_TRAITS),
+    *prefixed("place_", USAGE_TRAITS),
     # `add_moves`
     *prefixed("from_last_log_", MOVE_COUNTS),
     *prefixed("from_last_share_", MOVE_COUNTS),
@@ -50,7 +51,7 @@ PAIR_FEATURES = in_column_order(
     "recent_shared_visitors",
     "last_shared_visitors",
     "most_shared_visitors",
-    # The rest are optional: 0 where the log has no category, position or place vector.
+    # The weights of the rest start at zero, since a log may have no category, position or place vector to teach them.
     "category_hour_lift",  # `add_place_and_time`
     "category_move_lift",  # `add_moves`
     "recent_same_category",  # `add_geography`
@@ -59,32 +60,34 @@ PAIR_FEATURES = in_column_order(
     "log_km_from_position",
     "last_vector_cosine",  # `add_vector_cosines`
     "recent_vector_cosine",
+    *prefixed("place_", ARRIVAL_TRAITS),  # `add_place_and_time`
     # `taste_features.add_tastes`
-    added("own_places_next_door", version=2),
-    added("own_places_same_district", version=2),
-    added("own_places_shared_visitors", version=2),
-    added("own_places_same_category", version=2),
-    added("own_places_visitors_gap", version=2),
-    added("elsewhere_log_same_category", version=2),
-    added("elsewhere_last_same_category", version=2),
+    "own_places_next_door",
+    "own_places_same_district",
+    "own_places_shared_visitors",
+    "own_places_same_category",
+    "own_places_visitors_gap",
+    "elsewhere_log_same_category",
+    "elsewhere_last_same_category",
+    *prefixed("place_", SPREAD_TRAITS),  # `add_place_and_time`
     # `occasions.add_occasions`
-    added("similar_gap_log_visits", version=3),
-    added("similar_gap_lift", version=3),
-    added("similar_gap_log_share", version=3),
-    added("near_hour_log_visits", version=3),
-    added("near_hour_log_visitors", version=3),
-    added("near_hour_log_day_type", version=3),
-    added("near_hour_log_returns", version=3),
-    added("near_hour_log_newcomers", version=3),
-    added("near_hour_log_newcomer_share", version=3),
+    "similar_gap_log_visits",
+    "similar_gap_lift",
+    "similar_gap_log_share",
+    "near_hour_log_visits",
+    "near_hour_log_visitors",
+    "near_hour_log_day_type",
+    "near_hour_log_returns",
+    "near_hour_log_newcomers",
+    "near_hour_log_newcomer_share",
     # `outings.add_outings`
-    added("outings_with_last", version=3),
-    added("outings_with_recent", version=3),
-    added("outings_with_own", version=3),
-    added("two_outings_from_last", version=3),
-    added("two_outings_from_own", version=3),
-    added("outings_next_door", version=3),
-    added("outings_within_a_walk", version=3),
+    "outings_with_last",
+    "outings_with_recent",
+    "outings_with_own",
+    "two_outings_from_last",
+    "two_outings_from_own",
+    "outings_next_door",
+    "outings_within_a_walk",
 )
 PAIR = columns_of(PAIR_FEATURES)
 FIRST_OPTIONAL = PAIR.category_hour_lift

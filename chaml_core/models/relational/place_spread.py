@@ -8,24 +8,24 @@ from torch import Tensor
 
 from chaml_core.data.city import Visits
 from chaml_core.data.clock import DAY_US
-from chaml_core.models.relational.columns import added, columns_of, in_column_order
+from chaml_core.models.relational.columns import columns_of
 from chaml_core.models.relational.scales import DAY_STARTS_US
 from chaml_core.runtime.compiled import array, compiled
 
 # Formulas: `spread_traits`. An *age* is the share of the city's events that came later, so it suits any pace of growth.
-SPREAD_TRAITS = in_column_order(
-    added("log_days_visited", version=3),
-    added("log_spells", version=3),
-    added("log_visitors_a_spell", version=3),
-    added("busiest_spell_share", version=3),
-    added("log_age", version=3),
-    added("log_age_of_latest", version=3),
-    added("log_visitors_for_age", version=3),
-    added("log_late_visitors", version=3),
-    added("log_light_visitors", version=3),
-    added("log_user_shares", version=3),
-    added("log_weighted_visitors", version=3),
-    added("log_leavers", version=3),
+SPREAD_TRAITS = (
+    "log_days_visited",
+    "log_spells",
+    "log_visitors_a_spell",
+    "busiest_spell_share",
+    "log_age",
+    "log_age_of_latest",
+    "log_visitors_for_age",
+    "log_late_visitors",
+    "log_light_visitors",
+    "log_user_shares",
+    "log_weighted_visitors",
+    "log_leavers",
 )
 _TALLY = columns_of(("days", "spells", "visitors", "in_spell", "in_busiest", "age", "age_of_latest", "late_visitors"))
 SPELL_DAYS = 4  # a *spell* is a stretch of the calendar this long in which the place had a new visitor

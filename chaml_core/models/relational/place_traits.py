@@ -9,24 +9,17 @@ from torch.nn.functional import pad
 
 from chaml_core.data.city import Visits
 from chaml_core.data.clock import DAY_US, HOUR_US
-from chaml_core.models.relational.columns import added, columns_of, in_column_order, prefixed
+from chaml_core.models.relational.columns import columns_of, prefixed
 from chaml_core.models.relational.place_spread import SPREAD_TRAITS, spread_traits
 from chaml_core.runtime.compiled import array, compiled
 
 # Sums over a place's events, which are set against the mean place's. Formulas: `_count_usage`.
-AMOUNTS = in_column_order(
-    "visits",
-    "visitors",
-    "visits_7_days",
-    "visits_45_days",
-    "new_visitors_30_days",
-    added("visits_1_day", version=2),
-    added("newcomers", version=2),  # who came here first in the city
-    added("newcomers_30_days", version=2),
-    added("early_visits", version=2),  # among a user's first few
-)
-# Means over the arrivals at a place or the departures from it, less the city's. Formulas: `_sum_means`.
-MEANS = in_column_order(
+USAGE_AMOUNTS = ("visits", "visitors", "visits_7_days", "visits_45_days", "new_visitors_30_days")
+# A place's newcomers came there first in the city. Its early visits are among a user's first few.
+ARRIVAL_AMOUNTS = ("visits_1_day", "newcomers", "newcomers_30_days", "early_visits")
+AMOUNTS = USAGE_AMOUNTS + ARRIVAL_AMOUNTS
+# Means over the arrivals at a place or the departures from it, minus the city's. Formulas: `_sum_means`.
+MEANS = (
     "log_hours_to_return",
     "arrival_log_gap",
     "arrival_log_km",
@@ -37,21 +30,24 @@ MEANS = in_column_order(
     "departure_to_new_place",
 )
 # Formulas: `place_traits`.
-PLACE_TRAITS = in_column_order(
+USAGE_TRAITS = (
     "visited",
     "log_visits",
     "log_visitors",
-    *prefixed("relative_", AMOUNTS),
+    *prefixed("relative_", USAGE_AMOUNTS),
     "log_days_since_latest",
     "log_days_since_earliest",
     "log_visits_a_visitor",
     "return_rate",
     *prefixed("mean_", MEANS),
-    added("log_newcomers", version=2),
-    added("block_log_places", version=2),
-    added("block_relative_visitors", version=2),
-    *SPREAD_TRAITS,
 )
+ARRIVAL_TRAITS = (
+    *prefixed("relative_", ARRIVAL_AMOUNTS),
+    "log_newcomers",
+    "block_log_places",
+    "block_relative_visitors",
+)
+PLACE_TRAITS = USAGE_TRAITS + ARRIVAL_TRAITS + SPREAD_TRAITS
 USAGE = columns_of((*AMOUNTS, "returning_visitors", "days_since_latest", "days_since_earliest"))
 MEAN = columns_of(MEANS)
 EARLY_VISITS = 4

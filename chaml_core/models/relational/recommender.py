@@ -8,13 +8,20 @@ from torch import Tensor
 from chaml_core.data.city import City, Requests, Visits
 from chaml_core.data.signal_config import NO_SIGNALS, SignalConfig
 from chaml_core.models.base import Batch, Episode, Recommender, Statistics, Weights, estimated_rank, xavier_weights
-from chaml_core.models.relational.columns import version_of
 from chaml_core.models.relational.config import RelationalConfig
 from chaml_core.models.relational.episodes import SUPPORT_CUT, CutEpisode, CutEpisodes, StatisticsCache
-from chaml_core.models.relational.features import CONTEXT_FEATURES, RelationalInputs, relational_inputs
-from chaml_core.models.relational.network import RelationalNetwork
+from chaml_core.models.relational.features import (
+    CONTEXT_FEATURES,
+    FIRST_OPTIONAL_CONTEXT,
+    RelationalInputs,
+    relational_inputs,
+)
+from chaml_core.models.relational.history_features import VISIT_FEATURES
+from chaml_core.models.relational.network import RELATION_HEADS, RelationalNetwork
+from chaml_core.models.relational.pair_features import FIRST_OPTIONAL, MOVE_COUNTS, PAIR_FEATURES
 from chaml_core.models.relational.place_traits import PLACE_TRAITS
-from chaml_core.models.relational.statistics import city_statistics
+from chaml_core.models.relational.relations import RELATIONS
+from chaml_core.models.relational.statistics import CITY_FEATURES, city_statistics
 
 MAX_ADAPTATION_REQUESTS = 2048
 _START_AT_ZERO = {"optional.weight", "categories", "modulation.weight", "signal_pair.weight", "signal_context.weight"}
@@ -39,14 +46,26 @@ class Relational(Recommender):
         # What training never sees keeps a weight of zero, so it does no harm when a request brings it.
         for name in _START_AT_ZERO & weights.keys():
             weights[name].zero_()
-        weights["context.weight"][:, [version_of(name) > 1 for name in CONTEXT_FEATURES]] = 0
+        weights["context.weight"][:, FIRST_OPTIONAL_CONTEXT:] = 0
         return weights
 
     def statistics(self, city: City) -> Statistics:
         return city_statistics(city, city.seen, signals=self._signals)
 
-    def visitors(self, statistics: Statistics) -> Tensor:
-        return (3 * statistics["traits"][:-1, PLACE_TRAITS.index("log_visitors")]).expm1().round()
+    def feature_names(self) -> dict[str, Sequence[str]]:
+        same_place = [f"same_place_{kind}_{head}" for kind in ("sum", "share") for head in range(self.config.heads)]
+        related = [f"{relation}_{head}" for relation in RELATIONS for head in range(RELATION_HEADS)]
+        return {
+            "pair.weight": PAIR_FEATURES[:FIRST_OPTIONAL],
+            "optional.weight": PAIR_FEATURES[FIRST_OPTIONAL:],
+            "context.weight": CONTEXT_FEATURES,
+            "attention.weight": VISIT_FEATURES,
+            "attended.weight": same_place + related,
+            "city": CITY_FEATURES,
+            "traits": PLACE_TRAITS,
+            "moves": MOVE_COUNTS,
+            "moves_out": MOVE_COUNTS,
+        }
 
     def inputs(
         self, statistics: Statistics, visits: Visits, requests: Requests, candidates: Tensor

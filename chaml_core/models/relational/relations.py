@@ -7,12 +7,12 @@ from numpy import float32 as f32
 
 from chaml_core.data.city import Places
 from chaml_core.models.base import Statistics
-from chaml_core.models.relational.columns import columns_of, in_column_order
+from chaml_core.models.relational.columns import columns_of
 from chaml_core.models.relational.history_features import WEIGHTING, Histories
 from chaml_core.runtime.compiled import array, compiled
 
 # Formulas: `_relate`. No place is related to itself.
-RELATIONS = in_column_order("next_door", "same_district", "shared_visitors", "same_category")
+RELATIONS = ("next_door", "same_district", "shared_visitors", "same_category")
 RELATION = columns_of(RELATIONS)
 
 RECENT_PLACES = 16

@@ -7,7 +7,6 @@ from torch import Tensor
 from chaml_core.data.city import City, Visits, hour_of_day, weekday
 from chaml_core.data.signal_config import NO_SIGNALS, SignalConfig
 from chaml_core.models.base import Statistics
-from chaml_core.models.relational.columns import in_column_order
 from chaml_core.models.relational.occasions import occasion_statistics
 from chaml_core.models.relational.outings import outing_graph
 from chaml_core.models.relational.pair_features import MOVE_COUNTS
@@ -16,7 +15,7 @@ from chaml_core.models.relational.related_places import related_places
 from chaml_core.models.relational.signal_features import signal_statistics
 
 # The city as a whole. Formulas: `_city_features`.
-CITY_FEATURES = in_column_order("log_places", "log_events", "first_visit_share")
+CITY_FEATURES = ("log_places", "log_events", "first_visit_share")
 SAME_OUTING_HOURS = 6
 HOUR_KERNEL = {0: 0.4, 1: 0.22, -1: 0.22, 2: 0.08, -2: 0.08}  # the share of a visit that counts this many hours away
 _HOUR_SMOOTHING = torch.stack([share * torch.eye(24).roll(by, 1) for by, share in HOUR_KERNEL.items()]).sum(0)

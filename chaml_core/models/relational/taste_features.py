@@ -7,7 +7,6 @@ from chaml_core.data.city import Places, Requests
 from chaml_core.data.clock import DAY_US
 from chaml_core.data.elsewhere import HOURS_AGO, PLACES, VISITS
 from chaml_core.models.base import Statistics
-from chaml_core.models.relational.columns import added, in_column_order
 from chaml_core.models.relational.history_features import Histories
 from chaml_core.models.relational.pair_features import PAIR, Lists
 from chaml_core.models.relational.place_traits import PLACE_TRAITS
@@ -15,13 +14,13 @@ from chaml_core.models.relational.relations import DISTRICT_KM2, NEXT_DOOR_KM2, 
 from chaml_core.runtime.compiled import array, compiled
 
 # Formulas: `describe_user`.
-USER_FEATURES = in_column_order(
-    added("is_newcomer", version=2),
-    added("own_mean_log_visitors", version=2),
-    added("log_days_since_statistics", version=2),
-    added("elsewhere_log_visits", version=2),
-    added("elsewhere_log_hours_ago", version=2),
-    added("elsewhere_new_place_share", version=2),
+USER_FEATURES = (
+    "is_newcomer",
+    "own_mean_log_visitors",
+    "log_days_since_statistics",
+    "elsewhere_log_visits",
+    "elsewhere_log_hours_ago",
+    "elsewhere_new_place_share",
 )
 OWN_PLACES = 64  # the latest that are read
 LOG_VISITORS = PLACE_TRAITS.index("log_visitors")
