@@ -3,7 +3,6 @@
 import gc
 import logging
 import sys
-import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
@@ -20,30 +19,24 @@ if TYPE_CHECKING:
     from chaml.flows.training import TrainingResult
 
 NO_PREFECT_LOG = {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}
-_command_began = time.time()
 
 
 class _Progress(logging.Handler):
-    """Prints the flow's notes and each task's end, in place of Prefect's log with its tracebacks.
+    """Prints what chaml's flows and tasks log, in place of Prefect's log with its tracebacks.
 
-    A note that the command has printed already is logged with `extra={"announced": True}`.
+    A note that the command prints by itself is logged with `extra={"announced": True}`.
     """
 
     def emit(self, record: logging.LogRecord) -> None:
         import prefect
 
-        message, is_prefects = record.getMessage(), Path(record.pathname).is_relative_to(prefect.__module_path__)
-        if getattr(record, "task_run_id", None):
-            if message.startswith("Finished in state") and record.levelno == logging.INFO:
-                outcome = "reused" if "Cached" in message else "done"
-                print(printable(f"{outcome:>6}  {vars(record)['task_run_name']}"), file=sys.stderr)
-        elif not is_prefects and not hasattr(record, "announced"):
-            print(printable(message), file=sys.stderr)
+        is_prefects = Path(record.pathname).is_relative_to(Path(prefect.__file__).parent)
+        if not is_prefects and not hasattr(record, "announced"):
+            print(printable(record.getMessage()), file=sys.stderr)
 
 
 def run_flow(home: Home, load_flow: Callable[[], Any], *arguments: object) -> Any:
     """Run the flow that `load_flow` imports and returns. Prefect reads its settings on import, so that comes late."""
-    global _command_began
 
     def warm_up() -> None:
         gc.disable()  # what imports make is kept, so collecting only slows them, and the exit too
@@ -58,17 +51,12 @@ def run_flow(home: Home, load_flow: Callable[[], Any], *arguments: object) -> An
 
     with ExitStack() as stack:
         stack.enter_context(default_variables(QUIET_ENVIRONMENT | NO_PREFECT_LOG))
-        stack.enter_context(prefect_server(home.create(), meanwhile=warm_up))
+        stack.enter_context(prefect_server(home.create(), while_starting=warm_up))
         flow, progress = load_flow(), _Progress()
-        from chaml.tasks.task import built_ahead
-
-        stack.enter_context(built_ahead(since=_command_began))
         for logger in map(logging.getLogger, ("prefect.flow_runs", "prefect.task_runs")):
             logger.addHandler(progress)
             stack.callback(logger.removeHandler, progress)
-        state = flow(*arguments, return_state=True)
-        _command_began = time.time()  # of the next one, if this process runs another
-        return state.result()
+        return flow(*arguments)
 
 
 def run_training(events: list[str], config: TrainConfig, export: Location | None, home: Home) -> "TrainingResult":

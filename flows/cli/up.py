@@ -1,83 +1,59 @@
 """`chaml up`."""
 
-from importlib.resources import files
-from pathlib import Path
+import os
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import click
-import yaml
 from click.core import ParameterSource
-from filelock import FileLock
+from filelock import FileLock, Timeout
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
 
-from chaml.flows.cli.options import absolute, home_option
+from chaml.flows.cli.options import absolute, home_option, tell
 from chaml.flows.cli.settings import settings_options
-from chaml.flows.processes import HOST, Processes, require_free_port
-from chaml.flows.standing_server import standing_server
 from chaml.tasks.home import Home
 from chaml.tasks.path_lists import shortened
-from chaml.tasks.prefect_server import without_password
+from chaml.tasks.prefect_server import standing_server, users_settings
+from chaml.tasks.services import Service, mlflow_ui, password_file
+from chaml.tasks.tracking import experiment_id, open_client, runs_url
 from chaml_core.ingest.sources import source_files
-from chaml_core.pipeline.config import GateConfig, make_config
+from chaml_core.pipeline.config import make_config
 from chaml_core.runtime.environment import default_variables
 from chaml_core.runtime.errors import ChamlError
-from chaml_core.storage.files import atomic_file
+from chaml_core.runtime.text import counted
+from chaml_core.storage.urls import without_secrets
 
 PORT = click.IntRange(1, 65535)
-POOL = "chaml"
-RETRAIN, REFRESH = "chaml-train/retrain", "chaml-refresh/refresh"
-OFF = "off"
-NO_REFRESH = "There is no hourly refresh. To add it, and change nothing else, start with --refresh-cron '30 * * * *'."
 _NOT_OF_THE_DEPLOYMENTS = {"home", "prefect_port", "mlflow_port"}
 
 
-def _deployments(
-    events: list[str], settings: dict[str, Any], cron: str | None, refresh_cron: str | None
-) -> dict[str, Any]:
-    project = yaml.safe_load(files("chaml.flows").joinpath("prefect.yaml").read_bytes())
-    named = {deployment["name"]: deployment for deployment in project["deployments"]}
-    retrain, refresh, compare = named["retrain"], named["refresh"], named["compare"]
-    config, sources = make_config(settings), {"events": events} if events else {}
-    retrain["parameters"] |= {"config": config.as_json()} | sources
-    refresh["parameters"] |= {"config": config.as_json()} | sources
-    compare["parameters"] |= {"settings": settings} | sources
-    if cron:
-        retrain["schedules"][0]["cron"] = cron
-    if refresh_cron == OFF:
-        del refresh["schedules"]
-    elif refresh_cron:
-        refresh["schedules"][0]["cron"] = refresh_cron
-    for deployment in (named["adapt"], named["recommend"]):
-        deployment["parameters"]["model"] = f"models:/{config.gate.model_name}@champion"
-    return project
+@contextmanager
+def _until_stopped(home: Home) -> Iterator[None]:
+    """Be the home's only `chaml up`, and end the block quietly on Ctrl-C, SIGTERM or a hangup."""
+    try:
+        lock = FileLock(home.create().lock("up")).acquire(timeout=0)
+    except Timeout:
+        raise ChamlError(f"`chaml up` is already running in {home.path}. Stop it first.") from None
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN):  # nohup
+            signal.signal(number, signal.default_int_handler)
+    with lock, suppress(KeyboardInterrupt):
+        yield
 
 
-def _with_refresh(record: Path, project: dict[str, Any], retraining: dict[str, Any]) -> dict[str, Any]:
-    """What is deployed, and the refresh of `project` on the events and settings that retraining has now."""
-    (refresh,) = (deployment for deployment in project["deployments"] if deployment["name"] == "refresh")
-    refresh["parameters"] |= {name: retraining[name] for name in ("events", "config") if name in retraining}
-    deployed = yaml.safe_load(record.read_bytes())
-    others = [deployment for deployment in deployed["deployments"] if deployment["name"] != "refresh"]
-    return deployed | {"deployments": [*others, refresh]}
-
-
-def _deploy(processes: Processes, project: dict[str, Any], record: Path, which: str = "--all") -> None:
-    with atomic_file(record) as draft:
-        draft.write_text(yaml.safe_dump(project, sort_keys=False, allow_unicode=True), encoding="utf-8")
-        processes.run("prefect-deploy", "prefect", "--no-prompt", "deploy", which, "--prefect-file", draft)
-
-
-def _runs_page(home: Home, ui: str, retraining: dict[str, Any]) -> str:
-    """MLflow's front page is about traces, so this is the page of the retraining's experiment."""
-    from mlflow.exceptions import MlflowException
-
-    from chaml.tasks.tracking import experiment_id, open_client, runs_url
-
-    name = retraining.get("config", {}).get("gate", {}).get("model_name", GateConfig().model_name)
+def _mlflow_client(home: Home) -> MlflowClient | None:
+    """Return None if the user's own MLflow server is down. It may be back in time for the first run."""
     try:
         with default_variables({"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}):
-            return runs_url(ui, experiment_id(open_client(home), home, name))
-    except MlflowException:  # the user's own server may be down for now
-        return without_password(ui)
+            return open_client(home)
+    except (ChamlError, MlflowException):
+        if not home.tracking_uri.startswith("http"):
+            raise
+    return None
 
 
 @click.command()
@@ -105,46 +81,56 @@ def up(
     context, folder = click.get_current_context(), Home.at(home)
     given = {name for name in context.params if context.get_parameter_source(name) is ParameterSource.COMMANDLINE}
     source_files(events)
-    project = _deployments(shortened(absolute(events), folder), settings, cron, refresh_cron)
-    own_ui = f"http://{HOST}:{mlflow_port}"
-    ui = folder.tracking_uri.rstrip("/") if folder.tracking_uri.startswith("http") else own_ui
+    make_config(settings)
     if prefect_port == mlflow_port:
         raise ChamlError("--prefect-port and --mlflow-port must differ.")
-    server = context.with_resource(standing_server(folder.create(), prefect_port))
-    if ui == own_ui:
-        require_free_port(mlflow_port, "--mlflow-port")
+    has_chosen_login = bool(users_settings(folder).server.api.auth_string)
 
-    environment = server.variables | {"CHAML_HOME": str(folder.path), "CHAML_MLFLOW_URL": ui}
-    environment |= {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}  # a pool of idle workers that chaml never uses
-    with Processes(environment, folder.path / "logs") as processes:
-        click.echo(f"Starting. Logs are in {folder.path / 'logs'}", err=True)
-        with FileLock(folder.lock("prefect")), FileLock(folder.lock("mlflow")):  # each may create its database
-            if ui == own_ui:
-                store = folder.own_tracking_uri if folder.tracking_uri.startswith("http") else folder.tracking_uri
-                options = ["--backend-store-uri", store, "--artifacts-destination", folder.artifacts, "--workers", 1]
-                processes.start("mlflow", "mlflow", "server", "--host", HOST, "--port", mlflow_port, *options)
-            if server.is_own:
-                processes.start("prefect", "prefect", "server", "start", "--host", HOST, "--port", prefect_port)
-                processes.wait_for("prefect", f"{server.api}/health")
-            worker = ["--pool", POOL, "--type", "process", "--install-policy", "never", "--limit", 2]
-            processes.start("prefect-worker", "prefect", "worker", "start", *worker)
-            if ui == own_ui:
-                processes.wait_for("mlflow", f"{ui}/health")
-        processes.wait_until("prefect-worker", lambda: server.has_pool(POOL))
-        record, changes = folder.path / "prefect.yaml", given - _NOT_OF_THE_DEPLOYMENTS
-        retraining = server.parameters(RETRAIN)
-        if changes == {"refresh_cron"} and retraining and record.exists():
-            _deploy(processes, _with_refresh(record, project, retraining), record, "--name=refresh")
-        elif changes or not record.exists():
-            _deploy(processes, project, record)
-            if not events:
-                click.echo(f"No EVENTS given: retraining reads the folder {folder.path / 'events'}", err=True)
-        elif retraining is None:
-            click.echo(f"This server has no deployment {RETRAIN}. To register it, give EVENTS.", err=True)
-        elif server.parameters(REFRESH) is None:
-            click.echo(NO_REFRESH, err=True)
-        if refresh_cron == OFF:
-            server.unschedule(REFRESH)
-        runs = _runs_page(folder, ui, server.parameters(RETRAIN) or {})
-        click.echo(f"Prefect UI: {server.ui}\nMLflow UI:  {runs}\nPress Ctrl-C to stop.")
-        processes.watch()
+    from prefect.client.orchestration import get_client
+    from prefect.settings import get_current_settings
+
+    from chaml.flows.deployments import Deployments, check_schedules
+    from chaml.tasks.flow_runs import crash_dead_runs, end_dead_mlflow_runs
+
+    check_schedules(cron, refresh_cron)
+    with _until_stopped(folder), ExitStack() as running:
+        # Opening MLflow's store also points a moved home's databases at it, so it comes before the servers.
+        mlflow_client, ui, services = _mlflow_client(folder), without_secrets(folder.tracking_uri), {}
+        if not ui.startswith("http"):
+            services["mlflow"] = running.enter_context(mlflow_ui(folder, mlflow_port))
+            ui = services["mlflow"].address
+        if server := running.enter_context(standing_server(folder, prefect_port)):
+            services["prefect"] = server
+
+        client = running.enter_context(get_client(sync_client=True))
+        deployments = Deployments(client, folder)
+        if dead := crash_dead_runs(client, folder, [one.id for one in deployments.registered().values()]):
+            tell([f"Marked as Crashed: {counted(dead, 'run')} whose process had ended."])
+        if mlflow_client:
+            end_dead_mlflow_runs(mlflow_client, folder)
+        sources = shortened(absolute(events), folder)
+        tell(deployments.update(given - _NOT_OF_THE_DEPLOYMENTS, sources, settings, cron, refresh_cron))
+
+        # Prefect's own interval suits a fleet. On one machine it keeps a click waiting.
+        environment = {"PREFECT_WORKER_QUERY_SECONDS": "2"} | os.environ
+        environment |= get_current_settings().to_environment_variables(exclude_unset=True)
+        environment |= {"CHAML_HOME": str(folder.path), "CHAML_MLFLOW_URL": ui, "CHAML_WORK_POOL": deployments.pool}
+        services["worker"] = running.enter_context(Service(folder, "prefect-worker", environment))
+
+        click.echo(f"Prefect UI: {without_secrets(get_current_settings().ui_url or '')}")
+        if server:
+            login = (
+                "your PREFECT_SERVER_API_AUTH_STRING" if has_chosen_login else f"the line in {password_file(folder)}"
+            )
+            click.echo(f"            Its password is {login}")
+        # MLflow's front page is about traces, so this is the page of the retraining's experiment.
+        page = runs_url(ui, experiment_id(mlflow_client, folder, deployments.model_name())) if mlflow_client else ui
+        click.echo(f"MLflow UI:  {page}")
+        if "mlflow" in services:
+            services["mlflow"].wait_until_ready("/health")
+            click.echo(f"            Its user and password are in {password_file(folder)}, as USER:PASSWORD")
+        click.echo(f"Logs are in {folder.path / 'logs'}\nPress Ctrl-C to stop.")
+        while True:
+            for service in services.values():
+                service.require_running()
+            time.sleep(0.5)

@@ -14,8 +14,9 @@ def cached_names(events, home, kind):
     return Cache(Home.at(home).cache).entry(kind, lambda folder: (folder / "names").write_text(names), names)
 
 
-def load_flow():
-    from chaml.tasks.quiet_flow import flow
+def load_flow(name="small", within=lambda: None):
+    """`within` is called in the run."""
+    from chaml.tasks.flow import flow  # isort: split
 
     from prefect import get_run_logger
 
@@ -23,14 +24,17 @@ def load_flow():
 
     @cached_task(name="list", task_run_name="{kind}")
     def list_files(events, home, kind):
+        if kind == "missing":
+            raise ChamlError("It went wrong.")
         return cached_names(events, home, kind)
 
-    @flow("small")
+    @flow(name)
     def small(events: list[str], then: str = "return", home: str | None = None) -> list[str]:
         entries = [list_files(events, home, kind) for kind in ("old", "new")]
         get_run_logger().info("A note.")
+        within()
         if then == "fail":
-            raise ChamlError("It went wrong.")
+            list_files(events, home, "missing")
         if then == "wait":
             time.sleep(120)
         return (entries[0].folder / "names").read_text().split("\n")
@@ -42,7 +46,6 @@ if __name__ == "__main__":
     from chaml.flows.embedded import run_flow
 
     then, home = sys.argv[1], Home.at(sys.argv[2])
-    cached_names([__file__], home.path, "new")
     try:
         run_flow(home, load_flow, [__file__], then, str(home.path))
     except ChamlError as error:

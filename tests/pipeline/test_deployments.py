@@ -1,21 +1,25 @@
 """Against the real server, worker and MLflow UI that `chaml up` starts."""
 
 import json
-import os
 import signal
-import subprocess
+import sqlite3
+from contextlib import ExitStack, closing, suppress
 from datetime import UTC, datetime, timedelta
+from unittest.mock import patch
 
 import httpx
 import pandas as pd
 import psutil
 import pytest
+from click.testing import CliRunner
 from distributed import LocalCluster
 from prefect.events.worker import EventsWorker
-from prefect.settings import PREFECT_API_URL, temporary_settings
+from prefect.settings import temporary_settings
 
+from chaml.flows.cli.main import main
 from chaml.tasks.home import Home
 from chaml.tasks.runner import parallel_runner
+from chaml.tasks.tracking import tracked_run
 from chaml_core.api import load_model
 from chaml_core.data.simulator import CitySpec, simulate_city
 from chaml_core.pipeline.config import DaskConfig
@@ -24,12 +28,14 @@ from chaml_core.runtime.errors import ChamlError
 from chaml_core.sequences.predictors import NAMES
 from chaml_core.sequences.saved import SequenceModel
 from helpers import BASE, TARGET, VALID, last_requests
+from pipeline import small_flow
 from pipeline.support import (
-    CHAML,
     Services,
+    assert_guarded,
     champion,
     eventually,
     free_port,
+    migrated_home,
     parent_runs,
     serving,
     settings,
@@ -45,29 +51,57 @@ def until(events, day):
     return events[events["timestamp"] < pd.Timestamp(day, tz="UTC")]
 
 
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Up(Services):
+    def start(self, running, *options):
+        ports = ["--prefect-port", self.prefect_port, "--mlflow-port", self.mlflow_port]
+        self.process = running.enter_context(serving("up", "--home", self.home, *ports, *options))
+
+    def family(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+
 @pytest.fixture(scope="module")
-def services(events, tmp_path_factory):
+def running():
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture(scope="module")
+def services(running, events, tmp_path_factory):
     folder = tmp_path_factory.mktemp("up")
     until(events, "2024-04-05").to_parquet(folder / "events.parquet")
-    found = Services(folder / "a home", free_port(), free_port())
-    options = ["--home", found.home, "--prefect-port", found.prefect_port, "--mlflow-port", found.mlflow_port]
-    options += ["--cron", "0 0 29 2 *", "--refresh-cron", "off"]
-    with serving("up", folder / "events.parquet", *options, *settings(*GOOD)) as process:
-        yield found
-        family = psutil.Process(process.pid).children(recursive=True)
-    assert len(family) >= 3
-    assert [member for member in family if member.is_running() and member.status() != psutil.STATUS_ZOMBIE] == []
-    assert process.returncode == 0
+    up = Up(migrated_home(folder / "a home"), free_port(), free_port())
+    up.start(running, folder / "events.parquet", "--cron", "0 0 29 2 *", "--refresh-cron", "off", *settings(*GOOD))
+    return up
+
+
+def test_both_servers_need_the_homes_password_which_is_in_no_log_or_command_line(services):
+    assert_guarded(f"http://127.0.0.1:{services.prefect_port}", "/api/admin/version", services.auth)
+    registry = "/api/2.0/mlflow/registered-models/search"
+    assert_guarded(f"http://127.0.0.1:{services.mlflow_port}", registry, services.auth)
+    assert str(services.home / "password") in services.process.printed
+    shown = [services.process.printed, *(log.read_text() for log in services.home.glob("logs/*"))]
+    shown += [" ".join(member.cmdline()) for member in services.family()]
+    shown += [json.dumps(services.deployment(*RETRAIN))]
+    assert [text for text in shown if services.auth[1] in text or "sqlite:" in text] == []
 
 
 @pytest.fixture(scope="module")
 def scheduled(services):
     """Two runs that the scheduler makes a second apart. The first trains the champion."""
     deployment = services.deployment(*RETRAIN)["id"]
-    start = datetime.now(UTC) + timedelta(seconds=12)
+    start = datetime.now(UTC) + timedelta(seconds=11)
     rule = f"DTSTART:{start:%Y%m%dT%H%M%S}\nRRULE:FREQ=SECONDLY;COUNT=2"
     url = f"{services.env['PREFECT_API_URL']}/deployments/{deployment}/schedules"
-    httpx.post(url, json=[{"schedule": {"rrule": rule, "timezone": "UTC"}}], trust_env=False).raise_for_status()
+    httpx.post(
+        url, json=[{"schedule": {"rrule": rule, "timezone": "UTC"}}], auth=services.auth, trust_env=False
+    ).raise_for_status()
 
     def due():
         runs = services.api(
@@ -100,6 +134,7 @@ def test_a_run_shows_its_results_and_links_to_mlflow(services, scheduled):
     page = httpx.get(
         f"http://127.0.0.1:{services.mlflow_port}/get-artifact",
         params={"path": "report.html", "run_uuid": run.info.run_id},
+        auth=services.auth,
         trust_env=False,
     )
     assert "best simple rule" in page.text and "models:/chaml/1" in page.text
@@ -138,29 +173,51 @@ def test_mlflow_holds_the_run_and_one_nested_run_a_city(services, scheduled):
     )
 
 
-def test_a_crash_bad_input_and_a_worse_model_leave_the_champion_and_a_better_one_can_be_rolled_back(
-    services, scheduled, events, tmp_path
-):
+def test_bad_input_and_a_worse_model_leave_the_champion(services, scheduled, events, tmp_path):
     path = tmp_path / "events.parquet"
     path.write_bytes(b"PAR1 cut short")
-    assert "events.parquet" in services.chaml("train", path, *settings(*GOOD), status=2).stderr
-    events.to_parquet(path)
-    worse = services.chaml("train", path, *settings(*GOOD, "transfer=pooled", "steps=1", "meta.rate=1e-9"))
-    assert "models:/chaml/2 was not promoted: it trails the champion" in worse.stdout
+    failed = services.submit(*RETRAIN, events=[str(path)])
+    events.to_parquet(tmp_path / "all.parquet")
+    # The home's own server needs only its address.
+    with temporary_settings({"api.url": services.env["PREFECT_API_URL"]}):
+        options = [*settings(*GOOD, "transfer=pooled", "steps=1", "meta.rate=1e-9"), "--home", str(services.home)]
+        worse = CliRunner().invoke(main, ["train", str(tmp_path / "all.parquet"), *options])
+    assert "models:/chaml/2 was not promoted" in worse.stdout
+    state = services.ended(failed)
+    assert (state["type"], champion(services.home)) == ("FAILED", 1) and "events.parquet" in state["message"]
+    worker_log = services.home / "logs/prefect-worker.log"
+    eventually(lambda: len(services.family()) == 3)  # the run's process has sent its log and ended
+    log = [line["message"] for line in services.api("POST", "/logs/filter", logs={"flow_run_id": {"any_": [failed]}})]
+    assert state["message"] in log and "Traceback" not in "".join(log) + worker_log.read_text()
 
-    # A deployment's run is killed in meta-training, and retried with the call that the UI's Retry makes.
-    config = services.deployment(*RETRAIN)["parameters"]["config"] | {"steps": 120}
-    run = services.submit(*RETRAIN, events=[str(path)], config=config)
+
+def test_after_a_kill_during_a_run_up_crashes_it_spares_a_live_one_and_the_next_run_finishes(
+    services, running, scheduled, events, tmp_path
+):
+    events.to_parquet(tmp_path / "events.parquet")
+    deployed = services.deployment(*RETRAIN)
+    config = deployed["parameters"]["config"] | {"steps": 120}
+    run = services.submit(*RETRAIN, events=[str(tmp_path / "events.parquet")], config=config)
     eventually(lambda: list((services.home / "cache").glob("*.checkpoint")))
-    os.kill(int(services.api("GET", f"/flow_runs/{run}")["infrastructure_pid"].split(":")[-1]), signal.SIGKILL)
-    assert services.ended(run)["type"] == "CRASHED"
-    # The worker reports the crash a second time, which would end a retry made before that.
-    log = services.home / "logs/prefect-worker.log"
-    eventually(lambda: "prefect.flow_runs.worker - Check whether the flow run exceeded its memory" in log.read_text())
-    assert champion(services.home) == 1
-    services.api(
-        "POST", f"/flow_runs/{run}/set_state", state={"type": "SCHEDULED", "name": "AwaitingRetry"}, force=True
-    )
+    family = services.family()
+    (worker,) = (member for member in family if "prefect-worker" in member.cmdline())
+    for member in [worker, *worker.children(recursive=True), services.process]:
+        member.kill()
+    eventually(lambda: not any(map(is_alive, family)))  # the servers end with the command
+
+    def restart():
+        with tracked_run(Home.at(services.home), "alive", "its key", "alive"):
+            services.start(running)
+            assert [one.info.status for one in parent_runs(services.home, "alive")] == ["RUNNING"]
+            assert [one["state_type"] for one in services.flow_runs()[:2]] == ["RUNNING", "CRASHED"]
+
+    small_flow.load_flow("chaml-train", within=restart)([__file__], home=str(services.home))
+    assert (parent_runs(services.home)[-1].info.status, champion(services.home)) == ("KILLED", 1)
+    assert services.deployment(*RETRAIN)["parameters"] == deployed["parameters"]
+
+    # The call that the UI's Retry makes. The run needs the deployment's one slot.
+    retry = {"type": "SCHEDULED", "name": "AwaitingRetry"}
+    services.api("POST", f"/flow_runs/{run}/set_state", state=retry, force=True)
     assert services.ended(run)["type"] == "COMPLETED"
     reused = {f"{kind}: {city}" for kind in ("samples", "teacher") for city in BASE}
     eventually(
@@ -251,11 +308,19 @@ def test_a_study_outlives_a_failed_run_and_the_command_continues_the_deployments
     assert {city for step in drawn for city in step["cities"]} <= set(BASE)
 
 
-def test_a_taken_port_is_named(services, tmp_path):
-    done = subprocess.run(
-        [*CHAML, "up", "--home", tmp_path, "--prefect-port", str(services.prefect_port)], capture_output=True, text=True
-    )
-    assert (done.returncode, f"Port {services.prefect_port} is taken" in done.stderr) == (2, True)
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (lambda up: ["--prefect-port", up.prefect_port, "--mlflow-port", free_port()], "give --prefect-port"),
+        (lambda up: ["--prefect-port", free_port(), "--mlflow-port", up.mlflow_port], "give --mlflow-port"),
+        (lambda up: ["--home", up.home], "already running"),
+        (lambda up: ["--cron", "nightly"], "not a cron schedule"),
+    ],
+)
+def test_a_mistake_in_starting_is_named(options, message, services, tmp_path):
+    with patch("signal.signal"):
+        result = CliRunner().invoke(main, list(map(str, ["up", "--home", migrated_home(tmp_path), *options(services)])))
+    assert (result.exit_code, message in result.stderr) == (2, True)
 
 
 def test_sequence_prints_seven_rows_that_mlflow_holds_and_its_model_predicts(services, tmp_path):
@@ -277,7 +342,7 @@ def test_a_dask_scheduler_given_by_address_tests_and_refits_as_this_process_does
     home = Home.at(tmp_path).create()
     loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     with (
-        temporary_settings({PREFECT_API_URL: services.env["PREFECT_API_URL"]}),
+        services.connected(),
         LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **loopback) as cluster,
     ):
         dask = DaskConfig(address=cluster.scheduler_address)
@@ -291,3 +356,15 @@ def test_a_dask_scheduler_given_by_address_tests_and_refits_as_this_process_does
         EventsWorker.drain_all()
     for found, local in ((refits, trained.refits), (tests, trained.tests)):
         assert {name: entry.files for name, entry in found.items()} == {name: one.files for name, one in local.items()}
+
+
+def test_ctrl_c_during_a_run_is_recorded_and_leaves_no_process(services, scheduled):
+    config = services.deployment(*RETRAIN)["parameters"]["config"] | {"steps": 100_000}
+    run = services.submit(*RETRAIN, config=config)
+    eventually(lambda: parent_runs(services.home)[-1].info.status == "RUNNING")
+    family = services.family()
+    services.process.send_signal(signal.SIGINT)
+    assert (services.process.wait(60), len(family) >= 4, list(filter(is_alive, family))) == (0, True, [])
+    assert parent_runs(services.home)[-1].info.status == "KILLED"
+    with closing(sqlite3.connect(services.home / "prefect/prefect.db")) as database:
+        assert database.execute("SELECT state_type FROM flow_run WHERE id = ?", [run]).fetchall() == [("CRASHED",)]
