@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
@@ -68,8 +68,11 @@ class Service:
                 start_new_session=True,  # a Ctrl-C misses it, so a server can still record how the run ended
             )
         assert self._process.stdout
-        if not (listening_port := self._process.stdout.readline().decode().strip()):
-            raise self._failure("did not start")
+        with ExitStack() as unless_started:
+            unless_started.push(self)
+            if not (listening_port := self._process.stdout.readline().decode().strip()):
+                raise self._failure("did not start")
+            unless_started.pop_all()
         self.address = f"http://{HOST}:{listening_port}"
 
     def __enter__(self) -> Self:

@@ -25,6 +25,7 @@ from prefect.settings import temporary_settings
 from chaml.flows.cli.main import main
 from chaml.tasks.home import Home
 from chaml.tasks.prefect_server import own_server
+from chaml.tasks.proxies import loopback_unproxied
 from chaml.tasks.services import login
 from chaml.tasks.tracking import open_client
 from helpers import QUICK
@@ -66,7 +67,8 @@ def serving(*arguments, **options):
         try:
             process.printed = ""
             while "Ctrl-C" not in process.printed:
-                assert (line := process.stdout.readline()), "it stopped before it was ready"
+                line = process.stdout.readline()
+                assert line, "it stopped before it was ready"
                 process.printed += line
             yield process
         finally:
@@ -114,7 +116,7 @@ class Services:
         """Flows that this process calls in the block run on the server."""
         env = self.env
         to_server = {"api.url": env["PREFECT_API_URL"], "api.auth_string": env["PREFECT_API_AUTH_STRING"]}
-        with temporary_settings(to_server), patch.dict(os.environ, env):
+        with temporary_settings(to_server), patch.dict(os.environ, env), loopback_unproxied():
             yield
 
     def chaml(self, *arguments, status=0):

@@ -150,8 +150,8 @@ def test_retention_deletes_only_this_homes_runs_and_the_users_password_is_the_on
         assert_guarded(get_current_settings().api.url.removesuffix("/api"), "/api/hello", tuple(SECRET.split(":")))
         with get_client(sync_client=True) as client:
             for _ in range(2):
-                client.create_flow_run(of_the_user, {"home": str(home.path)}, state=Completed())
-                client.create_flow_run(refresh, {"home": str(other)}, state=Completed())
+                client.create_flow_run(of_the_user, parameters={"home": str(home.path)}, state=Completed())
+                client.create_flow_run(refresh, parameters={"home": str(other)}, state=Completed())
             others = {run.id for run in client.read_flow_runs()}
             ours = [refresh([__file__], home=home.path, return_state=True).state_details.flow_run_id for _ in range(3)]
 
