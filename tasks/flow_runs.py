@@ -10,8 +10,10 @@ from uuid import UUID
 from filelock import FileLock, Timeout
 from mlflow import MlflowClient
 from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
 from prefect.client.schemas.filters import ArtifactFilter, FlowFilter, FlowRunFilter
 from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.responses import DeploymentResponse
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.runtime import flow_run
 from prefect.states import Crashed
@@ -60,14 +62,15 @@ def _is_in_own_database(home: Home, run: FlowRun) -> bool:
     return uses_own_server(home) and run.parameters.get("home") == str(home.path)
 
 
-def crash_dead_runs(client: SyncPrefectClient, home: Home, deployments: Collection[UUID]) -> int:
-    """Mark as Crashed the home's runs that no process carries on, which frees their deployments' slots."""
+def crash_dead_runs(client: SyncPrefectClient, home: Home, deployments: Collection[DeploymentResponse]) -> int:
+    """Mark as Crashed the home's runs that no process carries on, and free the slots of its idle deployments."""
+    deployment_ids = [deployment.id for deployment in deployments]
 
     def without_process() -> set[UUID]:
         found = set()
         for run in _runs(client, FLOWS, UNDER_WAY):
             lock = _lock(home, run.id)
-            is_ours = lock.exists() or run.deployment_id in deployments or _is_in_own_database(home, run)
+            is_ours = lock.exists() or run.deployment_id in deployment_ids or _is_in_own_database(home, run)
             if is_ours and not (lock.exists() and is_held(lock)):
                 found.add(run.id)
         return found
@@ -78,6 +81,10 @@ def crash_dead_runs(client: SyncPrefectClient, home: Home, deployments: Collecti
     for run in dead:
         client.set_flow_run_state(run, Crashed(message="Its process had ended when `chaml up` started."), force=True)
         _lock(home, run).unlink(missing_ok=True)
+    busy = {run.deployment_id for run in _runs(client, FLOWS, UNDER_WAY)}
+    for deployment in deployments:
+        if (limit := deployment.global_concurrency_limit) and deployment.id not in busy:
+            client.update_global_concurrency_limit(limit.name, GlobalConcurrencyLimitUpdate(active_slots=0))
     return len(dead)
 
 

@@ -31,6 +31,7 @@ SERVER_SETTINGS = {
     "PREFECT_UI_API_URL": "/api",  # the page's own origin, under whichever name and port the browser has for it
     # Prefect's own intervals suit a fleet. On one machine they keep the user waiting.
     "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
+    "PREFECT_SERVER_DEPLOYMENTS_CONCURRENCY_SLOT_WAIT_SECONDS": "15",
     "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
 }
 # A run uses no blocks, and listing them imports every Prefect integration. The UI's alerts are blocks.

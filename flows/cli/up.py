@@ -104,20 +104,23 @@ def up(
 
         client = running.enter_context(get_client(sync_client=True))
         deployments = Deployments(client, folder)
-        if dead := crash_dead_runs(client, folder, [one.id for one in deployments.registered().values()]):
+        if dead := crash_dead_runs(client, folder, deployments.registered().values()):
             tell([f"Marked as Crashed: {counted(dead, 'run')} whose process had ended."])
         if mlflow_client:
             end_dead_mlflow_runs(mlflow_client, folder)
         sources = shortened(absolute(events), folder)
         tell(deployments.update(given - _NOT_OF_THE_DEPLOYMENTS, sources, settings, cron, refresh_cron))
 
+        prefect_ui = without_secrets(get_current_settings().ui_url or "")  # runs log it
         # Prefect's own interval suits a fleet. On one machine it keeps a click waiting.
         environment = {"PREFECT_WORKER_QUERY_SECONDS": "2"} | os.environ
-        environment |= get_current_settings().to_environment_variables(exclude_unset=True)
+        environment |= get_current_settings().to_environment_variables(exclude_unset=True) | {
+            "PREFECT_UI_URL": prefect_ui
+        }
         environment |= {"CHAML_HOME": str(folder.path), "CHAML_MLFLOW_URL": ui, "CHAML_WORK_POOL": deployments.pool}
         services["worker"] = running.enter_context(Service(folder, "prefect-worker", environment))
 
-        click.echo(f"Prefect UI: {without_secrets(get_current_settings().ui_url or '')}")
+        click.echo(f"Prefect UI: {prefect_ui}")
         if server:
             login = (
                 "your PREFECT_SERVER_API_AUTH_STRING" if has_chosen_login else f"the line in {password_file(folder)}"

@@ -43,7 +43,7 @@ from pipeline.support import (
 )
 from sequences.support import FLAGS, trips
 
-RETRAIN = "chaml-train", "retrain"
+RETRAIN, REFRESH = ("chaml-train", "retrain"), ("chaml-refresh", "refresh")
 GOOD = "steps=40", "gate.min_requests=10", "gate.margin=0.1", "samples.cut=2024-03-20"
 
 
@@ -173,22 +173,15 @@ def test_mlflow_holds_the_run_and_one_nested_run_a_city(services, scheduled):
     )
 
 
-def test_bad_input_and_a_worse_model_leave_the_champion(services, scheduled, events, tmp_path):
-    path = tmp_path / "events.parquet"
-    path.write_bytes(b"PAR1 cut short")
-    failed = services.submit(*RETRAIN, events=[str(path)])
-    events.to_parquet(tmp_path / "all.parquet")
-    # The home's own server needs only its address.
+def test_a_command_needs_only_the_address_of_its_homes_server_and_a_worse_model_is_refused(
+    services, scheduled, events, tmp_path
+):
+    events.to_parquet(tmp_path / "events.parquet")
+    options = [*settings(*GOOD, "transfer=pooled", "steps=1", "meta.rate=1e-9"), "--home", str(services.home)]
     with temporary_settings({"api.url": services.env["PREFECT_API_URL"]}):
-        options = [*settings(*GOOD, "transfer=pooled", "steps=1", "meta.rate=1e-9"), "--home", str(services.home)]
-        worse = CliRunner().invoke(main, ["train", str(tmp_path / "all.parquet"), *options])
+        worse = CliRunner().invoke(main, ["train", str(tmp_path / "events.parquet"), *options])
     assert "models:/chaml/2 was not promoted" in worse.stdout
-    state = services.ended(failed)
-    assert (state["type"], champion(services.home)) == ("FAILED", 1) and "events.parquet" in state["message"]
-    worker_log = services.home / "logs/prefect-worker.log"
-    eventually(lambda: len(services.family()) == 3)  # the run's process has sent its log and ended
-    log = [line["message"] for line in services.api("POST", "/logs/filter", logs={"flow_run_id": {"any_": [failed]}})]
-    assert state["message"] in log and "Traceback" not in "".join(log) + worker_log.read_text()
+    assert (champion(services.home), len(services.flow_runs())) == (1, 3)
 
 
 def test_after_a_kill_during_a_run_up_crashes_it_spares_a_live_one_and_the_next_run_finishes(
@@ -199,6 +192,8 @@ def test_after_a_kill_during_a_run_up_crashes_it_spares_a_live_one_and_the_next_
     config = deployed["parameters"]["config"] | {"steps": 120}
     run = services.submit(*RETRAIN, events=[str(tmp_path / "events.parquet")], config=config)
     eventually(lambda: list((services.home / "cache").glob("*.checkpoint")))
+    refresh_slots = f"/v2/concurrency_limits/{services.deployment(*REFRESH)['global_concurrency_limit']['id']}"
+    services.api("PATCH", refresh_slots, active_slots=1)  # as if its run had been deleted from the database
     family = services.family()
     (worker,) = (member for member in family if "prefect-worker" in member.cmdline())
     for member in [worker, *worker.children(recursive=True), services.process]:
@@ -214,6 +209,7 @@ def test_after_a_kill_during_a_run_up_crashes_it_spares_a_live_one_and_the_next_
     small_flow.load_flow("chaml-train", within=restart)([__file__], home=str(services.home))
     assert (parent_runs(services.home)[-1].info.status, champion(services.home)) == ("KILLED", 1)
     assert services.deployment(*RETRAIN)["parameters"] == deployed["parameters"]
+    assert services.api("GET", refresh_slots)["active_slots"] == 0
 
     # The call that the UI's Retry makes. The run needs the deployment's one slot.
     retry = {"type": "SCHEDULED", "name": "AwaitingRetry"}
@@ -283,7 +279,12 @@ def test_a_study_outlives_a_failed_run_and_the_command_continues_the_deployments
         "seeds: [1]\nsettings: {steps: 4, gate.model_name: studies}\n"
         "rows: {diverges: {transfer: pooled, meta.rate: 1e30}, random: {curriculum.order: random}}"
     )
-    assert services.ended(services.submit("chaml-compare", "compare", study=str(study)))["type"] == "FAILED"
+    flow_run = services.submit("chaml-compare", "compare", study=str(study))
+    state = services.ended(flow_run)
+    eventually(lambda: len(services.family()) == 3)  # the run's process has sent its log and ended
+    log = [line["message"] for line in services.api("POST", "/logs/filter", logs={"flow_run_id": {"any_": [flow_run]}})]
+    assert (state["type"], state["message"] in log) == ("FAILED", True)
+    assert "Traceback" not in "".join(log) + (services.home / "logs/prefect-worker.log").read_text()
     events = services.deployment(*RETRAIN)["parameters"]["events"]
     options = ["--study", study, "--json", "--out", tmp_path, *settings(*GOOD, "dask.workers=1")]
     done = services.chaml("compare", *events, *options, status=1)

@@ -1,4 +1,4 @@
-"""With the embedded Prefect and MLflow, on a fresh home. Starting them is slow, so one run meets both mishaps."""
+"""With the embedded Prefect and MLflow. Starting them is slow, so one run meets both mishaps."""
 
 import os
 import signal
@@ -9,10 +9,9 @@ from contextlib import ExitStack, closing, suppress
 import psutil
 from filelock import FileLock
 
-from chaml.tasks.home import Home
 from chaml_core.runtime.core_count import core_count
 from chaml_core.serving.saved_model import SavedModel
-from pipeline.support import CHAML, chaml, eventually, parent_runs, settings
+from pipeline.support import CHAML, chaml, eventually, migrated_home, parent_runs, settings
 
 
 def states(home, rows):
@@ -33,7 +32,7 @@ def kill_a_dask_worker(process):
 def test_a_run_outlives_a_dask_worker_and_resumes_after_its_own_death_to_the_local_model(trained, events, tmp_path):
     events.to_csv(tmp_path / "events.csv", index=False)
     home, command = tmp_path / ".chaml", ["train", "events.csv", "--export", "model", *settings("steps=60")]
-    Home.at(home).create().cache.mkdir(exist_ok=True)
+    (migrated_home(home) / "cache").mkdir(exist_ok=True)
     on_dask = [*CHAML, *command, "--set", "dask.workers=2"]
     with subprocess.Popen(on_dask, cwd=tmp_path, start_new_session=True) as process:
         try:
