@@ -1,14 +1,16 @@
-"""Send real HTTP requests of 100 visits to `chaml serve`, over connections that are kept alive.
+"""Send real HTTP requests to `chaml serve`, over connections that are kept alive.
 
-    python benchmarks/server.py WORK_DIR [--parts release awkward latency workers] [--seconds 10]
+    python benchmarks/server.py WORK_DIR [--parts release spellings heavy latency workers] [--seconds 10]
 
-release  CPU for each request, in all the server's processes, against release 257b7a4's server on the same model
-awkward  the same for a request with an unknown place, a repeated visit and a non-ASCII id, against a plain one
-latency  the time to an answer among 100,000 places, for one client
-workers  requests a second among 100,000 places, with one worker and with two
+release    CPU for a request of 100 visits, in all the server's processes, against release ba2e185's server on the same
+           model; and how far the two servers' scores differ
+spellings  the same for each other legal spelling of that request, against the plain one
+heavy      the memory that 2,000 visits with details and k=10,000 add, and the time of /ping meanwhile
+latency    the time to an answer among 100,000 places, for one client
+workers    requests a second among 100,000 places, with one worker and with two
 
-The release is taken from git, and trains and registers the model by its `chaml demo`. WORK_DIR keeps both, and the
-large city, for the next run. The last line is JSON.
+The release is taken from git, and trains the model on the demo's cities. WORK_DIR keeps both, and the large cities,
+for the next run. The last line is JSON.
 """
 
 import argparse
@@ -17,15 +19,17 @@ import json
 import logging
 import os
 import re
+import select
 import selectors
 import socket
 import subprocess
 import sys
 import tarfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -33,12 +37,18 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from chaml_core.data.simulator import START, CitySpec, simulate_city
+from chaml_core.data.simulator import START, CitySpec, demo_cities, simulate, simulate_city
 
-ROOT, RELEASE = Path(__file__).resolve().parents[1], "257b7a4"
-PARTS = ("release", "awkward", "latency", "workers")
+ROOT, RELEASE = Path(__file__).resolve().parents[1], "ba2e185"
+PARTS = ("release", "spellings", "heavy", "latency", "workers")
 CHAML = [sys.executable, "-P", "-m", "chaml.flows.cli"]
-REGISTERED, LARGE_CITY = "models:/chaml-demo/1", "Simulated 201"
+LARGE_CITY = "Simulated 201"
+# The releases hide different places as private, which is not what is compared here.
+TRAIN = """
+import sys
+from chaml_core.api import simulated_events, train
+train(simulated_events(), steps=100, privacy={"enabled": False}).save(sys.argv[1])
+"""
 VISITS, BODIES, ROUNDS, CONNECTIONS = 100, 200, 5, 16
 
 
@@ -53,16 +63,23 @@ class Connection:
         head = b"POST /invocations HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
         self.socket.sendall(b"%bContent-Length: %d\r\n\r\n%b" % (head, len(body), body))
 
-    def receive(self) -> None:
+    def receive(self) -> bytes:
         head, _, body = self.socket.recv(65536).partition(b"\r\n\r\n")
         missing = int(re.search(rb"content-length: (\d+)", head)[1]) - len(body)
         body += self.socket.recv(missing, socket.MSG_WAITALL) if missing else b""
-        assert body.count(b'"model"') == 10, body
+        assert head.startswith(b"HTTP/1.1 200"), body
+        return body
+
+    def ping_seconds(self) -> float:
+        start = time.perf_counter()
+        self.socket.sendall(b"GET /ping HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        self.receive()
+        return time.perf_counter() - start
 
     def seconds_for(self, body: bytes) -> float:
         start = time.perf_counter()
         self.send(body)
-        self.receive()
+        assert self.receive().count(b'"model"') == 10
         return time.perf_counter() - start
 
 
@@ -73,6 +90,15 @@ class Server:
 
     def cpu_seconds(self) -> float:
         return sum(sum(one.cpu_times()[:2]) for one in [self.process, *self.process.children(recursive=True)])
+
+    def megabytes(self) -> float:
+        return sum(one.memory_info().rss for one in self.process.children()) / 1e6
+
+    def lists(self, body: bytes) -> pd.DataFrame:
+        connection = Connection(self.port)
+        with connection.socket:
+            connection.send(body)
+            return pd.DataFrame(json.loads(connection.receive())["predictions"])
 
     def times(self, bodies: Iterator[bytes], seconds: float) -> list[float]:
         connection, end, times = Connection(self.port), time.monotonic() + seconds, []
@@ -103,22 +129,22 @@ def prepare_release(work: Path) -> dict[str, str]:
         archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
             files.extractall(code, filter="data")
-    if not (work / "demo" / "model").exists():
-        demo = [*CHAML, "demo", "--out", work / "demo", "--home", work / "home"]
-        subprocess.run(demo, env=env, check=True, stdout=sys.stderr)
+    if not (work / "model").exists():
+        subprocess.run([sys.executable, "-P", "-c", TRAIN, work / "model"], env=env, check=True, stdout=sys.stderr)
     return env
 
 
-def prepare_large_city(work: Path) -> list[bytes]:
-    if not (work / "large-events.parquet").exists():
+def prepare_city(work: Path, name: str, spec: CitySpec) -> pd.DataFrame:
+    """Save the model with a simulated city added as `work / name`, and return that city's events."""
+    if not (work / f"{name}.parquet").exists():
         from chaml_core.api import load_model
 
-        events, places = simulate_city(CitySpec(20_000, 100_000, 1.0), 0, seed=1)
+        events, places = simulate_city(spec, 0, seed=1)
         events, places = events.assign(city=LARGE_CITY), places.assign(city=LARGE_CITY)
         earlier = events[events["timestamp"] < START + pd.Timedelta(days=100)]
-        load_model(work / "demo" / "model").adapt(earlier, work / "large", places=places)
-        events.to_parquet(work / "large-events.parquet")
-    return list(map(body_of, requests_in(pd.read_parquet(work / "large-events.parquet"))))
+        load_model(work / "model").adapt(earlier, work / name, places=places)
+        events.to_parquet(work / f"{name}.parquet")
+    return pd.read_parquet(work / f"{name}.parquet")
 
 
 def requests_in(events: pd.DataFrame) -> list[dict]:
@@ -144,13 +170,38 @@ def body_of(request: dict) -> bytes:
     return json.dumps({"dataframe_records": [request]}).encode()
 
 
+def spellings_of(request: dict) -> dict[str, bytes]:
+    def with_visits(change: Callable[[dict, datetime], dict]) -> bytes:
+        visits = [change(dict(visit), datetime.fromisoformat(visit["timestamp"])) for visit in request["history"]]
+        return body_of(request | {"history": visits})
+
+    def renamed(visit: dict, **names: str) -> dict:
+        return {names.get(key, key): value for key, value in visit.items()}
+
+    def zoneless(visit: dict, at: datetime, **zone: object) -> dict:
+        return visit | {"timestamp": at.strftime("%Y-%m-%d %H:%M:%S")} | zone
+
+    return {
+        "awkward": body_of(made_awkward(request)),
+        "epoch": with_visits(lambda visit, at: visit | {"timestamp": at.timestamp() * 1000}),
+        "basic_iso": with_visits(lambda visit, at: visit | {"timestamp": at.strftime("%Y%m%dT%H%M%S+0200")}),
+        "zone_names": with_visits(lambda visit, at: zoneless(visit, at, timezone="Asia/Tokyo")),
+        "zone_offsets": with_visits(lambda visit, at: zoneless(visit, at, tz=60 + 60 * (at.month > 2))),
+        "local_time": with_visits(lambda visit, at: renamed(zoneless(visit, at), timestamp="local_time")),
+        "aliases": with_visits(lambda visit, _: renamed(visit, poi_id="Venue ID", timestamp="time", lon="lng")),
+        "text_numbers": with_visits(lambda visit, _: visit | {"lat": str(visit["lat"]), "lon": str(visit["lon"])}),
+        "extra_keys": with_visits(lambda visit, at: visit | {f"note {at.day}": "a", "context": {"rain": 1}}),
+        "city_in_capitals": with_visits(lambda visit, _: visit | {"city": request["city"].upper()}),
+        "split": json.dumps({"dataframe_split": {"columns": list(request), "data": [list(request.values())]}}).encode(),
+    }
+
+
 def cpu_milliseconds(trials: dict[str, tuple[Server, list[bytes]]], seconds: float) -> dict[str, float]:
     """The trials take turns, so that a change in the machine's load falls on all alike."""
     spent, counts = dict.fromkeys(trials, 0.0), dict.fromkeys(trials, 0)
     streams = {name: cycle(bodies) for name, (_, bodies) in trials.items()}
     for name, (server, _) in trials.items():
-        for _ in range(2):
-            server.times(streams[name], 0.5)
+        server.times(streams[name], 0.5)
     for _ in range(ROUNDS):
         for name, (server, _) in trials.items():
             before = server.cpu_seconds()
@@ -160,18 +211,57 @@ def cpu_milliseconds(trials: dict[str, tuple[Server, list[bytes]]], seconds: flo
 
 
 def costs(work: Path, release: dict[str, str], parts: list[str], seconds: float) -> dict[str, float]:
-    requests = requests_in(pd.read_csv(work / "demo" / "events.csv"))
-    plain, options = list(map(body_of, requests)), ["--model", REGISTERED, "--home", work / "home"]
+    requests, figures = requests_in(simulate(demo_cities())), {}
+    plain = list(map(body_of, requests))
     with ExitStack() as servers:
-        today = servers.enter_context(serving(*options))
+        today = servers.enter_context(serving("--model", work / "model"))
         trials = {"plain": (today, plain)}
-        if "awkward" in parts:
-            trials["awkward"] = today, [body_of(made_awkward(request)) for request in requests]
+        if "spellings" in parts:
+            spelled = list(map(spellings_of, requests))
+            trials |= {name: (today, [bodies[name] for bodies in spelled]) for name in spelled[0]}
         if "release" in parts:
-            trials["release"] = servers.enter_context(serving(*options, env=release)), plain
+            earlier = servers.enter_context(serving("--model", work / "model", env=release))
+            trials["release"] = earlier, plain
+            bodies = [body for _, spelling in trials.values() for body in spelling[:20]]
+            now, then = (pd.concat(map(server.lists, bodies)) for server in (today, earlier))
+            figures["rows_compared"], figures["other_places"] = len(now), int((now["poi_id"] != then["poi_id"]).sum())
+            figures["largest_score_change_ppm"] = 1e6 * (now["score"] - then["score"]).abs().max()
         cpu = cpu_milliseconds(trials, seconds)
     ratios = {f"{name}_over_plain": cpu[name] / cpu["plain"] for name in cpu if name != "plain"}
-    return {f"{name}_cpu_ms": value for name, value in cpu.items()} | ratios
+    return figures | {f"{name}_cpu_ms": cpu[name] for name in ("plain", "release") if name in cpu} | ratios
+
+
+def heavy_request(work: Path) -> dict[str, float]:
+    """Idle and busy take turns. /ping is asked every 10 ms, and the memory read as often."""
+    events = prepare_city(work, "medium", CitySpec(2_000, 20_000, 1.0))
+    times = pd.date_range(START, periods=2001, freq="1h").map(pd.Timestamp.isoformat)
+    places = events["poi_id"].drop_duplicates().head(2000)
+    history = [{"poi_id": place, "timestamp": at} for place, at in zip(places, times[:-1], strict=True)]
+    request = {"request_id": "r", "city": LARGE_CITY, "timestamp": times[-1], "history": history}
+    body = json.dumps({"inputs": request, "params": {"k": 10_000, "details": True}}).encode()
+    with serving("--model", work / "medium") as server:
+        caller, prober, before = Connection(server.port), Connection(server.port), server.megabytes()
+        caller.ping_seconds()  # or it would be closed as silent
+        pings, sizes, seconds = {"idle": [], "busy": []}, [], []
+
+        def probe(state: str) -> None:
+            sizes.append(server.megabytes())
+            time.sleep(0.01)
+            pings[state].append(1000 * prober.ping_seconds())
+
+        for _ in range(ROUNDS):
+            for _ in range(60):
+                probe("idle")
+            start = time.perf_counter()
+            caller.send(body)
+            while not select.select([caller.socket], [], [], 0)[0]:
+                probe("busy")
+            seconds.append(time.perf_counter() - start)
+            assert len(json.loads(caller.receive())["predictions"]) == 10_000
+    figures = {f"ping_{state}_p{at}_ms": np.percentile(pings[state], at) for state in pings for at in (50, 90, 100)}
+    figures |= {"ping_busy_over_idle": figures["ping_busy_p50_ms"] / figures["ping_idle_p50_ms"]}
+    figures |= {"ping_mean_busy_over_idle": np.mean(pings["busy"]) / np.mean(pings["idle"])}
+    return figures | {"heavy_added_mb": max(sizes) - before, "heavy_seconds": np.median(seconds)}
 
 
 def requests_a_second(server: Server, bodies: list[bytes], seconds: float) -> float:
@@ -185,14 +275,15 @@ def requests_a_second(server: Server, bodies: list[bytes], seconds: float) -> fl
         start, count = time.monotonic(), 0
         while time.monotonic() < start + seconds:
             for ready, _ in waiting.select():
-                ready.data.receive()
+                assert ready.data.receive().count(b'"model"') == 10
                 ready.data.send(next(stream))
                 count += 1
         return count / (time.monotonic() - start)
 
 
 def in_large_city(work: Path, parts: list[str], seconds: float) -> dict[str, float]:
-    bodies, figures = prepare_large_city(work), {}
+    events, figures = prepare_city(work, "large", CitySpec(20_000, 100_000, 1.0)), {}
+    bodies = list(map(body_of, requests_in(events)))
     with serving("--model", work / "large") as one:
         if "latency" in parts:
             times = 1000 * np.array(one.times(cycle(bodies), seconds))
@@ -214,8 +305,10 @@ def main() -> None:
     logging.getLogger("chaml").setLevel(logging.ERROR)
     work, parts, figures = arguments.work.absolute(), arguments.parts, {}
     release = prepare_release(work)
-    if {"release", "awkward"} & set(parts):
+    if {"release", "spellings"} & set(parts):
         figures |= costs(work, release, parts, arguments.seconds)
+    if "heavy" in parts:
+        figures |= heavy_request(work)
     if {"latency", "workers"} & set(parts):
         figures |= in_large_city(work, parts, arguments.seconds)
     print(json.dumps({name: round(value, 2) for name, value in figures.items()}))

@@ -27,6 +27,11 @@ def zones_at(lats: Iterable[float], lons: Iterable[float]) -> list[str]:
     return [get_tz(lon, lat) or "Etc/GMT" for lat, lon in zip(lats, lons, strict=True)]
 
 
+def looks_swapped(lat: float, lon: float) -> bool:
+    """Return whether the point is in Antarctica or its seas, and would be on land with lat and lon exchanged."""
+    return lat < -60 and abs(lon) <= 90 and not zones_at([lon], [lat])[0].startswith("Etc/")
+
+
 def zones_by_square(lat: np.ndarray, lon: np.ndarray) -> Labels:
     """Return the zone at the centre of each point's square, as `read_cell_of` in sql/ingest/macros.sql draws them."""
     north, east = (np.trunc(degrees * 100 + np.copysign(0.5, degrees)) for degrees in (lat, lon))

@@ -1,11 +1,13 @@
 """`chaml serve`."""
 
+import re
 from collections.abc import Callable
+from typing import Any
 
 import click
 
 from chaml.flows.cli.options import home_option
-from chaml.flows.server.limits import Limits
+from chaml.flows.server.settings import KEY_VARIABLE, Limits, ServerSettings
 
 
 def _limit_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -18,6 +20,13 @@ def _limit_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def _host_names(context: click.Context, option: click.Parameter, names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if not re.fullmatch(r"(\*\.)?[\w.-]+|\[[\da-fA-F:.]+\]", name):
+            raise click.BadParameter(f"{name!r} is no host name. Give one such as api.example.com, with no port.")
+    return names
+
+
 @click.command()
 @click.option(
     "--model",
@@ -26,13 +35,30 @@ def _limit_options(command: Callable[..., None]) -> Callable[..., None]:
     metavar="DIR|URI",
     help="A saved model's folder, or a registered model.",
 )
-@click.option("--host", default="127.0.0.1", show_default=True, help="Address to listen on. Callers are not checked.")
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help=f"Address to listen on. Any but loopback needs {KEY_VARIABLE}.",
+)
 @click.option("--port", default=5001, show_default=True, type=click.IntRange(1, 65535), help="Port to listen on.")
 @click.option("--workers", default=1, show_default=True, type=click.IntRange(min=1), help="Processes that answer.")
+@click.option(
+    "--allowed-host",
+    "allowed_hosts",
+    multiple=True,
+    metavar="NAME",
+    callback=_host_names,
+    help="A name that a proxy sends in the Host header. Repeatable.",
+)
+@click.option(
+    "--proxy-authenticates", is_flag=True, help=f"A proxy checks the callers, so {KEY_VARIABLE} may be unset."
+)
 @_limit_options
 @home_option
-def serve(model: str, host: str, port: int, workers: int, home: str | None, **limits: int) -> None:
+def serve(**options: Any) -> None:
     """Answer requests over HTTP. When the alias moves or the folder is replaced, the new model takes over."""
-    from chaml.flows.server.supervisor import run_server  # PyTorch takes seconds to import, and --help does without
+    from chaml.flows.server.running import run_server  # --help does without uvicorn
 
-    run_server(model, home, host, port, workers, Limits(**limits), click.echo)
+    limits = Limits(**{name: options.pop(name) for name in Limits.model_fields})
+    run_server(ServerSettings(limits=limits, **options), click.echo)

@@ -1,110 +1,119 @@
-"""Receives a call of /invocations, and decides where it is worked on.
+"""Answers a call of /invocations.
 
-A single small request is answered on the event loop, which is quickest. Other calls go to a thread, so that health
-checks and small requests go on. Large bodies have a thread of their own and are parsed one at a time, which bounds the
-memory.
+The event loop only receives. One thread ranks single short requests, a second the other small bodies, and a third the
+large ones, so that no kind waits for a slower kind, and only one large body is in memory at a time.
 """
 
 import asyncio
-import logging
-import time
-from collections.abc import AsyncIterator, Callable
+from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from traceback import format_tb
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
 
-from fastapi import Request, Response
+from fastapi import HTTPException, Request, Response
 from pydantic_core import to_json
-from starlette.requests import ClientDisconnect
 
-from chaml.flows.server.answering import JSON, Answer, Reader, answer, reader_for
-from chaml.flows.server.current_model import CurrentModel
-from chaml.flows.server.json_body import read_json
-from chaml.flows.server.limits import Limits
+from chaml.flows.server.following import CurrentModel, ServedModel
 from chaml.flows.server.metrics import Metrics
-from chaml.flows.server.refusals import BAD_REQUEST, Refusal, too_large
+from chaml.flows.server.settings import Limits
+from chaml_core.runtime.errors import ChamlError
+from chaml_core.serving.reading import batch_of
+from chaml_core.serving.recommending import rank_batch
+from chaml_core.serving.schema import Body, MalformedError, read_body
 
+JSON = "application/json"
 SMALL_BODY_BYTES = 128 << 10
 SHORT_LIST = 100
-LARGE_BODIES_AT_ONCE = 4  # the others wait in their senders' buffers
 UPLOAD_SECONDS = 60
+_CONTAINERS_PER_ITEM = 5  # a visit or a request is one object, and may hold a few of the client's own
+# The codes of MLflow's scoring server, which clients already know.
+ERROR_CODES = {401: "UNAUTHENTICATED", 404: "ENDPOINT_NOT_FOUND", 413: "RESOURCE_EXHAUSTED", 500: "INTERNAL_ERROR"}
 
-_log = logging.getLogger("chaml.server")
+
+def error_response(status: int, message: str, version: str | None, code: str = "BAD_REQUEST") -> Response:
+    content = {"error_code": ERROR_CODES.get(status, code), "message": message, "model_version": version}
+    return Response(to_json(content), status, media_type=JSON)
 
 
 class Invocations:
     def __init__(self, current: CurrentModel, limits: Limits, metrics: Metrics) -> None:
         self._current, self._limits, self._metrics = current, limits, metrics
-        self._room_for_large_bodies = asyncio.Semaphore(LARGE_BODIES_AT_ONCE)
-        self._small_body_thread, self._large_body_thread = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
+        self._short_thread, self._small_thread, self._large_thread = (ThreadPoolExecutor(1) for _ in range(3))
 
     async def respond(self, request: Request) -> Response:
-        start = time.perf_counter()
-        try:
-            found = await self._answer(request)
-            self._metrics.count_lists(found.lists_by_source)
-            response = Response(found.content, media_type=JSON)
-        except Refusal as refusal:
-            response = self.error(refusal.status, refusal.error_code, str(refusal))
-        except ClientDisconnect:
-            response = Response(status_code=499)  # nginx's code for it, which only the metrics will see
-        except Exception as error:
-            # The error's own text could quote a history.
-            _log.error("%s in a call of /invocations:\n%s", type(error), "".join(format_tb(error.__traceback__)))
-            response = self.error(500, "INTERNAL_ERROR", "The server failed, and its log says where.")
-        self._metrics.count_call(response.status_code, time.perf_counter() - start)
-        return response
-
-    def error(self, status: int, error_code: str, message: str) -> Response:
-        content = {"error_code": error_code, "message": message, "model_version": self._current.served.version}
-        return Response(to_json(content), status, media_type=JSON)
-
-    async def _answer(self, request: Request) -> Answer:
-        headers, limits = request.headers, self._limits
-        self._check_size(int(headers.get("content-length", 0)))
-        read = reader_for(headers.get("content-type", ""), headers.get("content-encoding", ""))
-        chunks = request.stream()
-        body = await _receive(chunks, b"", SMALL_BODY_BYTES)
-        if len(body) > SMALL_BODY_BYTES or read is not read_json:
-            return await self._answer_large(read, body, chunks)
-        records, params = read_json(body, limits)
-        if len(records) == 1 and params.k <= SHORT_LIST:
-            return answer(self._current.served, records, params, limits)
-        return await _on(self._small_body_thread, lambda: answer(self._current.served, records, params, limits))
-
-    async def _answer_large(self, read: Reader, beginning: bytes, chunks: AsyncIterator[bytes]) -> Answer:
-        limits = self._limits
-        async with self._room_for_large_bodies:
+        _check_content_type(request.headers.get("content-type", ""), request.headers.get("content-encoding", ""))
+        # A large body waits on disk, so an upload that stalls costs no memory and holds up nobody.
+        with SpooledTemporaryFile(SMALL_BODY_BYTES) as upload:
             try:
                 async with asyncio.timeout(UPLOAD_SECONDS):
-                    body = await _receive(chunks, beginning, limits.max_body_bytes)
+                    async for chunk in request.stream():
+                        upload.write(chunk)
             except TimeoutError:
-                raise Refusal(408, BAD_REQUEST, f"The body took over {UPLOAD_SECONDS} seconds to arrive.") from None
-            self._check_size(len(body))
-            return await _on(self._large_body_thread, lambda: answer(self._current.served, *read(body, limits), limits))
+                message = f"The body took over {UPLOAD_SECONDS} seconds to arrive."
+                raise HTTPException(408, message, {"Connection": "close"}) from None
+            if upload.tell() > SMALL_BODY_BYTES:
+                return await _run_on(self._large_thread, self._answer, upload)
+            short = await _run_on(self._short_thread, self._answer, upload, True)
+            return short or await _run_on(self._small_thread, self._answer, upload)
 
-    def _check_size(self, size: int) -> None:
-        if size > self._limits.max_body_bytes:
-            raise too_large(f"The body is larger than the limit of {self._limits.max_body_mb} MiB.")
+    def _answer(self, upload: IO[bytes], only_if_short: bool = False) -> Response | None:
+        """Errors become responses here, since an error that left the thread would keep the parsed body alive."""
+        served = self._current.served
+        upload.seek(0)
+        try:
+            body = self._read(served, upload.read())
+            if only_if_short and (len(body.requests) > 1 or body.params.k > SHORT_LIST):
+                return None
+            return Response(self._lists(served, body), media_type=JSON)
+        except HTTPException as error:
+            return error_response(error.status_code, error.detail, served.version)
+        except MalformedError as error:
+            return error_response(400, str(error), served.version)
+        except ChamlError as error:
+            return error_response(400, str(error), served.version, "INVALID_PARAMETER_VALUE")
+
+    def _read(self, served: ServedModel, content: bytes) -> Body:
+        # Parsed, a body of nothing but `{},` takes 25 times its size.
+        most = _CONTAINERS_PER_ITEM * (self._limits.max_visits + self._limits.max_requests)
+        _require_at_most(most, content.count(b"{") + content.count(b"["), "objects and lists")
+        return read_body(content, served.model.signals)
+
+    def _lists(self, served: ServedModel, body: Body) -> bytes:
+        requests, controls, limits = body.requests, body.params.controls, self._limits
+        visits = [len(request.history or ()) for request in requests]
+        listed = len(controls.candidates or ()) + len(controls.exclude) + len(controls.only_categories or ())
+        # A client that wants every place gives some large k, which should count as no more than there are.
+        k = min(body.params.k, served.most_places + max(visits, default=0))
+        id_length = k * sum(len(request.request_id) for request in requests)
+        _require_at_most(limits.max_requests, len(requests), "requests")
+        _require_at_most(limits.max_visits, sum(visits), "visits")
+        _require_at_most(limits.max_listed, listed * len(requests), "items in the lists of params, over all requests")
+        _require_at_most(limits.max_rows, k * len(requests), "rows to answer (k times the requests)")
+        _require_at_most(limits.max_body_bytes, id_length, "characters of request_id, once for each row to answer")
+
+        lists = rank_batch(batch_of(served.model, requests, controls), k, body.params.details)
+        rows = zip(lists.columns["rank"], lists.columns["source"], strict=True)
+        sources = Counter(source for rank, source in rows if rank == 1)
+        self._metrics.count_lists(sources + Counter(empty=len(requests) - sources.total()))
+        content = {"predictions": lists.records(), "model_version": served.version}
+        return to_json(content | ({"warnings": lists.notes} if lists.notes else {}), inf_nan_mode="null")
 
 
-async def _receive(chunks: AsyncIterator[bytes], beginning: bytes, enough: int) -> bytes:
-    """Until the body ends, or has more than `enough` bytes."""
-    body = bytearray(beginning)
-    async for chunk in chunks:
-        body += chunk
-        if len(body) > enough:
-            break
-    return bytes(body)
+def _run_on(thread: ThreadPoolExecutor, work: Callable[..., Any], *arguments: Any) -> asyncio.Future[Any]:
+    return asyncio.get_running_loop().run_in_executor(thread, work, *arguments)
 
 
-async def _on(thread: ThreadPoolExecutor, work: Callable[[], Answer]) -> Answer:
-    return await asyncio.wrap_future(thread.submit(_without_traceback, work))
+def _check_content_type(content_type: str, content_encoding: str) -> None:
+    media_type, *options = content_type.lower().replace(" ", "").replace('"', "").split(";")
+    if media_type != JSON:
+        raise HTTPException(415, f"The Content-Type must be {JSON}.")
+    if any(option.startswith("charset=") and option not in ("charset=utf-8", "charset=utf8") for option in options):
+        raise HTTPException(415, "The charset must be UTF-8.")
+    if content_encoding.lower() in ("gzip", "deflate", "br", "zstd", "compress"):
+        raise HTTPException(415, "The body must not be compressed.")
 
 
-def _without_traceback(work: Callable[[], Answer]) -> Answer:
-    """A future keeps its error in a cycle, and a traceback would keep the parsed body there until a collection."""
-    try:
-        return work()
-    except Refusal as refusal:
-        bare = Refusal(refusal.status, refusal.error_code, str(refusal))
-    raise bare
+def _require_at_most(limit: int, count: int, what: str) -> None:
+    if count > limit:
+        raise HTTPException(413, f"The body has {count:,} {what}, and the limit is {limit:,}.")

@@ -43,10 +43,11 @@ def server_in(folder, *options, env=None):
     (folder / "tmp").mkdir()
     command = [sys.executable, "-m", "chaml.flows.cli", "serve", "--port", str(port), *map(str, options)]
     env = os.environ | {"TMPDIR": str(folder / "tmp")} | (env or {})
+    headers = {"Authorization": f"Bearer {env['CHAML_API_KEY'].strip()}"} if "CHAML_API_KEY" in env else {}
     with (
         log.open("w") as errors,
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, text=True, cwd=folder, env=env) as process,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False) as client,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=120, trust_env=False) as client,
     ):
         try:
             assert any("Ctrl-C" in line for line in process.stdout), log.read_text()

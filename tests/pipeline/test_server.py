@@ -3,13 +3,14 @@
 import http.client
 import json
 import os
+import re
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
+import httpx
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from chaml_core.serving.saved_model import SavedModel
@@ -20,6 +21,7 @@ from pipeline.support import chaml, eventually, free_port
 # Libraries tell the platform by its name, so those that would take another path on Windows are imported first.
 LIKE_WINDOWS = """
 import asyncio, multiprocessing.popen_spawn_posix, multiprocessing.resource_tracker, os, signal, subprocess, sys, uuid
+multiprocessing.popen_fork.Popen.kill = lambda process: process._send_signal(9)  # Windows has its own way
 for name in ("fcntl", "pwd", "grp", "termios", "uvloop", "mlflow", "prefect"):
     sys.modules[name] = None
 for name in ("fork", "killpg", "setsid", "getpgid", "sched_getaffinity"):
@@ -28,7 +30,8 @@ for name in ("SIGHUP", "SIGKILL", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGALRM"):
     vars(signal).pop(name)
 """
 LIMITS = ["--max-requests", 50, "--max-visits", 5000, "--max-rows", 2000, "--max-listed", 1000]
-PARQUET = {"Content-Type": "application/vnd.apache.parquet"}
+KEY = "a-key-of-the-tests"
+AUTHORIZED = JSON | {"Authorization": f"Bearer {KEY}"}
 VISIT = {"poi_id": "p4-3", "timestamp": "2024-04-30T08:00Z"}
 REQUEST = {"request_id": "r1", "city": TARGET, "timestamp": "2024-05-01T08:00Z", "history": [VISIT]}
 MB = 1 << 20
@@ -45,13 +48,14 @@ def server(folder, trained):
     (folder / "site").mkdir()
     (folder / "site" / "sitecustomize.py").write_text(LIKE_WINDOWS)
     path = os.pathsep.join(filter(None, [str(folder / "site"), os.environ.get("PYTHONPATH")]))
-    with server_in(folder, "--model", "model", *LIMITS, env={"PYTHONPATH": path}) as server:
+    env = {"PYTHONPATH": path, "CHAML_API_KEY": KEY + "\n"}
+    with server_in(folder, "--model", "model", "--allowed-host", "api.example.com", *LIMITS, env=env) as server:
         yield server
-        assert "Traceback" not in server.log.read_text()
+        assert not any(unwanted in server.log.read_text() for unwanted in ("Traceback", KEY))
         assert not (folder / ".chaml").exists()
         (worker,) = server.workers()
         server.process.kill()
-        eventually(lambda: has_ended(worker), 60)  # a worker does not outlive a supervisor that is killed
+        eventually(lambda: has_ended(worker), 60)  # a worker does not outlive a parent that is killed
 
 
 def lists_of(response):
@@ -63,10 +67,13 @@ def body_of(*records, **params):
     return json.dumps({"dataframe_records": records, "params": params})
 
 
-def parquet_of(records):
-    sink = pa.BufferOutputStream()
-    pq.write_table(pa.Table.from_pylist(records) if isinstance(records, list) else records, sink, compression="zstd")
-    return sink.getvalue().to_pybytes()
+@pytest.fixture(scope="module", autouse=True)
+def quiet_connections(server):
+    """One that says nothing and one that stops within its headers. They are opened first, so no test waits long."""
+    address = "127.0.0.1", server.port
+    with socket.create_connection(address, 60) as silent, socket.create_connection(address, 60) as stalled:
+        stalled.sendall(b"POST /invocations HTTP/1.1\r\nHost: loc")
+        yield silent, stalled
 
 
 @pytest.mark.parametrize("count", [1, 8])
@@ -77,11 +84,11 @@ def test_the_lists_are_those_of_python(server, model, events, count, params):
     pd.testing.assert_frame_equal(found.astype(expected.dtypes), expected, atol=1e-5)
 
 
-def test_calls_on_the_loop_and_on_both_threads_do_not_disturb_each_other(server, events):
+def test_calls_on_the_three_threads_do_not_disturb_each_other(server, events):
     records = request_records(events, 12)
     for number, record in enumerate(records):
         record["history"][0]["poi_id"] = f"unknown {number}"
-    bodies = [body_of(one) for one in records] + [body_of(*records[:5]), body_of(*records, padding=" " * MB)] * 3
+    bodies = [body_of(one) for one in records] + [body_of(*records[:5]), body_of(*records) + " " * MB] * 3
 
     def send(body):
         return server.client.post("/invocations", content=body, headers=JSON).raise_for_status().json()
@@ -91,72 +98,93 @@ def test_calls_on_the_loop_and_on_both_threads_do_not_disturb_each_other(server,
         assert list(clients.map(send, bodies * 3)) == alone * 3
 
 
-def test_an_empty_cell_of_pandas_is_a_missing_value_in_json_and_in_parquet(server):
-    expected = lists_of(server.post(REQUEST))
-    holes = REQUEST | {"user_lat": float("nan"), "user_lon": float("nan")}
-    typed = holes | {"history": [VISIT | {"timestamp": pd.Timestamp(VISIT["timestamp"]), "lat": float("nan")}]}
-    for content, headers in ((body_of(holes), JSON), (parquet_of([typed]), PARQUET)):
-        assert lists_of(server.client.post("/invocations", content=content, headers=headers)).equals(expected)
+def test_every_form_and_spelling_of_a_body_gives_the_same_lists(server):
+    rows, params = [REQUEST], {"params": {"k": 10.0, "details": None}}
+    bodies = [
+        {"dataframe_records": rows, "params": None, "trace": "abc"},
+        {"dataframe_split": {"columns": list(REQUEST), "data": [list(REQUEST.values())], "index": [5]}} | params,
+        *({form: given} for form in ("inputs", "instances") for given in (rows, REQUEST)),
+        {"inputs": REQUEST | {"user_lat": float("nan"), "user_lon": float("nan"), "user_id": 7, "context": {"a": 1}}},
+        {"inputs": REQUEST | {"history": [VISIT | {"lat": float("nan"), "note": {"a": 1}}]}},
+    ]
+    expected, headers = lists_of(server.post(REQUEST)), {"Content-Type": "application/json; charset=UTF-8"}
+    for body in [*map(json.dumps, bodies), "\ufeff" + body_of(REQUEST)]:
+        assert lists_of(server.client.post("/invocations", content=body, headers=headers)).equals(expected)
+    assert lists_of(server.post(REQUEST | {"request_id": 7, "user_lat": -30, "user_lon": -132}))["request_id"][0] == "7"
+    assert server.post().json()["predictions"] == []
+
+
+def test_only_health_checks_and_static_pages_do_without_the_key(server):
+    with httpx.Client(base_url=server.client.base_url, trust_env=False) as stranger:
+        for path in ("/ping", "/health", "/version", "/docs", "/openapi.json"):
+            assert stranger.get(path).status_code == 200
+        for header in (None, "Bearer", "Bearer wrong", f"Bearer {KEY}x", f"Basic {KEY}", KEY, "Bearer clé".encode()):
+            headers = JSON | ({"Authorization": header} if header else {})
+            call = stranger.post("/invocations", content=body_of(REQUEST), headers=headers)
+            for answer in call, stranger.get("/metrics", headers=headers):
+                assert (answer.status_code, answer.headers["www-authenticate"]) == (401, "Bearer")
+                assert (answer.json()["error_code"], answer.json()["model_version"]) == ("UNAUTHENTICATED", None)
+
+
+def test_the_host_header_must_name_loopback_or_an_allowed_host(server):
+    statuses = {"localhost:5001": 200, "[::1]:1": 200, "API.example.com": 200, "example.com": 400, "localhost.org": 400}
+    for host, status in statuses.items():
+        answer = server.client.post("/invocations", content=body_of(REQUEST), headers=JSON | {"Host": host})
+        assert answer.status_code == status
+    assert "--allowed-host" in answer.json()["message"]
+
+
+def test_other_content_types_are_refused(server):
+    for headers in ({"Content-Type": "application/vnd.apache.parquet"}, {}, JSON | {"Content-Encoding": "gzip"}):
+        answer = server.client.post("/invocations", content=body_of(REQUEST), headers=headers)
+        assert (answer.status_code, answer.json()["error_code"]) == (415, "BAD_REQUEST")
 
 
 def test_notes_come_as_warnings(server):
-    assert "warnings" not in server.post(REQUEST, note="ignored").json()
+    assert "warnings" not in server.post(REQUEST).json()
     assert "'nowhere'" in server.post(REQUEST, candidates=["p4-3", "nowhere"]).json()["warnings"][0]
 
 
+INVALID, MALFORMED, TOO_LARGE = (400, "INVALID_PARAMETER_VALUE"), (400, "BAD_REQUEST"), (413, "RESOURCE_EXHAUSTED")
+
+
 @pytest.mark.parametrize(
-    ("body", "status", "words"),
+    ("body", "refusal", "words"),
     [
-        (body_of(REQUEST, new_onyl=True), 400, "did you mean 'new_only'"),
-        (body_of(REQUEST, category="bar"), 400, "did you mean 'only_categories'"),
-        (body_of(REQUEST, top_k=3), 400, "did you mean 'k'"),
-        (body_of(REQUEST, detail=True), 400, "did you mean 'details'"),
-        (body_of(REQUEST, within_km=-1), 400, "params: within_km"),
-        (body_of(REQUEST, details="no"), 400, "params: details"),
-        *((body_of(REQUEST, k=k), 400, "params: k") for k in (0, 2.5, True, "3", [3], float("inf"))),
-        (json.dumps({"inputs": [REQUEST], "new_only": True}), 400, "put it in params"),
-        (json.dumps({"inputs": [REQUEST], "params": [1]}), 400, "params must be"),
-        (json.dumps({"inputs": 3}), 400, "inputs must be"),
-        (json.dumps({"dataframe_split": {"columns": [["a"]], "data": [[1]]}}), 400, "columns"),
-        (json.dumps({"dataframe_split": {"columns": ["a"], "data": [[1], []]}}), 400, "Request number 2"),
-        (body_of(REQUEST, None), 400, "Request number 2"),
-        (body_of(REQUEST | {"user_lat": 10**400, "user_lon": 1}), 400, "Request 'r1' has a user_lat"),
-        (body_of(REQUEST | {"history": [VISIT | {"lat": float("inf")}]}), 400, "'r1': history[0] has a lat"),
-        (body_of(REQUEST | {"history": [VISIT | {"poi_id": "\ud800"}]}), 400, "'r1': history[0] has a poi_id"),
-        (body_of(REQUEST | {"new_onyl\ud800": True}), 400, "new_only"),
-        (body_of(REQUEST)[:-9], 400, "not valid JSON"),
-        ("", 400, "not valid JSON"),
-        (b'{"inputs": "\xff"}', 400, "UTF-8"),
-        ("[" * 20_000, 400, "nested too deeply"),
-        ('{"inputs": ' + "9" * 10_000 + "}", 400, "too many digits"),
-        (body_of(*[REQUEST] * 51), 413, "51 requests"),
-        (body_of(REQUEST | {"history": [VISIT] * 5001}), 413, "5,001 visits"),
-        (body_of(*[REQUEST] * 50, k=41), 413, "2,050 rows"),
-        (body_of(*[REQUEST] * 50, exclude=list(range(21))), 413, "1,050 items"),
-        (body_of(REQUEST | {"request_id": "x" * 2 * MB}), 413, "characters of request_id"),
-        (body_of(REQUEST, padding=[{}] * 30_000), 413, "objects and lists"),
+        (body_of(REQUEST, new_onyl=True), INVALID, "'new_onyl'. Did you mean 'new_only'"),
+        *((body_of(REQUEST, **{name: 3}), INVALID, repr(name)) for name in ("category", "top_k", "note")),
+        (body_of(REQUEST | {"note": 1}), INVALID, "Request 'r1' has the unknown field 'note'"),
+        (body_of(REQUEST, within_km=-1), INVALID, "params: within_km"),
+        (body_of(REQUEST, details="no"), INVALID, "params: details"),
+        *((body_of(REQUEST, k=k), INVALID, "params: k") for k in (0, 2.5, True, "3", [3], float("inf"))),
+        *((json.dumps({"inputs": [REQUEST], name: 1}), INVALID, name) for name in ("new_only", "Within km", "param")),
+        (json.dumps({"inputs": [REQUEST], "params": [1]}), INVALID, "params must be"),
+        (body_of(REQUEST, None), INVALID, "Request number 2"),
+        (body_of(REQUEST | {"timestamp": "May 1, 2024"}), INVALID, "timestamp 'May 1, 2024' must be ISO 8601"),
+        (body_of(REQUEST | {"user_lat": 10**400, "user_lon": 1}), INVALID, "Request 'r1': user_lat"),
+        (body_of(REQUEST | {"history": [VISIT | {"lat": float("inf")}]}), INVALID, "'r1': history[0].lat"),
+        (body_of(REQUEST | {"history": [{"poi_id": VISIT["poi_id"]}]}), MALFORMED, "history[0] has no timestamp"),
+        (json.dumps({"inputs": 3}), MALFORMED, "must be a list"),
+        *((json.dumps(body), MALFORMED, "exactly one") for body in ([REQUEST], {}, {"inputs": [], "instances": []})),
+        (json.dumps({"dataframe_split": {"columns": [["a"]], "data": [[1]]}}), MALFORMED, "columns"),
+        (json.dumps({"dataframe_split": {"columns": ["a"], "data": [[1], []]}}), MALFORMED, "a value for each"),
+        (body_of(REQUEST | {"history": [VISIT | {"poi_id": "\ud800"}]}), MALFORMED, "JSON"),
+        *((body, MALFORMED, "JSON") for body in (body_of(REQUEST)[:-9], "", b'{"inputs": "\xff"}', "[" * 20_000)),
+        ('{"inputs": ' + "9" * 10_000 + "}", MALFORMED, "JSON"),
+        (body_of(*[REQUEST] * 51), TOO_LARGE, "51 requests"),
+        (body_of(REQUEST | {"history": [VISIT] * 5001}), TOO_LARGE, "5,001 visits"),
+        (body_of(*[REQUEST] * 50, k=41), TOO_LARGE, "2,050 rows"),
+        (body_of(*[REQUEST] * 50, exclude=list(range(21))), TOO_LARGE, "1,050 items"),
+        (body_of(REQUEST | {"request_id": "x" * 2 * MB}), TOO_LARGE, "characters of request_id"),
+        (body_of(REQUEST, padding=[{}] * 30_000), TOO_LARGE, "objects and lists"),
     ],
     ids=lambda value: str(value)[:24].encode("ascii", "replace").decode(),
 )
-def test_a_mistake_gets_one_sentence(server, body, status, words):
+def test_a_mistake_is_named_and_no_history_is_repeated(server, body, refusal, words):
     response = server.client.post("/invocations", content=body, headers=JSON)
     message = response.json()["message"]
-    assert (response.status_code, words in message) == (status, True), message
-    assert not any(unwanted in message for unwanted in (". ", "\n", "--", VISIT["poi_id"], VISIT["timestamp"]))
-
-
-def test_parquet_is_measured_before_it_is_unpacked(server):
-    long_text = pa.DictionaryArray.from_arrays([0] * 1000, ["x" * MB])
-    repeated = pa.ListArray.from_arrays([0, 1000], pa.StructArray.from_arrays([long_text], ["poi_id"]))
-    bodies = {
-        "51 requests": parquet_of([REQUEST] * 51),
-        "bytes when": parquet_of(pa.table({"history": pa.ListArray.from_arrays([0, 3 * MB], pa.repeat(0, 3 * MB))})),
-        "bytes of text": parquet_of(pa.table({"history": repeated})),
-        "not a Parquet file": parquet_of([REQUEST])[:-20],
-    }
-    for words, body in bodies.items():
-        assert len(body) < MB
-        assert words in server.client.post("/invocations", content=body, headers=PARQUET).json()["message"]
+    assert (response.status_code, response.json()["error_code"], words in message) == (*refusal, True), message
+    assert not any(unwanted in message for unwanted in ("\n", "--", VISIT["poi_id"], VISIT["timestamp"]))
 
 
 @contextmanager
@@ -181,16 +209,16 @@ def memory_growing_by_less_than(server, megabytes):
 
 def test_an_oversized_body_is_refused_before_it_is_sent(server):
     with closing(http.client.HTTPConnection("127.0.0.1", server.port, timeout=30)) as connection:
-        connection.request("POST", "/invocations", headers=JSON | {"Content-Length": 200 * MB})
+        connection.request("POST", "/invocations", headers=AUTHORIZED | {"Content-Length": 200 * MB})
         response = connection.getresponse()
         assert (response.status, "16 MiB" in json.load(response)["message"]) == (413, True)
 
 
-@pytest.mark.parametrize("length", [{"Content-Length": str(200 * MB)}, {}], ids=["declared", "chunked"])
+@pytest.mark.parametrize("length", [{"Content-Length": str(120 * MB)}, {}], ids=["declared", "chunked"])
 def test_an_oversized_body_is_not_kept(server, length):
     with memory_growing_by_less_than(server, 80):
-        response = server.client.post("/invocations", content=(b" " * MB for _ in range(200)), headers=JSON | length)
-    assert response.status_code == 413
+        response = server.client.post("/invocations", content=(b" " * MB for _ in range(120)), headers=JSON | length)
+    assert (response.status_code, response.json()["error_code"]) == TOO_LARGE
 
 
 def test_large_bodies_wait_their_turn(server):
@@ -200,12 +228,14 @@ def test_large_bodies_wait_their_turn(server):
         assert {one.result().status_code for one in sent} == {200}
 
 
-def test_uploads_that_stall_hold_up_no_small_request(server):
+def test_uploads_that_stall_hold_up_nobody(server):
     before = server.metric("chaml_http_requests_total", status="499")
     connections = [http.client.HTTPConnection("127.0.0.1", server.port, timeout=30) for _ in range(5)]
     for connection in connections:
-        connection.request("POST", "/invocations", b" " * 140_000, JSON | {"Content-Length": MB})
+        connection.request("POST", "/invocations", b" " * 140_000, AUTHORIZED | {"Content-Length": MB})
     assert (server.post(REQUEST).status_code, server.client.get("/health").text) == (200, "\n")
+    large = server.client.post("/invocations", content=body_of(REQUEST) + " " * MB, headers=JSON, timeout=30)
+    assert large.status_code == 200
     for connection in connections:
         connection.close()
     eventually(lambda: server.metric("chaml_http_requests_total", status="499") == before + 5, 30)
@@ -233,7 +263,11 @@ def test_openapi_describes_the_real_request_and_answer(server):
     assert answer.keys() == schemas["Answer"]["properties"].keys()
     assert answer["predictions"][0].keys() == schemas["Prediction"]["properties"].keys()
     assert server.client.get("/nothing").json().keys() == schemas["Error"]["properties"].keys()
-    assert server.client.get("/docs").is_success
+    assert {"context", "history", "within_km"} <= schemas["Request"]["properties"].keys()
+    assert schemas["Visit"]["required"] == ["poi_id", "timestamp"]
+    assert described["security"] and "security" not in document["paths"]["/ping"]["get"]
+    references = set(re.findall(r'"#/components/schemas/(\w+)"', json.dumps(document)))
+    assert references == schemas.keys()
 
 
 def test_a_replaced_folder_is_followed(server, folder):
@@ -243,8 +277,35 @@ def test_a_replaced_folder_is_followed(server, folder):
     eventually(lambda: server.metric("chaml_model_workers", version=before) == 0, 30)
 
 
-def test_a_wrong_model_or_a_busy_port_is_one_line(server, folder):
-    busy = chaml("serve", "--model", folder / "model", "--port", server.port, status=2).stderr
+def test_quiet_connections_are_closed(quiet_connections):
+    for connection in quiet_connections:
+        with suppress(ConnectionResetError):
+            assert connection.recv(1) == b""
+
+
+def test_a_worker_that_dies_is_replaced_logged_and_counted(server):
+    (worker,) = server.workers()
+    assert server.metric("chaml_worker_deaths_total") == 0
+    worker.kill()
+    eventually(lambda: f"Worker {worker.pid} died with exit code -9" in server.log.read_text(), 60)
+    assert server.post(REQUEST).status_code == 200
+    assert (server.metric("chaml_worker_deaths_total"), server.metric("chaml_model_workers")) == (1, 1)
+
+
+def test_another_address_needs_a_key_or_a_proxy(folder):
+    """No machine has this address, so a server that is allowed to listen there fails when it tries."""
+    command = "serve", "--model", folder / "nothing", "--host", "192.0.2.1", "--port", free_port()
+    assert "CHAML_API_KEY" in chaml(*command, status=2, env={"CHAML_API_KEY": " "}).stderr
+    for allowed in (
+        chaml(*command, "--proxy-authenticates", status=2).stderr,
+        chaml(*command, status=2, env={"CHAML_API_KEY": KEY}).stderr,
+    ):
+        assert "of 192.0.2.1 cannot be used" in allowed
+
+
+def test_a_wrong_model_port_or_host_name_is_a_short_error(server, folder):
+    busy = chaml("serve", "--model", folder / "model", "--port", server.port, status=2, timeout=60).stderr
     assert busy.startswith(f"Error: Port {server.port}") and busy.count("\n") == 1
+    assert "no port" in chaml("serve", "--allowed-host", "example.com:80", status=2).stderr
     wrong = chaml("serve", "--model", folder / "nothing", "--port", free_port(), status=2).stderr
     assert wrong.endswith("is not a saved model: no such folder.\n") and wrong.count("\n") == 1

@@ -12,14 +12,17 @@ from http.client import HTTPConnection
 
 import psutil
 
-from chaml.flows.server.current_model import CurrentModel
+from chaml.flows.server.following import CurrentModel, add_snapshot
 from chaml.flows.server.metrics import Metrics
-from chaml.flows.server.snapshots import Snapshots
 from chaml.tasks.champions import roll_back
 from chaml.tasks.home import Home
+from chaml.tasks.models import ModelSource
 from chaml.tasks.registry import CHAMPION, promote
+from chaml.tasks.served_versions import is_served
 from chaml.tasks.tracking import open_client
-from chaml_core.serving.saved_model import INITIAL_WEIGHTS, SavedModel
+from chaml_core.serving.model_format import INITIAL_WEIGHTS
+from chaml_core.serving.saved_model import SavedModel
+from helpers import ROOT
 from pipeline.server_support import JSON, has_ended, request_records, server_in
 from pipeline.support import eventually
 
@@ -59,10 +62,14 @@ def test_a_promotion_a_broken_version_and_a_rollback_lose_no_request(trained, ev
     first, second, broken = (registry.create_model_version("chaml", copy.as_uri()) for copy in copies)
     promote(registry, first, None)
 
+    def marked():
+        return [version for version in "123" if is_served(registry.get_model_version("chaml", version).tags)]
+
     with server_in(tmp_path, "--home", home.path, "--workers", 2) as server:
 
         def all_serve(version):
             eventually(lambda: server.metric("chaml_model_workers", version=version) == 2, 60)
+            eventually(lambda: marked() == [version], 30)
 
         with load_on(server, *request_records(events, 1)) as versions:
             eventually(lambda: versions["1"], 60)
@@ -81,6 +88,7 @@ def test_a_promotion_a_broken_version_and_a_rollback_lose_no_request(trained, ev
             eventually(lambda: versions["1"] > seen + CLIENTS, 60)
 
         assert versions.keys() == {"1", "2"}
+        assert server.client.get("/ping", headers={"Host": "example.com"}).status_code == 400
         assert server.metric("chaml_http_requests_total") == versions.total()
         assert server.metric("chaml_http_requests_total", status="200") == versions.total()
         family = psutil.Process(server.process.pid).children(recursive=True)
@@ -90,19 +98,24 @@ def test_a_promotion_a_broken_version_and_a_rollback_lose_no_request(trained, ev
 
     log = server.log.read_text()
     assert (log.count("version 3 cannot be loaded"), log.count("cannot be read"), log.count("Traceback")) == (1, 1, 0)
+    assert "died" not in log and not marked()
     assert not list(tmp_path.glob("tmp/chaml-*"))
 
 
 def test_a_worker_frees_the_model_that_it_has_left(trained, tmp_path, monkeypatch):
-    # `Metrics` sets both for the whole process.
     monkeypatch.setenv("PROMETHEUS_MULTIPROC_DIR", str(tmp_path))
-    monkeypatch.setattr("prometheus_client.values.ValueClass", None)
-    snapshots, saved = Snapshots(tmp_path / "models"), SavedModel(trained.saved_model.folder)
-    snapshots.add("1", saved)
-    current = CurrentModel(snapshots, Metrics(tmp_path))
+    saved, current = SavedModel(trained.saved_model.folder), CurrentModel(tmp_path, Metrics())
+    add_snapshot(tmp_path, "1", saved)
+    current.load()
     catalogues = [weakref.ref(current.served.model.city(name).catalogue) for name in saved.manifest.cities]
-    snapshots.add("2", saved)
+    add_snapshot(tmp_path, "2", saved)
     current.refresh()
     assert current.served.version == "2"
     assert [catalogue() for catalogue in catalogues] == [None] * len(catalogues)
-    assert len(list((tmp_path / "models").iterdir())) == 1
+    assert len(list(tmp_path.glob("model-*"))) == 1
+
+
+def test_a_folder_of_an_old_format_is_not_taken_for_a_new_version_at_each_look():
+    source = ModelSource(str(ROOT / "tests/stored/format-1/relational"), None)
+    with source.open() as (version, _):
+        assert version == source.version()

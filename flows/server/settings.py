@@ -1,12 +1,15 @@
-"""How much one call may ask of the server."""
+"""What `chaml serve` was asked to do."""
+
+import os
+from dataclasses import dataclass
 
 from pydantic import BaseModel, Field
 
-from chaml.flows.server.refusals import too_large
+KEY_VARIABLE = "CHAML_API_KEY"
 
 
 class Limits(BaseModel, frozen=True):
-    """Each is also a flag of `chaml serve`."""
+    """How much one call may ask of the server. Each is also a flag of `chaml serve`."""
 
     max_body_mb: int = Field(default=16, description="Largest body, in MiB.")
     max_requests: int = Field(default=10_000, description="Most requests in a body.")
@@ -19,6 +22,18 @@ class Limits(BaseModel, frozen=True):
         return self.max_body_mb << 20
 
 
-def require_at_most(limit: int, count: int, what: str) -> None:
-    if count > limit:
-        raise too_large(f"The body has {count:,} {what}, and the limit is {limit:,}.")
+@dataclass(frozen=True)
+class ServerSettings:
+    model: str
+    home: str | None
+    host: str
+    port: int
+    workers: int
+    allowed_hosts: tuple[str, ...]
+    proxy_authenticates: bool
+    limits: Limits
+
+
+def api_key() -> str:
+    """Return the key, or an empty string. A secret that was read from a file often ends in a line break."""
+    return os.environ.get(KEY_VARIABLE, "").strip()
