@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.special import stdtrit
 
-RESAMPLES = 2000
+RESAMPLES, RESAMPLES_AT_ONCE = 2000, 25
 POWER = 0.8
 
 
@@ -28,9 +28,11 @@ def paired_difference(differences: np.ndarray, user: np.ndarray) -> Difference:
     sums, counts = np.bincount(user, differences), np.bincount(user)
     if len(counts) < 2:
         return Difference(mean=differences.mean(), low=None, high=None)
-    rng = np.random.default_rng(0)
-    draws = (rng.integers(len(counts), size=len(counts)) for _ in range(RESAMPLES))
-    low, high = np.quantile([sums[drawn].sum() / counts[drawn].sum() for drawn in draws], [0.025, 0.975])
+    rng, means = np.random.default_rng(0), []
+    for _ in range(RESAMPLES // RESAMPLES_AT_ONCE):
+        drawn = rng.integers(len(counts), size=(RESAMPLES_AT_ONCE, len(counts)))
+        means.append(sums[drawn].sum(1) / counts[drawn].sum(1))
+    low, high = np.quantile(means, [0.025, 0.975])
     return Difference(mean=differences.mean(), low=low, high=high)
 
 
