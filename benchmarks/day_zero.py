@@ -24,7 +24,6 @@ from chaml_core.serving.saved_model import SavedModel
 PRIVACY = {
     "off": {"enabled": False},
     "default": {},
-    "min_visitors=2": {"min_visitors": 2},
     "min_visitors=5": {"min_visitors": 5},
 }
 

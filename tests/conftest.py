@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -22,6 +23,7 @@ settings.load_profile("seeded")
 def pytest_collection_modifyitems(items):
     """The tests that start servers are the slowest, so they go first and the two workers end together."""
     items.sort(key=lambda item: item.path.parent.name != "pipeline")
+    gc.freeze()  # the libraries' objects would otherwise be walked by every full collection
 
 
 @pytest.fixture(scope="session")

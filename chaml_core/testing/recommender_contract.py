@@ -23,7 +23,8 @@ from chaml_core.ranking.city_model import CityModel
 from chaml_core.ranking.metrics import full_ranks
 from chaml_core.runtime.cores import one_thread
 from chaml_core.runtime.randomness import make_rng
-from chaml_core.serving.saved_model import SavedModel, write_city, write_model
+from chaml_core.serving.model_format import write_city, write_model
+from chaml_core.serving.saved_model import SavedModel
 from chaml_core.testing import small_runs as small
 from chaml_core.transfer.maml import AdaptConfig, query_loss, with_learned_rates
 from chaml_core.transfer.meta_gradient import batched_gradient, parallel_gradient

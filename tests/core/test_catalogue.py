@@ -1,5 +1,7 @@
 """Places open and close, and a city starts with no events."""
 
+from itertools import compress
+
 import pandas as pd
 import pytest
 import torch
@@ -38,7 +40,8 @@ def test_a_place_table_alone_opens_and_closes_places_and_the_counts_stay(model, 
     before, after = (SavedModel(folder).city(TARGET) for folder in (trained.saved_model.folder, tmp_path / "model"))
     for part in ("counts", "statistics", "weights"):
         torch.testing.assert_close(getattr(after, part), getattr(before, part), atol=0, rtol=0)
-    common = {"k": EVERYTHING, "candidates": places["poi_id"][2:].tolist()}
+    public = sorted(set(places["poi_id"][2:]) & set(compress(before.catalogue.ids, before.catalogue.is_public)))
+    common = {"k": EVERYTHING, "candidates": public}
     lists = [one.recommend(events, last_requests(events), **common) for one in (model, adapted)]
     pd.testing.assert_frame_equal(*lists, atol=1e-6)  # a longer list rounds its float32 sums differently
 

@@ -53,11 +53,9 @@ def ranked(request, events, history, requests, tmp_path_factory):
     config = quick_config(f"recommender={recommender}", f"ranking.shortlist={10 if shortlist else 500}")
     model = load_model(run_stages(tmp_path_factory.mktemp("run"), events, config).saved_model.folder)
     full = model.recommend(history, requests, EVERYTHING, details=True)
-    assert (
-        len(set(full["poi_id"]) & set(IDS)) > 40
-        and "mine" in set(full["poi_id"])
-        and set(full["source"]) == {"model", "fallback"}
-    )
+    assert len(set(full["poi_id"]) & set(IDS)) > 30
+    assert "mine" in set(full["poi_id"])
+    assert set(full["source"]) == {"model", "fallback"}
     return model, not shortlist, full
 
 

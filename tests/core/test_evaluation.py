@@ -6,15 +6,28 @@ import pandas as pd
 import pytest
 import torch
 
+from chaml_core.evaluation import ranks
 from chaml_core.evaluation.ranks import rank_answers, sampled_lists
 from chaml_core.evaluation.summary import summarise
 from chaml_core.models.base import Recommender
 from chaml_core.models.rules import RULES, count_visits
 from chaml_core.pipeline.finishing import example_in
 from chaml_core.ranking.city_model import CityModel
+from chaml_core.reports.results_table import conclusion
 from chaml_core.reports.training_report import AboutRun, render_report
 from chaml_core.runtime.errors import ChamlError
-from helpers import CUT, TARGET, city_of, fitted, quick_config, ranks_of, run_stages, samples_of, visits_of
+from helpers import (
+    CUT,
+    TARGET,
+    city_of,
+    fitted,
+    open_pipeline,
+    quick_config,
+    ranks_of,
+    run_stages,
+    samples_of,
+    visits_of,
+)
 
 
 class FixedScores:
@@ -59,7 +72,7 @@ def test_an_answer_outside_the_catalogue_is_a_miss():
     assert (summary.answer_coverage, summary.catalogue_coverage["model"]) == (0.6, 0.5)
 
 
-def test_sampled_figures_flatter_and_have_their_own_names():
+def test_sampled_figures_are_biased_upward_and_have_their_own_names():
     model = fixed_model({f"P{number:04}": -number for number in range(5000)})
     flat = summarise([ranks_of_last_visits(model, [["P4999", "P0299"]] * 2_000)]).flat()
     assert flat["test/full/hr_at_10"] == 0
@@ -135,3 +148,19 @@ def test_the_report_opens_with_the_verdict_and_keeps_names_as_text(trained):
     ):
         assert text in page
     assert 'src="http' not in page and 'href="http' not in page
+
+
+def test_a_very_large_target_city_is_tested_on_a_sample_and_the_report_says_so(trained, events, tmp_path, monkeypatch):
+    assert [ranks.most_requests(places) for places in (100, 5000, 10_000, 50_000, 10**6)] == [
+        20_000,
+        20_000,
+        10_000,
+        2000,
+        2000,
+    ]
+    monkeypatch.setattr(ranks, "MOST_REQUESTS", 30)
+    sampled, whole = open_pipeline(tmp_path, events, trained.config), ranks_of(trained).requests
+    assert (sampled.summary.overall.requests, sampled.summary.sampled_from) == (30, {TARGET: len(whole)})
+    assert len(ranks_of(sampled).requests.merge(whole)) == 30
+    assert f"sample of 30 of its {len(whole)}" in conclusion(sampled.summary)
+    assert "sample" not in conclusion(trained.summary)

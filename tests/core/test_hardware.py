@@ -1,5 +1,7 @@
 """The paths for a GPU and for bf16, as far as any CPU can run them."""
 
+from contextlib import contextmanager
+
 import pytest
 import torch
 from torch.nn.modules.module import register_module_forward_hook
@@ -8,7 +10,7 @@ from chaml_core.api import load_model
 from chaml_core.data.simulator import CATEGORIES
 from chaml_core.models.registry import RECOMMENDERS
 from chaml_core.runtime.errors import ChamlError
-from chaml_core.runtime.hardware import Hardware, require_device
+from chaml_core.runtime.hardware import Hardware, has_bf16, require_device
 from chaml_core.runtime.randomness import make_rng
 from chaml_core.serving.saved_model import SavedModel
 from chaml_core.testing.small_runs import nonzero_weights, unequal_tasks
@@ -97,3 +99,18 @@ def test_a_gpu_gives_the_cpus_gradients_and_trains_a_model(name, events, tmp_pat
     torch.testing.assert_close(on_gpu[1], on_cpu[1], atol=1e-4, rtol=1e-2)
     run = run_stages(tmp_path, events, quick_config(f"recommender={name}", "device=cuda"))
     assert len(load_model(run.saved_model.folder).recommend(events, last_requests(events, 3))) == 30
+
+
+def test_bf16_is_asked_of_the_chosen_gpu(monkeypatch):
+    """PyTorch's own check looks at the current device. Here only the second of two made-up GPUs has bf16."""
+    current = ["cuda:0"]
+
+    @contextmanager
+    def device(name):
+        current.append(name)
+        yield
+        current.pop()
+
+    monkeypatch.setattr(torch.cuda, "device", device)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: current[-1] == "cuda:1")
+    assert [has_bf16(name) for name in ("cuda:0", "cuda:1")] == [False, True]

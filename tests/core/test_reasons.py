@@ -66,3 +66,20 @@ def test_details_add_columns_that_are_true_and_change_no_list(model, events):
         assert visits >= 3 or row.reason != USUAL_HOUR
         assert row.distance_km <= 2 or row.reason != "near you"
     assert lists["reason"].nunique() >= 4
+
+
+def test_a_long_list_is_explained_in_calls_of_bounded_size():
+    """Each visited place is scored against a copy of the history. That must not be done for every pair of places."""
+    rows = [("a", f"P{number % 600}", number) for number in range(1200)]
+    city, catalogue = city_of(visits_of(*rows))
+    sizes = []
+
+    def counting(counts, visits, requests, places):
+        sizes.append((places.numel(), len(visits)))
+        return rules.revisit(counts, visits, requests, places)
+
+    ranker, request = RuleRanker(catalogue, rules.count_visits(city), counting), city.visits.requests[-1:]
+    found = reasons(ranker, city.visits, request, torch.arange(600), [9.0] * 600)
+    assert found[catalogue.row_of_id["P598"]] == "you have been here 2 times"
+    assert sum(pairs for pairs, _ in sizes) < 50 * 600
+    assert max(visits for _, visits in sizes) < 20_000

@@ -10,7 +10,8 @@ import torch
 from chaml_core.api import load_model
 from chaml_core.evaluation.ranks import CityRanks
 from chaml_core.evaluation.summary import summarise
-from chaml_core.serving.saved_model import SavedModel, write_city
+from chaml_core.serving.model_format import write_city
+from chaml_core.serving.saved_model import SavedModel
 from chaml_core.transfer.registry import TRANSFER_METHODS
 from chaml_core.transfer.validation import Validator
 from helpers import (
@@ -63,7 +64,7 @@ def test_serving_gives_the_ranks_that_evaluation_reports(run, events, tmp_path):
 @pytest.mark.parametrize("recommender", RECIPE_RECOMMENDERS)
 def test_the_seed_alone_decides_the_weights(recommender, events, tmp_path):
     def weights(folder, seed, rows):
-        return run_stages(
+        return open_pipeline(
             tmp_path / folder, rows, quick_config(f"recommender={recommender}", f"seed={seed}")
         ).initial_weights.cache_key
 

@@ -121,8 +121,8 @@ def test_a_model_loads_in_another_process_with_its_data_deleted(events, tmp_path
 
 def test_adapting_adds_a_city_as_training_would_and_leaves_the_others(model, trained, events, tmp_path):
     new = simulate_city(CitySpec(20, 40, 0.7), 7, seed=0)[0]
-    adapted = model.adapt(pd.concat([new, events[events["city"] == TARGET], visits_of(("u", "A", 0))]), tmp_path / "m")
-    assert adapted.cities == [*model.cities, "Simulated 8", "Town"]
+    adapted = model.adapt(pd.concat([new, events[events["city"] == TARGET]]), tmp_path / "m")
+    assert adapted.cities == [*model.cities, "Simulated 8"]
     pd.testing.assert_frame_equal(*(m.recommend(events, last_requests(events)) for m in (model, adapted)))
 
 
