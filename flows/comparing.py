@@ -4,11 +4,10 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from chaml.tasks.quiet_flow import flow
+from chaml.tasks.flow import flow
 
 from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact
-from prefect.client.orchestration import get_client
 from prefect.runtime import flow_run
 from pydantic import WithJsonSchema
 
@@ -17,7 +16,6 @@ from chaml.tasks import studies
 from chaml.tasks.home import Home
 from chaml.tasks.resuming import take_over
 from chaml.tasks.run_log import log_data
-from chaml.tasks.run_names import if_given
 from chaml.tasks.runner import spread_over_dask
 from chaml.tasks.studies import StudyJob
 from chaml.tasks.tracking import tracked_run
@@ -29,7 +27,7 @@ from chaml_core.reports.tables import markdown_lines, markdown_text
 from chaml_core.storage.digests import code_digest, digest_of
 from chaml_core.storage.files import files_below
 from chaml_core.storage.urls import Url
-from chaml_core.studies.design import Design, make_design
+from chaml_core.studies.design import make_design
 from chaml_core.studies.form import CurriculumGrid, CurriculumRow, typed_study
 from chaml_core.studies.output import IncompleteStudyError, StudyResult, prepare_folder
 from chaml_core.studies.results import study_results
@@ -77,7 +75,7 @@ def compare(
         get_run_logger().info("%s", note)
 
     key = digest_of(data.dataset.digest, design.name, design.study, [*design.rows.items()], design.seeds, code_digest())
-    with tracked_run(folder, design.common.gate.model_name, key, _name_of(design)) as parent:
+    with tracked_run(folder, design.common.gate.model_name, key, f"{design.title} · {flow_run.name}") as parent:
         take_over(parent)
         link_run(parent, "study")
         about = {"study": design.name, "seeds": design.seeds, "data_digest": data.dataset.digest}
@@ -114,7 +112,8 @@ def _compare(job: StudyJob, folder: Path) -> StudyResult:
     studies.publish(job, files, folder)
     studies.log_rows(job.parent, results)
     _conclude(job, "study", conclusions(results), files["table.md"])
-    _name_runs(job, outcome(results))
+    # A run's name is the one thing that MLflow shows above all else.
+    job.parent.client.update_run(job.parent.id, name=f"{design.title} · {flow_run.name}: {outcome(results)}"[:250])
     return StudyResult(
         results=results.model_dump(mode="json"),
         text=as_text(results),
@@ -144,17 +143,3 @@ def _conclude(job: StudyJob, key: str, lines: list[str], page: str) -> None:
     create_markdown_artifact(page, key=key, description=markdown_text(lines[0]))
     for line in lines:
         get_run_logger().info("%s", line, extra={"announced": True})
-
-
-def _name_of(design: Design) -> str:
-    label = f" ({design.common.label})" if design.common.label else ""
-    return if_given(flow_run.name) or f"study {design.name}{label}"
-
-
-def _name_runs(job: StudyJob, result: str) -> None:
-    """A name is the one thing that both UIs show above all else. A given one stays in Prefect."""
-    name = f"{_name_of(job.design).removesuffix(f': {result}')}: {result}"[:250]  # a retry has it already
-    job.parent.client.update_run(job.parent.id, name=name)
-    if not if_given(flow_run.name):
-        with get_client(sync_client=True) as client:
-            client.set_flow_run_name(flow_run.id, name)

@@ -1,4 +1,4 @@
-"""How the flows that may change the champion check their data, and how they end."""
+"""How the flows that may change the champion tell of their findings, and how they end."""
 
 from collections.abc import Sequence
 
@@ -6,24 +6,14 @@ from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact, create_table_artifact
 
 from chaml.tasks.home import Home
-from chaml.tasks.promotion import Champion
 from chaml.tasks.retention import apply_retention
 from chaml.tasks.verdict import Verdict
-from chaml_core.pipeline.config import GateConfig
-from chaml_core.pipeline.data_checks import Finding, check_data
-from chaml_core.pipeline.event_tables import EventTables
+from chaml_core.pipeline.data_checks import Finding
 from chaml_core.reports.tables import markdown_lines
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.text import printable
 
 SERIOUS_IN_THE_ERROR = 3
-
-
-def checked(tables: EventTables, champion: Champion, gate: GateConfig) -> list[Finding]:
-    index = tables.index
-    findings = check_data(index.report, index.profile, tables.place_points(), champion.model, gate.may_drop_cities)
-    announce(findings)
-    return findings
 
 
 def announce(findings: Sequence[Finding]) -> None:

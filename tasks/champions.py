@@ -11,11 +11,10 @@ from mlflow.entities.model_registry import ModelVersion
 from chaml.tasks import registry
 from chaml.tasks.home import Home
 from chaml.tasks.model_folders import ROLLED_BACK_WEIGHTS_TAG, WEIGHTS_TAG
-from chaml.tasks.registry import CHAMPION_AT_TAG, REPLACED_TAG
-from chaml.tasks.tracking import open_client
+from chaml.tasks.registry import CHAMPION_AT_TAG, OUTCOME_TAG, REPLACED_TAG
+from chaml.tasks.tracking import mlflow_errors, open_client
+from chaml.tasks.verdict import Outcome
 from chaml_core.runtime.errors import ChamlError
-
-BY_HAND, ROLLED_BACK = "promoted by hand", "rolled back"
 
 
 def earlier_champions(versions: Sequence[ModelVersion], champion: ModelVersion | None) -> list[ModelVersion]:
@@ -24,7 +23,7 @@ def earlier_champions(versions: Sequence[ModelVersion], champion: ModelVersion |
 
     def was_champion(version: ModelVersion) -> bool:
         gate = version.tags.get("gate")  # all that an earlier chaml recorded, with what each version replaced
-        is_unmarked_champion = gate != ROLLED_BACK and (gate == "promoted" or str(version.version) in replaced)
+        is_unmarked_champion = gate != Outcome.ROLLED_BACK and (gate == "promoted" or str(version.version) in replaced)
         return CHAMPION_AT_TAG in version.tags or is_unmarked_champion
 
     earlier = [one for one in versions if was_champion(one) and not (champion and one.version == champion.version)]
@@ -43,6 +42,7 @@ def have_same_weights(one: ModelVersion, other: ModelVersion) -> bool:
     return WEIGHTS_TAG in one.tags and one.tags[WEIGHTS_TAG] == other.tags.get(WEIGHTS_TAG)
 
 
+@mlflow_errors()
 def roll_back(home: Home, name: str, other_weights: bool = False) -> tuple[ModelVersion | None, ModelVersion]:
     """Returns the champion that was, unless it is deleted, and the one that is."""
     client = open_client(home)
@@ -60,7 +60,7 @@ def roll_back(home: Home, name: str, other_weights: bool = False) -> tuple[Model
         passed = earlier[: [one.version for one in earlier].index(target.version)]
         # The alias moves last, so that the same command finishes a rollback that was cut short.
         for version in [champion, *passed] if champion else passed:
-            client.set_model_version_tag(name, version.version, "gate", ROLLED_BACK)
+            _record(client, version, Outcome.ROLLED_BACK, None)
             if CHAMPION_AT_TAG in version.tags:
                 client.delete_model_version_tag(name, version.version, CHAMPION_AT_TAG)
             if WEIGHTS_TAG in version.tags and not have_same_weights(version, target):
@@ -71,24 +71,33 @@ def roll_back(home: Home, name: str, other_weights: bool = False) -> tuple[Model
     return champion, target
 
 
+@mlflow_errors()
 def promote_by_hand(home: Home, name: str, number: int, reason: str | None) -> ModelVersion | None:
     """Returns the champion that was. If that is this version, nothing changes."""
     client = open_client(home)
     with FileLock(home.lock("registry")):
         version = registry.version_at(client, f"models:/{name}/{number}")
-        registry.require_loadable(client, version)
-        champion = registry.champion_of(client, name)
+        with registry.downloaded(client, version):  # it must load
+            champion = registry.champion_of(client, name)
         if champion and champion.version == version.version:
             return champion
-        who, when = _user_name(), datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
         _accept_weights(client, version)
         registry.promote(client, version, champion)
-        tags = {"gate": BY_HAND, "chaml.promoted_by": who, "chaml.promoted_at": when, "chaml.reason": reason or ""}
-        for key, value in tags.items():
-            client.set_model_version_tag(name, version.version, key, value)
-        record = f"Promoted by hand, by {who} on {when}" + (f": {reason}" if reason else ".")
-        client.update_model_version(name, version.version, f"{record}\n\n{version.description or ''}".strip()[:5000])
+        _record(client, version, Outcome.PROMOTED_BY_HAND, reason)
     return champion
+
+
+def _record(client: MlflowClient, version: ModelVersion, outcome: Outcome, reason: str | None) -> None:
+    """Say at the top of the version's page what was done to it, by whom, when and why."""
+    who, when = _user_name(), datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+    tags = {OUTCOME_TAG: outcome.value}
+    if outcome == Outcome.PROMOTED_BY_HAND:
+        tags |= {"chaml.promoted_by": who, "chaml.promoted_at": when, "chaml.reason": reason or ""}
+    for key, value in tags.items():
+        client.set_model_version_tag(version.name, version.version, key, value)
+    record = f"{outcome.capitalize()}, by {who} on {when}" + (f": {reason}" if reason else ".")
+    page = f"{record}\n\n{version.description or ''}".strip()
+    client.update_model_version(version.name, version.version, page[:5000])
 
 
 def _accept_weights(client: MlflowClient, version: ModelVersion) -> None:

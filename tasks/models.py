@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from chaml.tasks.home import Home
-from chaml_core.serving.saved_model import ModelManifest, SavedModel
+from chaml_core.serving.model_format import ModelManifest
+from chaml_core.serving.saved_model import SavedModel
 from chaml_core.storage import urls
 
 
@@ -40,7 +41,8 @@ class ModelSource:
     def version(self) -> str:
         """The registry's number, or a digest of the folder's manifest. Cheap enough to ask often."""
         if self._client is None:
-            return _digest(ModelManifest.read(urls.location(self.location)))
+            manifest = ModelManifest.read(urls.location(self.location))
+            return hashlib.sha256(manifest.model_dump_json().encode()).hexdigest()[:12]
         from chaml.tasks.registry import version_at
 
         return str(version_at(self._client, self.location).version)
@@ -49,15 +51,12 @@ class ModelSource:
     def open(self) -> Iterator[tuple[str, SavedModel]]:
         """The model that is there now, and its version."""
         if self._client is None:
+            version = self.version()  # first, so that a folder replaced meanwhile is seen as new at the next look
             with open_model(self.location, self._home) as model:
-                yield _digest(model.manifest), model
+                yield version, model
             return
         from chaml.tasks.registry import version_at
 
         found = version_at(self._client, self.location)
         with open_model(f"models:/{found.name}/{found.version}", self._home) as model:
             yield str(found.version), model
-
-
-def _digest(manifest: ModelManifest) -> str:
-    return hashlib.sha256(manifest.model_dump_json().encode()).hexdigest()[:12]

@@ -1,32 +1,67 @@
 """Model versions in MLflow's registry, and the alias `champion`."""
 
+import json
 import re
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.artifacts import download_artifacts
-from mlflow.entities.model_registry import ModelVersion
+from mlflow.artifacts import download_artifacts, list_artifacts
+from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import local_file_uri_to_path
 
-from chaml.tasks.home import Home
+from chaml.tasks.home import HOME_TAG, Home
 from chaml.tasks.logged_model import save_pyfunc
 from chaml.tasks.model_folders import ROLLED_BACK_WEIGHTS_TAG, WEIGHTS_TAG, link_tree, new_model_folder
-from chaml.tasks.tracking import KIND_TAG, TrackedRun, experiment_id, local_artifacts, open_client
+from chaml.tasks.tracking import (
+    KIND_TAG,
+    TrackedRun,
+    all_pages,
+    experiment_id,
+    local_artifacts,
+    mlflow_errors,
+    open_client,
+)
+from chaml.tasks.verdict import Outcome
+from chaml_core.pipeline.served_cities import DroppedCities
 from chaml_core.runtime.errors import ChamlError
-from chaml_core.serving.saved_model import INITIAL_WEIGHTS, ModelManifest, SavedModel
+from chaml_core.serving.model_format import INITIAL_WEIGHTS, ModelManifest
+from chaml_core.serving.saved_model import SavedModel
+from chaml_core.storage.digests import digest_of
 from chaml_core.storage.files import file_digest
+from chaml_core.storage.urls import without_secrets
 
 CHAMPION = "champion"
 REPLACED_TAG = "chaml.replaced"  # the version that was champion before this one
 CHAMPION_AT_TAG = "chaml.champion_at"  # when it was last known to be champion, in microseconds since 1970
 LOGGED_MODEL_TAG = "chaml.logged_model"  # holds the version's files on a server
+OUTCOME_TAG = "gate"
+DROPPED_CITY_TAG = "chaml.dropped_city."  # of the registered model, followed by a digest of the city's name
 MODELS_EXPERIMENT = "chaml-registered-models"
+NOT_JUDGED = "Not judged: its run is at the gate, or was stopped there. The same run, started again, judges it."
+
+
+class DamagedVersionError(ChamlError):
+    """The registry answers, but the version's files are missing or damaged."""
+
+
+@mlflow_errors()
+def require_model_storage(home: Home) -> None:
+    """Find out before the training, and not after it, that a server cannot keep a version's files."""
+    client = open_client(home)
+    if home.tracking_uri.startswith("http"):
+        try:
+            client.search_logged_models([experiment_id(client, home, MODELS_EXPERIMENT)], max_results=1)
+        except MlflowException as error:
+            if error.error_code != "ENDPOINT_NOT_FOUND":
+                raise
+            raise ChamlError("The MLflow server has no logged models, so it is older than 3.0. Upgrade it.") from None
 
 
 def register(run: TrackedRun, home: Home, model: Path, name: str) -> ModelVersion:
@@ -36,13 +71,14 @@ def register(run: TrackedRun, home: Home, model: Path, name: str) -> ModelVersio
     """
     client = run.client
     with FileLock(home.lock("models")):
-        if not _exists(client, name):
+        if _registered_model(client, name) is None:
             client.create_registered_model(name, description="Next-place recommender, trained by chaml.")
     for earlier in client.search_model_versions(f"name = '{name}' AND run_id = '{run.id}'"):
         if is_loadable(client, earlier):
             return earlier
     saved = SavedModel(model)
     tags = {WEIGHTS_TAG: saved.manifest.files[INITIAL_WEIGHTS], KIND_TAG: run.tags().get(KIND_TAG, "train")}
+    tags |= {HOME_TAG: home.id, OUTCOME_TAG: Outcome.NOT_JUDGED.value}
     create = _create_in_home if home.uses_own_store else _create_on_server
     return create(run, home, saved, name, tags)
 
@@ -54,39 +90,67 @@ def _create_in_home(run: TrackedRun, home: Home, model: SavedModel, name: str, t
             link_tree(folder, artifacts / "model")
         else:
             run.folder("model", folder)
-        return run.client.create_model_version(name, folder.as_uri(), run.id, tags)
+        return run.client.create_model_version(name, folder.as_uri(), run.id, tags, description=NOT_JUDGED)
 
 
 def _create_on_server(run: TrackedRun, home: Home, model: SavedModel, name: str, tags: dict[str, str]) -> ModelVersion:
     """A server registers only the files of a run or of a logged model. The latter outlive the run."""
-    client = run.client
+    # With a database and no server, an experiment's files lie in the home that made it.
+    is_server, client = home.tracking_uri.startswith("http"), run.client
+    experiment = experiment_id(client, home, MODELS_EXPERIMENT if is_server else f"{MODELS_EXPERIMENT}-{home.id[:8]}")
     with tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
         folder = Path(scratch, "pyfunc")
         save_pyfunc(model, folder)
         run.folder("model", folder)
-        logged = client.create_logged_model(experiment_id(client, home, MODELS_EXPERIMENT), "model", run.id)
+        logged = client.create_logged_model(experiment, "model", run.id, {HOME_TAG: home.id})
         client.log_model_artifacts(logged.model_id, str(folder))
     client.finalize_logged_model(logged.model_id, "READY")
     tags = tags | {LOGGED_MODEL_TAG: logged.model_id}
-    return client.create_model_version(name, logged.artifact_location, run.id, tags, model_id=logged.model_id)
+    return client.create_model_version(
+        name, logged.artifact_location, run.id, tags, description=NOT_JUDGED, model_id=logged.model_id
+    )
 
 
-def _exists(client: MlflowClient, name: str) -> bool:
-    return bool(client.search_registered_models(f"name = '{name}'"))
+def _registered_model(client: MlflowClient, name: str) -> RegisteredModel | None:
+    try:
+        return client.get_registered_model(name)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return None
+
+
+def _model_tags(client: MlflowClient, name: str) -> dict[str, str]:
+    model = _registered_model(client, name)
+    return model.tags if model else {}
+
+
+@mlflow_errors()
+def dropped_cities(client: MlflowClient, name: str) -> DroppedCities:
+    """They belong to the registered model, so that neither a rollback nor a training brings one back for good."""
+    rows = [json.loads(value) for key, value in _model_tags(client, name).items() if key.startswith(DROPPED_CITY_TAG)]
+    return {city: (lat, lon) for city, lat, lon in rows}
+
+
+@mlflow_errors()
+def set_dropped_cities(client: MlflowClient, name: str, dropped: DroppedCities) -> None:
+    for city in dropped.keys() ^ dropped_cities(client, name).keys():
+        tag = DROPPED_CITY_TAG + digest_of(city)[:16]
+        if city in dropped:
+            client.set_registered_model_tag(name, tag, json.dumps([city, *dropped[city]], ensure_ascii=False))
+        else:
+            client.delete_registered_model_tag(name, tag)
 
 
 def versions_of(client: MlflowClient, name: str) -> list[ModelVersion]:
     """Newest first."""
-    page = client.search_model_versions(f"name = '{name}'")
-    versions = list(page)
-    while page.token:
-        page = client.search_model_versions(f"name = '{name}'", page_token=page.token)
-        versions += page
+    versions = all_pages(partial(client.search_model_versions, f"name = '{name}'"))
     return sorted(versions, key=lambda version: -int(version.version))
 
 
 def champion_of(client: MlflowClient, name: str) -> ModelVersion | None:
-    number = client.get_registered_model(name).aliases.get(CHAMPION) if _exists(client, name) else None
+    model = _registered_model(client, name)
+    number = model.aliases.get(CHAMPION) if model else None
     return None if number is None else client.get_model_version(name, number)
 
 
@@ -102,7 +166,7 @@ def promote(client: MlflowClient, challenger: ModelVersion, champion: ModelVersi
 
 def weights_were_rolled_back(client: MlflowClient, name: str, digest: str) -> bool:
     """Whether a rollback gave up these starting weights, and nobody has brought them back. It outlives versions."""
-    if not _exists(client, name) or ROLLED_BACK_WEIGHTS_TAG + digest not in client.get_registered_model(name).tags:
+    if ROLLED_BACK_WEIGHTS_TAG + digest not in _model_tags(client, name):
         return False
     champion = champion_of(client, name)
     return champion is None or champion.tags.get(WEIGHTS_TAG) != digest
@@ -119,7 +183,7 @@ def version_at(client: MlflowClient, uri: str) -> ModelVersion:
             return client.get_model_version_by_alias(name, alias) if alias else client.get_model_version(name, number)
         champion = champion_of(client, name)
     except (MlflowException, OSError) as error:
-        raise ChamlError(f"{uri} cannot be loaded: {error}") from None
+        raise ChamlError(f"{uri} cannot be loaded: {without_secrets(str(error))}") from None
     if champion is None:
         raise ChamlError(
             f"No version of {name!r} has passed the gate in this registry. "
@@ -132,22 +196,37 @@ def version_at(client: MlflowClient, uri: str) -> ModelVersion:
 def fetched(home: Home, uri: str) -> Iterator[SavedModel]:
     """The saved model inside a registered version, in a temporary folder."""
     client = open_client(home)
-    with _downloaded(client, version_at(client, uri), uri) as model:
+    with downloaded(client, version_at(client, uri)) as model:
         yield model
 
 
 @contextmanager
-def _downloaded(client: MlflowClient, version: ModelVersion, uri: str) -> Iterator[SavedModel]:
+def downloaded(client: MlflowClient, version: ModelVersion) -> Iterator[SavedModel]:
+    """Yield the version's model, with every file checked. A server that fails raises no `DamagedVersionError`."""
     with tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
-        try:
+        with mlflow_errors():
             source = client.get_model_version_download_uri(version.name, version.version)
             if source.startswith("file:"):  # MLflow would copy the carried code too, which takes far longer
-                link_tree(_model_within(Path(local_file_uri_to_path(source))), Path(scratch, "model"))
-            else:
+                if (folder := _model_within(Path(local_file_uri_to_path(source)))).exists():
+                    link_tree(folder, Path(scratch, "model"))
+            elif list_artifacts(source, tracking_uri=client.tracking_uri):
                 download_artifacts(source, dst_path=scratch, tracking_uri=client.tracking_uri)
-        except (MlflowException, OSError) as error:
-            raise ChamlError(f"{uri} cannot be loaded: {error}") from None
-        yield SavedModel(_model_within(Path(scratch)))
+        folder = _model_within(Path(scratch))
+        if damaged := _damaged_file(folder):
+            uri = f"models:/{version.name}/{version.version}"
+            raise DamagedVersionError(f"{uri} cannot be loaded: its file {damaged} is missing or damaged.")
+        yield SavedModel(folder)
+
+
+def _damaged_file(model: Path) -> str | None:
+    try:
+        digests = json.loads((model / ModelManifest.FILE).read_bytes())["files"]
+    except (FileNotFoundError, ValueError, KeyError):
+        return ModelManifest.FILE
+    for name, digest in digests.items():
+        if not (model / name).is_file() or file_digest(model / name) != digest:
+            return name
+    return None
 
 
 def _model_within(folder: Path) -> Path:
@@ -156,17 +235,9 @@ def _model_within(folder: Path) -> Path:
     return min(found, key=lambda path: len(path.parts), default=folder)
 
 
-def require_loadable(client: MlflowClient, version: ModelVersion) -> None:
-    uri = f"models:/{version.name}/{version.version}"
-    with _downloaded(client, version, uri) as model:
-        for name, digest in model.manifest.files.items():
-            if not (model.folder / name).is_file() or file_digest(model.folder / name) != digest:
-                raise ChamlError(f"{uri} cannot be loaded: its file {name} is missing or damaged.")
-
-
 def is_loadable(client: MlflowClient, version: ModelVersion) -> bool:
     try:
-        require_loadable(client, version)
-    except ChamlError:
+        with downloaded(client, version):
+            return True
+    except DamagedVersionError:
         return False
-    return True

@@ -10,11 +10,7 @@ import yaml
 from mlflow.entities import Dataset, DatasetInput
 
 from chaml.tasks.tracking import TrackedRun
-from chaml_core.evaluation.ranks import MODEL, CityRanks
-from chaml_core.evaluation.summary import Summary, figures_of, flat_metrics
 from chaml_core.pipeline.dataset import Dataset as TrainingData
-from chaml_core.pipeline.learning import teacher_result
-from chaml_core.pipeline.training import Pipeline
 from chaml_core.runtime.config_layers import flatten
 from chaml_core.storage.urls import is_url
 from chaml_core.transfer.checkpointer import TrainingHistory, Validation
@@ -22,8 +18,6 @@ from chaml_core.transfer.teacher import OrderStability
 
 CURVE_POINTS = 200
 DATASETS_SHOWN = 20
-# MLflow orders metrics by name on some pages, and as they were logged on others. These are early either way.
-HEADLINE, HEADLINE_OF_VALIDATION = "0_headline/test_ndcg_at_10", "0_headline/validation_ndcg_at_10"
 
 
 def log_config(run: TrackedRun, settings: dict[str, Any], **more: object) -> None:
@@ -46,18 +40,6 @@ def log_files(run: TrackedRun, digests: Mapping[str, str]) -> None:
         for path, digest in files
     ]
     run.client.log_inputs(run.id, [DatasetInput(dataset) for dataset in datasets])
-
-
-def log_cities(run: TrackedRun, pipeline: Pipeline) -> None:
-    """Each city's nested run: its size, its teacher's curve and its test figures."""
-    for name in pipeline.cities:
-        child = run.child(name)
-        child.params(pipeline.plans[name].model_dump(include={"role", "events", "users", "places", "samples"}))
-        if pipeline.parts.teacher and name in pipeline.teachers:
-            metric, curve = pipeline.parts.teacher.teachers.metric, teacher_result(pipeline.teachers[name]).curve
-            child.curves({f"teacher/{metric}": curve, "teacher/difficulty": {0: -pipeline.teacher_scores[name]}})
-        if name in pipeline.tests:
-            child.metrics(flat_metrics(figures_of(CityRanks.read(pipeline.tests[name].folder).requests)))
 
 
 def log_curriculum(
@@ -85,22 +67,10 @@ def validation_curves(validations: Sequence[Validation]) -> dict[str, dict[int, 
     }
 
 
-def log_results(run: TrackedRun, summary: Summary) -> None:
-    run.metrics({HEADLINE: summary.overall.ndcg(MODEL)})
-    run.metrics(summary.flat())
-    run.tag("candidate_digest", summary.candidate_digest)
-    run.text("results.json", summary.model_dump_json(indent=1))
-
-
 def log_training(run: TrackedRun, history: TrainingHistory, total_steps: int) -> None:
-    """The headline follows the checkpoint that is kept, where `valid/full/` ends on the last step's figure."""
-    if history.kept:
-        run.curves({HEADLINE_OF_VALIDATION: {len(history.steps): history.kept.ndcg}})
-    log_progress(run, history, total_steps)
-
-
-def log_progress(run: TrackedRun, history: TrainingHistory, total_steps: int) -> None:
-    """Means over windows of steps. Only whole windows are logged, so a resumed run repeats the same points."""
+    """Log means over windows of steps. Only whole windows are logged, so a resumed run repeats the same points."""
+    if history.kept:  # `valid/full/ndcg_at_10` ends on the last step, which may not be the checkpoint that is kept
+        run.curves({"valid/full/kept_ndcg_at_10": {len(history.steps): history.kept.ndcg}})
     width = -(-total_steps // CURVE_POINTS)
     windows = {
         min(start + width, total_steps): history.steps[start : start + width] for start in range(0, total_steps, width)

@@ -11,7 +11,7 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 from prefect.task_runners import TaskRunner, ThreadPoolTaskRunner
 
 from chaml.tasks.home import QUIET_ENVIRONMENT, Home
-from chaml.tasks.task import shown_as_cached, uncached_task
+from chaml.tasks.task import uncached_task
 from chaml_core.pipeline.config import DaskConfig
 from chaml_core.pipeline.stage import Runner, Stage
 from chaml_core.runtime.allocator import ALLOCATOR_ENVIRONMENT
@@ -26,9 +26,9 @@ WORKER_PATIENCE_SECONDS = 300
 Result = TypeVar("Result")
 
 
-def _run_stage(title: str, run: Callable[[], Entry]) -> Any:
+def _run_stage(title: str, run: Callable[[], Entry]) -> Entry:
     """It may run on another machine, so a stage touches only the cache."""
-    return shown_as_cached(run())
+    return run()
 
 
 class PrefectRunner(Runner):

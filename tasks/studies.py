@@ -5,20 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from chaml.tasks.home import Home
-from chaml.tasks.run_log import (
-    HEADLINE,
-    HEADLINE_OF_VALIDATION,
-    log_config,
-    log_curriculum,
-    log_progress,
-    validation_curves,
-)
+from chaml.tasks.run_log import log_config, log_curriculum, log_training, validation_curves
 from chaml.tasks.task import cached_task, uncached_task
 from chaml.tasks.tracking import TrackedRun, metric_name, tracked_run
 from chaml_core.evaluation.ranks import MODEL, PROTOCOLS
-from chaml_core.evaluation.study_results import TARGET, VALID, Results
+from chaml_core.evaluation.study_results import HEADLINE, TARGET, VALID, Results
 from chaml_core.evaluation.summary import figures_of, flat_metrics
-from chaml_core.evaluation.traffic import Traffic, flat_traffic
+from chaml_core.evaluation.traffic import KNOWN, Traffic, flat_traffic
 from chaml_core.pipeline.config import TrainConfig
 from chaml_core.pipeline.stage import Runner
 from chaml_core.ranking.metrics import mean_metrics
@@ -74,17 +67,15 @@ def run_row(job: StudyJob, row: str, config: TrainConfig, position: str, finish:
 def _log_run(child: TrackedRun, run: Run, config: TrainConfig) -> None:
     valid = run.part(VALID)
     metrics = flat_metrics(figures_of(run.part(TARGET)))
-    metrics |= flat_traffic("test", {kind: Traffic.of(ranks, {}) for kind, ranks in run.traffic[TARGET].items()})
+    traffic = {kind: Traffic.of(ranks, {}) for kind, ranks in run.traffic[TARGET].items() if kind != KNOWN}
+    metrics |= flat_traffic("test", traffic)
     for protocol in PROTOCOLS if len(valid) else []:
         means = mean_metrics(valid[f"{MODEL}/{protocol}"].to_numpy())
         metrics |= {f"{KEPT}/{protocol}/{name}": value for name, value in means.items()}
-    if len(valid):
-        child.metrics({HEADLINE_OF_VALIDATION: metrics[f"{KEPT}/full/ndcg_at_10"]})
-    child.metrics({HEADLINE: metrics["test/full/ndcg_at_10"]})
     seconds = run.seconds | {"total": sum(run.seconds.values())}
     metrics |= {f"seconds/{name}": value for name, value in seconds.items()}
     if run.history.steps:
-        log_progress(child, run.history, config.steps)
+        log_training(child, run.history, config.steps)
     if config.parts.curriculum:
         log_curriculum(child, run.history.cities, run.teacher_scores, run.order_stability)
     child.metrics(metrics)
@@ -92,13 +83,10 @@ def _log_run(child: TrackedRun, run: Run, config: TrainConfig) -> None:
 
 
 def log_rows(parent: TrackedRun, results: Results) -> None:
-    """Each row's mean over seeds. The headline is that of the row which the validation cities chose."""
-    means = {
-        (row.name, part): row.figures[part]["full/ndcg_at_10"].mean for row in results.rows for part in row.figures
-    }
-    if results.best:
-        parent.metrics({HEADLINE_OF_VALIDATION: means[results.best, VALID], HEADLINE: means[results.best, TARGET]})
-    parent.metrics({f"rows/{metric_name(row)}/{part}_ndcg_at_10": mean for (row, part), mean in means.items()})
+    """Log each row's mean over seeds."""
+    for row in results.rows:
+        means = {part: figures[HEADLINE].mean for part, figures in row.figures.items()}
+        parent.metrics({f"rows/{metric_name(row.name)}/{part}_ndcg_at_10": mean for part, mean in means.items()})
     parent.metrics({f"detectable/{part}": one.detectable for part, one in results.sensitivity.items()})
 
 

@@ -3,55 +3,45 @@
 Prefect's own cache knows a file by its name and cannot see a damaged output, so the core does the caching.
 """
 
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import partial, wraps
+from collections.abc import Callable
+from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from prefect import task
+from prefect import Task, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
+from prefect.runtime import task_run
 from prefect.states import Completed
 
-from chaml_core.storage.cache import MANIFEST, Entry
+from chaml.tasks.tracking import mlflow_errors
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-uncached_task = partial(task, cache_policy=NO_CACHE, persist_result=False)
-_ahead: ContextVar[tuple[float, float]] = ContextVar("built ahead", default=(0, 0))
 
+def uncached_task(name: str, task_run_name: str) -> Callable[[Callable[Arguments, Result]], Task[Arguments, Result]]:
+    """Make a task that logs its end. If its result is `reused` from the core's cache, Prefect shows it as Cached."""
 
-@contextmanager
-def built_ahead(since: float) -> Iterator[None]:
-    """What a command cached from `since` until now, to find mistakes before Prefect starts, is its flow's own work."""
-    token = _ahead.set((since, time.time()))
-    try:
-        yield
-    finally:
-        _ahead.reset(token)
+    def decorate(function: Callable[Arguments, Result]) -> Task[Arguments, Result]:
+        @wraps(function)
+        def run(*arguments: Any, **named: Any) -> Any:
+            with mlflow_errors():  # Prefect keeps a task's error, and MLflow's may quote a password
+                result = function(*arguments, **named)
+            reused = getattr(result, "reused", False)
+            get_run_logger().info(
+                "%6s  %s", "reused" if reused else "done", task_run.name, extra={"send_to_api": False}
+            )
+            return Completed(name="Cached", data=result) if reused else result
 
+        return task(run, name=name, task_run_name=task_run_name, cache_policy=NO_CACHE, persist_result=False)
 
-def _was_built_ahead(result: object) -> bool:
-    since, until = _ahead.get()
-    return isinstance(result, Entry) and since < (result.folder / MANIFEST).stat().st_mtime <= until
-
-
-def shown_as_cached(result: Any) -> Any:
-    """What a task returns so that Prefect shows it as Cached when its `result` was `reused`."""
-    return Completed(name="Cached", data=result) if result.reused and not _was_built_ahead(result) else result
+    return decorate
 
 
 def cached_task(name: str, task_run_name: str) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
-    """For a function that uses the core's cache."""
+    """For a function that uses the core's cache. A call returns its result, and never the state that shows it."""
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-        @uncached_task(name=name, task_run_name=task_run_name)
-        @wraps(function)
-        def as_task(*arguments: Any, **named: Any) -> Any:
-            return shown_as_cached(function(*arguments, **named))
-
+        as_task: Any = uncached_task(name, task_run_name)(function)
         return lambda *arguments, **named: as_task(*arguments, **named, return_state=True).result()
 
     return decorate

@@ -3,55 +3,107 @@
 import hashlib
 import os
 import re
+import textwrap
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run
 from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import local_file_uri_to_path
+from requests import RequestException
 
 from chaml.tasks.cache_uses import recorded_use
-from chaml.tasks.home import Home
+from chaml.tasks.home import HOME_TAG, Home
 from chaml.tasks.mlflow_schema import upgrade_schema
 from chaml.tasks.model_folders import separate_from_runs
 from chaml.tasks.relocation import EXPERIMENT_KIND, adopt_paths
+from chaml_core.runtime.environment import default_variables
 from chaml_core.runtime.errors import ChamlError
+from chaml_core.storage.urls import without_secrets
 
 KEY_TAG = "chaml.key"
 KIND_TAG = "chaml.kind"  # train, refresh or monitoring
 PARENT_TAG = "mlflow.parentRunId"
+# MLflow would try a server that is down for four minutes. Once it has answered, a run does wait that long.
+FIRST_CALL = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2"}
 
 
+@contextmanager
+def mlflow_errors() -> Iterator[None]:
+    """Turn MLflow's errors into short ones, without the password that its address may hold."""
+    try:
+        yield
+    except (MlflowException, RequestException) as error:
+        cause = textwrap.shorten(without_secrets(str(error)), 300).rstrip(".")
+        is_login = getattr(error, "error_code", None) in ("UNAUTHENTICATED", "PERMISSION_DENIED")
+        check = "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD" if is_login else "that its store can be reached"
+        raise ChamlError(f"A call to MLflow failed: {cause}. Check {check}.") from None
+
+
+class HomeClient(MlflowClient):
+    """Finds a version's files after its home has moved: a database outside the home still has their old path."""
+
+    def __init__(self, home: Home) -> None:
+        super().__init__(home.tracking_uri, home.registry_uri)
+        self.home = home
+
+    def get_model_version_download_uri(self, name: str, version: str) -> str:
+        uri = super().get_model_version_download_uri(name, version)
+        inside = re.fullmatch(r"file:.*/artifacts/((models/m-)?[0-9a-f]{32}/.+)", uri)
+        return moved.as_uri() if inside and (moved := self.home.artifacts / inside[1]).exists() else uri
+
+
+@mlflow_errors()
 def open_client(home: Home) -> MlflowClient:
     """Also brings the home's own stores up to date: their schema, their paths, and the versions' files."""
+    if any(uri.startswith("databricks") for uri in (home.tracking_uri, home.registry_uri)):
+        raise ChamlError("Databricks is not supported. Set MLFLOW_TRACKING_URI to an MLflow 3 server, or unset it.")
     # Two processes that create the same SQLite database at once break its migration.
     with FileLock(home.create().lock("mlflow")):
         if home.own_tracking_uri in (home.tracking_uri, home.registry_uri):
             upgrade_schema(home)
         adopt_paths(home)
-        client = MlflowClient(home.tracking_uri, home.registry_uri)
-        client.search_experiments(max_results=1)
+        client = HomeClient(home)
+        with default_variables(FIRST_CALL):
+            client.search_experiments(max_results=1)
         if home.uses_own_store:
             separate_from_runs(client, home)
     return client
 
 
+def all_pages(search: Callable[..., Any]) -> list[Any]:
+    """Return every result of one of MLflow's searches, which `search` calls with a `page_token`."""
+    page = search(page_token=None)
+    found = list(page)
+    while page.token:
+        page = search(page_token=page.token)
+        found += page
+    return found
+
+
+@mlflow_errors()
 def experiment_id(client: MlflowClient, home: Home, name: str) -> str:
+    """Return the id of the experiment `name`. One that cannot take new runs is renamed, and a new one is made."""
+    location = None if home.tracking_uri.startswith("http") else home.artifacts.as_uri()
     with FileLock(home.lock("mlflow")):
-        experiment = client.get_experiment_by_name(name)
-        if experiment and experiment.lifecycle_stage == "active":
-            return experiment.experiment_id
-        if experiment:  # a deleted one keeps its name, and only an active one can be renamed
-            client.restore_experiment(experiment.experiment_id)
-            client.rename_experiment(experiment.experiment_id, f"{name} (deleted, {experiment.experiment_id})")
-            client.delete_experiment(experiment.experiment_id)
-        is_server = home.tracking_uri.startswith(("http", "databricks"))
-        return client.create_experiment(name, None if is_server else home.artifacts.as_uri(), dict([EXPERIMENT_KIND]))
+        if experiment := client.get_experiment_by_name(name):
+            number, is_ours = experiment.experiment_id, experiment.tags.get(HOME_TAG) == home.id
+            if experiment.lifecycle_stage != "active":  # it keeps its name, and only an active one can be renamed
+                client.restore_experiment(number)
+                client.rename_experiment(number, f"{name} (deleted, {number})")
+                client.delete_experiment(number)
+            elif is_ours and location and experiment.artifact_location != location:
+                client.rename_experiment(number, f"{name} (before its home moved, {number})")
+            else:
+                return number
+        return client.create_experiment(name, location, dict([EXPERIMENT_KIND]) | {HOME_TAG: home.id})
 
 
 def runs_url(address: str, experiment: str, path: str = "") -> str:
@@ -62,9 +114,9 @@ def runs_url(address: str, experiment: str, path: str = "") -> str:
     return f"{scheme}://{host}/#/experiments/{experiment}/runs{path}?{view}"
 
 
-def metric_name(text: str) -> str:
+def metric_name(text: str, also_allowed: str = "") -> str:
     """MLflow allows few characters in a name. One that had to be changed gets a digest, so that it stays its own."""
-    plain = re.sub(r"[^\w -]", "_", text)[:100]
+    plain = re.sub(rf"[^\w {also_allowed}-]", "_", text)[:100]
     return plain if plain == text else f"{plain}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
 
 
@@ -113,7 +165,8 @@ class TrackedRun:
 
     def params(self, values: Mapping[str, object]) -> None:
         logged = self.client.get_run(self.id).data.params
-        self.client.log_batch(self.id, params=[Param(k, str(v)[:6000]) for k, v in values.items() if k not in logged])
+        params = [Param(metric_name(key, also_allowed="."), str(value)[:6000]) for key, value in values.items()]
+        self.client.log_batch(self.id, params=[param for param in params if param.key not in logged])
 
     def curves(self, values: Mapping[str, Mapping[int, float]]) -> None:
         """MLflow keeps one of identical rows, so every point gets the run's starting time."""
@@ -132,15 +185,19 @@ class TrackedRun:
     def folder(self, name: str, path: Path) -> None:
         self.client.log_artifacts(self.id, str(path), name)
 
+    @cached_property
+    def _city_runs(self) -> dict[str | None, Run]:
+        """A city's name is the user's text, so it is matched here and not in a filter."""
+        search = partial(self.client.search_runs, [self.run.info.experiment_id], f"tags.`{PARENT_TAG}` = '{self.id}'")
+        return {run.data.tags.get("city"): run for run in all_pages(search)}
+
     def child(self, city: str) -> "TrackedRun":
-        """The city's nested run. The name is the user's text, so it is matched here and not in a filter."""
-        experiment = self.run.info.experiment_id
-        children = self.client.search_runs([experiment], f"tags.`{PARENT_TAG}` = '{self.id}'", max_results=10_000)
-        run = next((run for run in children if run.data.tags.get("city") == city), None)
-        if run is None:
-            run = self.client.create_run(experiment, tags={PARENT_TAG: self.id, "city": city}, run_name=city[:250])
-        self.client.set_terminated(run.info.run_id)
-        return TrackedRun(self.client, run)
+        """Return the city's nested run."""
+        if city not in self._city_runs:
+            tags = {PARENT_TAG: self.id, "city": city, HOME_TAG: self.run.data.tags.get(HOME_TAG, "")}
+            self._city_runs[city] = self.client.create_run(self.run.info.experiment_id, tags=tags, run_name=city[:250])
+            self.client.set_terminated(self._city_runs[city].info.run_id)
+        return TrackedRun(self.client, self._city_runs[city])
 
 
 @contextmanager
@@ -153,9 +210,10 @@ def tracked_run(
     """
     client = parent.client if parent else open_client(home)
     experiment = experiment_id(client, home, experiment)
-    tags = {KEY_TAG: key} | ({PARENT_TAG: parent.id} if parent else {})
-    with FileLock(run_lock(home, key)):
-        earlier = client.search_runs([experiment], f"tags.`{KEY_TAG}` = '{key}'", max_results=1)
+    tags = {KEY_TAG: key, HOME_TAG: home.id} | ({PARENT_TAG: parent.id} if parent else {})
+    with FileLock(run_lock(home, key)), mlflow_errors():
+        earlier = all_pages(partial(client.search_runs, [experiment], f"tags.`{KEY_TAG}` = '{key}'"))
+        earlier = [run for run in earlier if home.uses_own_store or run.data.tags.get(HOME_TAG, home.id) == home.id]
         run = earlier[0] if earlier else client.create_run(experiment, int(time.time() * 1000), tags, name[:250])
         with (
             nullcontext() if parent else recorded_use(home, run_lock(home, key), run.info.run_id),
@@ -175,9 +233,10 @@ def _running(client: MlflowClient, run: Run) -> Iterator[None]:
         yield
         client.set_terminated(run_id)
     except BaseException as error:
-        if isinstance(error, MlflowException) and _is_deleted(client, run_id):
-            raise ChamlError(f"The MLflow run {run_id} was deleted while it ran. Run again.") from None
         with suppress(MlflowException):  # the first error says more
+            run_now = find_run(client, run_id)
+            if run_now is None or run_now.info.lifecycle_stage != "active":
+                raise ChamlError(f"The MLflow run {run_id} was deleted while it ran. Run again.") from None
             client.set_terminated(run_id, "FAILED" if isinstance(error, Exception) else "KILLED")
         raise
 
@@ -198,8 +257,3 @@ def kind_of(run: Run | None) -> str:
         return "unknown"
     is_training = "data_digest" in run.data.params and "study" not in run.data.params
     return run.data.tags.get(KIND_TAG) or ("train" if is_training else "other")
-
-
-def _is_deleted(client: MlflowClient, run_id: str) -> bool:
-    run = find_run(client, run_id)
-    return run is None or run.info.lifecycle_stage != "active"

@@ -1,5 +1,7 @@
 """What a run that may change the champion says at its end: what happened, who is champion, and what to do next."""
 
+from enum import StrEnum
+
 from pydantic import BaseModel
 
 from chaml_core.pipeline.data_checks import Finding
@@ -8,12 +10,24 @@ from chaml_core.pipeline.gate import Decision
 FINDINGS_SHOWN = 10
 
 
+class Outcome(StrEnum):
+    """The values of a version's tag `gate`."""
+
+    NOT_JUDGED = "not judged"
+    PROMOTED = "promoted"
+    NOT_PROMOTED = "not promoted"
+    HELD = "held"  # for its data, and so judged again when they are no longer at fault
+    PROMOTED_BY_HAND = "promoted by hand"
+    ROLLED_BACK = "rolled back"
+
+
 class Verdict(BaseModel):
     name: str  # of the registered model
     version: str | None  # that the run made; None if it made none
     champion: str | None  # after the run
     findings: list[Finding]
     decision: Decision | None = None
+    outcome: str = Outcome.NOT_JUDGED
     is_repeat: bool = False  # an earlier run made and judged the version
 
     @property
@@ -25,11 +39,16 @@ class Verdict(BaseModel):
         return [finding for finding in self.findings if finding.serious]
 
     @property
+    def is_accepted(self) -> bool:
+        """Whether the version is the champion, or was and has not been rolled back."""
+        return self.version == self.champion or self.outcome in (Outcome.PROMOTED, Outcome.PROMOTED_BY_HAND)
+
+    @property
     def judgement(self) -> str:
         """What became of the version when it was made."""
         if self.decision is None:
             return "No version was made."
-        return f"{self.uri} was {'' if self.decision.promote else 'not '}promoted: {self.decision.reason}."
+        return f"{self.uri} was {'' if self.decision.promote else 'not '}promoted: {self.decision.explanation}"
 
     def lines(self) -> list[str]:
         champion = f"The champion is version {self.champion}." if self.champion else "There is no champion."

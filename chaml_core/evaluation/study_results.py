@@ -15,7 +15,7 @@ Verdict = Literal["better", "worse", "cannot tell"]
 
 
 class Figure(BaseModel):
-    """`difference` is this row less the reference, over the seeds that both finished."""
+    """`difference` is this row minus the reference, over the seeds that both finished."""
 
     mean: float
     spread: float | None  # standard deviation over seeds
@@ -65,5 +65,6 @@ class Results(BaseModel):
     rules: list[Row]
     best: str | None  # on the validation cities, among the rows that finished every seed
     as_good: list[str]  # rows that the validation cities cannot tell from the best
+    identical: list[str] = []  # those of them that scored as the best does on every validation request
     sensitivity: dict[str, Sensitivity] = {}  # by part; none where every row equals the reference
     failures: list[Failure]

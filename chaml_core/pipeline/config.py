@@ -25,10 +25,13 @@ class GateConfig(Settings):
         default="chaml", pattern=r"^\w[\w.-]*$", description="Name of the MLflow experiment and registered model."
     )
     margin: float = Field(
-        default=0.01, ge=0, description="NDCG@10 by which a challenger may trail the champion, overall or in a city."
+        default=0.01,
+        ge=0,
+        description="NDCG@10 by which a challenger may trail in one city. Overall it may trail by as much only when "
+        "the champion's weights hold a forgotten user.",
     )
     min_requests: int = Field(default=200, ge=1, description="Fresh requests needed to replace a champion.")
-    may_drop_cities: bool = Field(default=False, description="Promote a model that lacks a city of the champion.")
+    may_drop_cities: bool = Field(default=False, description="A city may vanish from the log and the model.")
 
 
 class DaskConfig(Settings):

@@ -1,41 +1,60 @@
 """The events of a training run, with the cut in time and each city's role."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from chaml_core.data.config import RolesConfig, SampleConfig
+import pyarrow.compute as pc
+
+from chaml_core.data.config import Role, RolesConfig, SampleConfig
 from chaml_core.data.forgotten import NOBODY, ForgottenUsers
 from chaml_core.data.plan import Plan, plan_cities
 from chaml_core.ingest.signals import missing_signals
 from chaml_core.ingest.sources import Source
 from chaml_core.pipeline.config import TrainConfig
-from chaml_core.pipeline.event_tables import EventTables, read_event_tables
+from chaml_core.pipeline.event_tables import EventTables, read_event_tables, read_parquet
+from chaml_core.pipeline.served_cities import NONE_DROPPED, DroppedCities, TablesWithout, can_be_learnt, known_places
 from chaml_core.pipeline.stage import Runner, Stage
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.hardware import require_device
+from chaml_core.serving.saved_model import SavedModel
 from chaml_core.storage.digests import digest_of
 from chaml_core.transfer.registry import FROM_PRESET
+
+ROLES: tuple[Role, ...] = ("base", "valid", "target")
 
 
 @dataclass(frozen=True)
 class Dataset:
     tables: EventTables
     plan: Plan
+    forgotten_users: int = 0  # how many the home has forgotten in all
+    dropped_cities: Sequence[str] = ()
+    small_cities: Sequence[str] = ()  # too small for a role, but served because the champion serves them
 
     @property
     def digest(self) -> str:
         """Of the rows and the roles, whatever the files' names, formats and order."""
         return digest_of(self.tables, self.plan.model_dump())
 
-    def suited(self, config: TrainConfig) -> TrainConfig:
-        """With no base city to learn from, each city trains on its own events."""
+    def effective_config(self, config: TrainConfig) -> TrainConfig:
+        """Return `config`, or with no base city to learn from, one under which each city trains on its own events."""
         if self.plan.named("base") or not config.parts.pretraining.uses_base_cities:
             return config
         return config.model_copy(update={"transfer": "none", "pretraining": FROM_PRESET, "adaptation": FROM_PRESET})
 
+    def digest_of_users(self, cities: Iterable[str], before_us: int) -> str:
+        """Return one digest of the set of users who have an event in `cities` before that time."""
+        digests = {}
+        for city in cities:
+            events = read_parquet(self.tables.events(city).path, ["user_id", "time_us"])
+            users = events["user_id"].filter(pc.less(events["time_us"], before_us)).unique()
+            digests[city] = digest_of(sorted(users.to_pylist()))
+        return digest_of(digests)
+
     def notes(self) -> list[str]:
-        return [*self.tables.index.report.notes(), *self.plan.notes()]
+        dropped = [f"Left out, as they were dropped: {', '.join(self.dropped_cities)}"] if self.dropped_cities else []
+        return [*self.tables.index.report.notes(), *dropped, *self.plan.notes()]
 
 
 @dataclass(frozen=True)
@@ -60,21 +79,32 @@ def read_dataset(
     config: TrainConfig,
     forgotten: ForgottenUsers = NOBODY,
     earlier: Plan | None = None,
+    champion: SavedModel | None = None,
+    dropped: DroppedCities = NONE_DROPPED,
 ) -> Dataset:
-    """Also refuses, before anything is trained, a device or roles that the config cannot work with.
+    """Read the events and plan the cities. Refuses a device or roles that the config cannot work with.
 
-    `earlier` is the plan of the last run, whose roles and cut are kept as far as they still fit.
+    `earlier` is the plan of the last run, whose roles and cut are kept as far as they still fit. Cities keep the names
+    that they have in the `champion`. The `dropped` ones are left out, even if the config gives them a role.
     """
     require_device(config.device)
-    tables = read_event_tables(runner, events, config.reading, forgotten, config.signals)
+    known = known_places(champion, dropped)
+    read = read_event_tables(runner, events, config.reading, forgotten, config.signals, known)
+    tables = TablesWithout(read.entry, set(dropped))
+    if not tables.index.events:
+        raise ChamlError("Every city of the log was dropped. `chaml refresh --restore-city NAME` brings one back.")
     if missing := missing_signals(tables.index.report.files, config.signals.columns):
         raise ChamlError(missing[0])
-    planned = PlanCities(tables, config.roles, config.samples, earlier).run(runner.cache)
+    named = {role: [city for city in getattr(config.roles, role) if city not in dropped] for role in ROLES}
+    planned = PlanCities(tables, config.roles.model_copy(update=named), config.samples, earlier).run(runner.cache)
     plan = Plan.model_validate_json((planned.folder / "plan.json").read_bytes())
 
     if plan.problem and not plan.named("target"):
         raise ChamlError(plan.problem)
-    dataset = Dataset(tables, plan)
-    if dataset.suited(config).parts.pretraining.uses_base_cities and plan.cut_us is None and not plan.named("valid"):
+    without_role = sorted(set(champion.manifest.cities if champion else ()) - set(plan.named(*ROLES)))
+    small = [city for city in without_role if champion and can_be_learnt(champion, tables, city)]
+    dataset = Dataset(tables, plan, len(forgotten.digests), sorted(dropped), small)
+    uses_base_cities = dataset.effective_config(config).parts.pretraining.uses_base_cities
+    if uses_base_cities and plan.cut_us is None and not plan.named("valid"):
         raise ChamlError("samples.split=user holds nothing out of base cities, so it needs a validation city: --valid.")
     return dataset

@@ -1,43 +1,51 @@
 """Whether a training run's starting weights may replace the champion's."""
 
+from collections.abc import Collection
 from functools import partial
 
 import pandas as pd
 from pydantic import BaseModel
 
 from chaml_core.data.clock import to_iso
-from chaml_core.data.config import SampleConfig
-from chaml_core.data.plan import time_cut
 from chaml_core.data.signal_config import with_signals
 from chaml_core.evaluation.intervals import Difference
 from chaml_core.evaluation.ranks import MODEL, CityRanks, rank_answers, with_rival
 from chaml_core.evaluation.summary import compare, figures_of
-from chaml_core.evaluation.traffic import Traffic, flat_traffic, traffic_figures
+from chaml_core.evaluation.traffic import KNOWN, Traffic, flat_traffic, traffic_figures
 from chaml_core.pipeline.city_adapter import CityAdapter
 from chaml_core.pipeline.config import GateConfig
+from chaml_core.pipeline.dataset import Dataset
 from chaml_core.pipeline.event_tables import EventTables
 from chaml_core.pipeline.later_events import CityScore, city_scores, requests_a_city, sampled_requests
+from chaml_core.pipeline.served_cities import cities_to_keep
 from chaml_core.pipeline.training import Pipeline
 from chaml_core.runtime.cores import in_parallel, one_thread
 from chaml_core.runtime.progress import progress
+from chaml_core.runtime.text import counted
 from chaml_core.serving.saved_model import SavedModel
 
 RIVAL = "champion"
 CHALLENGER, CHAMPION = f"{MODEL}/full", f"{RIVAL}/full"
 REQUESTS_IN_ALL = 20_000
 CITY_REQUESTS = 200  # enough to show harm in one city
-COMPARE_SETTINGS = "Compare the two runs' settings in MLflow, and try others."
+COMPARE_SETTINGS = "Compare the runs in MLflow, and try other settings. `chaml refresh` keeps the champion up to date."
+
+
+class Score(BaseModel):
+    """A version's NDCG@10 on the whole catalogue."""
+
+    ndcg: float
+    requests: int
+    scored_on: str  # says which requests, in words that follow "on"
 
 
 class Decision(BaseModel):
-    """Figures are NDCG@10 on the whole catalogue."""
+    """Whether a version is promoted, and why. Figures are NDCG@10 on the whole catalogue."""
 
     promote: bool
     reason: str
     remedy: str = ""  # what to do about a refusal
-    fresh_after: str | None = None
-    requests: int = 0
-    challenger: float | None = None
+    score: Score | None = None
     best_rule: str | None = None
     lead_over_rule: Difference | None = None
     lead_over_champion: Difference | None = None
@@ -45,45 +53,55 @@ class Decision(BaseModel):
     lead_by_city: dict[str, Difference] = {}  # over the champion
     by_traffic: dict[str, Traffic] = {}
 
+    @property
+    def explanation(self) -> str:
+        score = f" Its NDCG@10 is {self.score.ndcg:.3f}, on {self.score.scored_on}." if self.score else ""
+        return f"{self.reason}.{score}"
+
     def flat(self) -> dict[str, float]:
         leads = {"rule": self.lead_over_rule, "champion": self.lead_over_champion}
         flat = {f"gate/lead_over_{name}": lead.mean for name, lead in leads.items() if lead}
-        flat |= {} if self.challenger is None else {"gate/ndcg_at_10": self.challenger}
-        flat |= flat_traffic("gate", self.by_traffic)
-        return flat | {"gate/promoted": float(self.promote), "gate/requests": self.requests}
+        flat |= {"gate/ndcg_at_10": self.score.ndcg, "gate/requests": self.score.requests} if self.score else {}
+        flat |= flat_traffic("gate", {kind: figures for kind, figures in self.by_traffic.items() if kind != KNOWN})
+        return flat | {"gate/promoted": float(self.promote)}
 
 
-def learnt_until(model: SavedModel, tables: EventTables) -> int:
-    """The model's starting weights were trained only on events before this time."""
-    manifest, samples = model.manifest, SampleConfig.model_validate(model.settings["samples"])
-    if manifest.learnt_until_us is not None:
-        return manifest.learnt_until_us
-    with tables.connected() as connection:  # an earlier format does not say, so its run's cut is found again
-        connection.execute("DELETE FROM events WHERE time_us > ?", [manifest.last_event_us])
-        return time_cut(connection, samples) or manifest.last_event_us + 1
+def holds_forgotten_user(champion: SavedModel, dataset: Dataset) -> bool:
+    """Whether somebody was forgotten since the champion's weights were trained, and its training users are not whole.
+
+    No id is kept to tell more, so a rolling window that lost users in the same time also counts.
+    """
+    manifest = champion.manifest
+    if dataset.forgotten_users <= manifest.forgotten_at_training or champion.settings["pretraining"] == "none":
+        return False
+    base = [city for city in manifest.cities if champion.role_of(city) == "base"]
+    return dataset.digest_of_users(base, manifest.learnt_until_us) != manifest.training_users
 
 
 @one_thread()
-def judge(pipeline: Pipeline, champion: SavedModel | None) -> Decision:
+def judge(pipeline: Pipeline, champion: SavedModel | None, dropped: Collection[str] = ()) -> Decision:
     """Adapt both starting weights on the same events, and test them in all cities on later ones that neither learnt."""
     cut_us, config, tables = pipeline.dataset.plan.cut_us, pipeline.config.gate, pipeline.dataset.tables
     if cut_us is None:
         reason = "the paper's split has no cut in time, so no request is known to be fresh"
         return Decision(promote=False, reason=reason, remedy="Train with samples.split=time.")
     challenger = SavedModel(pipeline.saved_model.folder)
-    lost = sorted(champion.manifest.cities.keys() - challenger.manifest.cities.keys()) if champion else []
-    if lost and not config.may_drop_cities:
-        reason = f"it lacks cities that the champion serves ({len(lost)}), such as {lost[0]!r}"
-        remedy = "Give their events or their place table too, or set gate.may_drop_cities."
-        return Decision(promote=False, reason=reason, remedy=remedy)
-    from_us = max(cut_us, learnt_until(champion, tables)) if champion else cut_us
+    # Another run may have added or dropped a city while this one trained.
+    needed = set(cities_to_keep(champion, tables)) if champion and not config.may_drop_cities else set()
+    served = challenger.manifest.cities.keys()
+    if differing := (needed - served - set(dropped)) | (served & set(dropped)):
+        reason = f"the cities to serve changed while it trained, such as {min(differing)!r}"
+        return Decision(promote=False, reason=reason, remedy="Train again.")
+    from_us = max(cut_us, champion.manifest.learnt_until_us) if champion else cut_us
     adapters = CityAdapter(challenger), CityAdapter(champion) if champion else None
     most = requests_a_city(len(pipeline.plans), max(REQUESTS_IN_ALL, 2 * config.min_requests), CITY_REQUESTS)
     ranked = in_parallel(partial(_ranks, *adapters, tables, from_us, most), pipeline.plans)
     ranks = [
         table for _, table in zip(progress(list(pipeline.plans), "gate"), ranked, strict=True) if table is not None
     ]
-    decision = decide([one.requests for one in ranks], from_us - 1, config, has_champion=champion is not None)
+    may_trail = champion is not None and holds_forgotten_user(champion, pipeline.dataset)
+    requests = [one.requests for one in ranks]
+    decision = decide(requests, from_us - 1, config, has_champion=champion is not None, may_trail=may_trail)
     decision.by_traffic = traffic_figures(ranks, {RIVAL: RIVAL} if champion else {}) if ranks else {}
     return decision
 
@@ -103,38 +121,54 @@ def _ranks(
     return with_rival(ranks, RIVAL, champion.fit(city, events, listed, from_us), events)
 
 
-def decide(cities: list[pd.DataFrame], after_us: int, config: GateConfig, *, has_champion: bool) -> Decision:
-    """`cities` holds each one's table of `CityRanks`, with the champion's ranks if there is one."""
-    decision = Decision(promote=False, reason="", fresh_after=to_iso(after_us), requests=sum(map(len, cities)))
-    needed = config.min_requests if has_champion else 1
-    if decision.requests < needed:
-        have = f"{decision.requests} after {decision.fresh_after}"
-        decision.reason = f"too few fresh requests: {have}, where {needed} are needed"
-        decision.remedy = "Train again when there are more events, or lower gate.min_requests."
-        return decision
+def decide(
+    cities: list[pd.DataFrame], after_us: int, config: GateConfig, *, has_champion: bool, may_trail: bool = False
+) -> Decision:
+    """`cities` holds each one's table of `CityRanks`, with the champion's ranks if there is one.
+
+    With `may_trail`, the champion's weights hold a forgotten user, so that it is worth a small loss to replace them.
+    """
+    requests, needed = sum(map(len, cities)), config.min_requests if has_champion else 1
+    if requests < needed:
+        reason = f"too few fresh requests: {requests} after {to_iso(after_us)}, where {needed} are needed"
+        remedy = "Train again when there are more events, or lower gate.min_requests."
+        return Decision(promote=False, reason=reason, remedy=remedy)
 
     ranks = pd.concat(cities, ignore_index=True)
     figures = figures_of(ranks)
-    decision.challenger, decision.cities = figures.ndcg(MODEL), city_scores(ranks)
+    scored_on = f"the gate's {counted(requests, 'request')} by known users in all cities, after {to_iso(after_us)}"
+    score = Score(ndcg=figures.ndcg(MODEL), requests=requests, scored_on=scored_on)
+    decision = Decision(promote=False, reason="", score=score, cities=city_scores(ranks))
     decision.best_rule, decision.lead_over_rule = figures.best_rule, figures.lead
     if has_champion:
         decision.lead_over_champion = compare(ranks, CHALLENGER, CHAMPION)
         large = (rows for rows in cities if len(rows) >= min(config.min_requests, CITY_REQUESTS))
         decision.lead_by_city = {rows["city"].iloc[0]: compare(rows, CHALLENGER, CHAMPION) for rows in large}
-    if objection := _objection(decision, figures.lead, config.margin):
+    if objection := _objection(decision, figures.lead, config.margin, may_trail):
         decision.reason, decision.remedy = objection, COMPARE_SETTINGS
         return decision
     lead = decision.lead_over_champion
     decision.promote = True
-    decision.reason = f"NDCG@10 is {figures.lead.mean:+.3f} over the rule {figures.best_rule}"
-    decision.reason += f" and {lead.mean:+.3f} over the champion" if lead else ", and there was no champion"
+    decision.reason = f"it scores {figures.lead.mean:+.3f} over the rule {figures.best_rule}"
+    if lead is None:
+        decision.reason += ", and there was no champion"
+    elif lead.mean >= 0:
+        decision.reason += f" and {lead.mean:+.3f} over the champion"
+    else:
+        decision.reason += (
+            f". It trails the champion by {-lead.mean:.2g}, which gate.margin ({config.margin}) allows because the "
+            "champion's weights hold a forgotten user"
+        )
     return decision
 
 
-def _objection(decision: Decision, over_rule: Difference, margin: float) -> str | None:
+def _objection(decision: Decision, over_rule: Difference, margin: float, may_trail: bool) -> str | None:
     lead = decision.lead_over_champion
-    if lead and lead.mean < -margin:
-        return f"it trails the champion by {-lead.mean:.3f} NDCG@10, where the margin is {margin}"
+    if lead and lead.mean < (-margin if may_trail else 0):
+        allowed = (
+            f", and to replace weights that hold a forgotten user gate.margin allows {margin}" if may_trail else ""
+        )
+        return f"it trails the champion by {-lead.mean:.2g} NDCG@10{allowed}"
     # Among many cities some trail by chance, so a city's whole interval must lie beyond the margin.
     harmed = {city: one for city, one in decision.lead_by_city.items() if one.high is not None and one.high < -margin}
     if harmed:

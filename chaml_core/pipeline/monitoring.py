@@ -1,6 +1,6 @@
 """How well the champion ranked the events that came after it, and whether that is a clear fall."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -26,28 +26,29 @@ REMEDY = (
 
 
 @one_thread()
-def rank_new_events(champion: SavedModel, tables: EventTables, cities: Iterable[str]) -> pd.DataFrame | None:
-    """The table of `CityRanks` for those of `cities` that the champion has, each after its last event there."""
-
-    known = [city for city in cities if city in champion.manifest.cities]
-    most = requests_a_city(len(known), REQUESTS_IN_ALL, at_least=50)
+def rank_new_events(champion: SavedModel, tables: EventTables, cities: Sequence[str]) -> pd.DataFrame | None:
+    """Return the table of `CityRanks` for the champion's `cities`, each after its last event there."""
+    most = requests_a_city(len(cities), REQUESTS_IN_ALL, at_least=50)
 
     def ranks_in(city: str) -> pd.DataFrame | None:
         events = tables.events(city).read()
         asked, _ = sampled_requests(city, events, champion.facts(city).last_event_us, most)
         return rank_answers(champion.read_city(city), events, asked).requests if asked.any() else None
 
-    found = [table for table in in_parallel(ranks_in, known) if table is not None]
+    found = [table for table in in_parallel(ranks_in, cities) if table is not None]
     return pd.concat(found, ignore_index=True) if found else None
 
 
-class Usual(BaseModel):
+class UsualScore(BaseModel):
+    """A running mean of a city's NDCG@10."""
+
     ndcg: float = 0
     requests: int = 0
 
-    def followed_by(self, gains: pd.Series) -> "Usual":
+    def updated_with(self, gains: pd.Series) -> "UsualScore":
         requests = self.requests + len(gains)
-        return Usual(ndcg=(self.ndcg * self.requests + gains.sum()) / requests, requests=min(requests, USUAL_OVER))
+        mean = (self.ndcg * self.requests + gains.sum()) / requests
+        return UsualScore(ndcg=mean, requests=min(requests, USUAL_OVER))
 
 
 class Change(BaseModel):
@@ -57,7 +58,7 @@ class Change(BaseModel):
     total: float = 0
     products: tuple[float, float, float] = (0, 0, 0)  # of each user's total and requests: t·t, t·n and n·n
 
-    def followed_by(self, rows: pd.DataFrame) -> "Change":
+    def updated_with(self, rows: pd.DataFrame) -> "Change":
         total, count = rows.groupby("user_id")["change"].agg(["sum", "size"]).to_numpy(np.float64).T
         products = np.add(self.products, [total @ total, total @ count, count @ count])
         return Change(requests=self.requests + count.sum(), total=self.total + total.sum(), products=tuple(products))
@@ -76,12 +77,12 @@ class Change(BaseModel):
 class ScoreWatch(BaseModel):
     """Each city's usual score, and the changes that are still too few to judge: an hour may bring only a handful."""
 
-    usual: dict[str, Usual] = {}
+    usual: dict[str, UsualScore] = {}
     pending: dict[str, Change] = {}  # by city, and for ALL_CITIES
 
     @classmethod
     def starting_from(cls, scores: Mapping[str, CityScore]) -> "ScoreWatch":
-        return cls(usual={city: Usual(ndcg=score.ndcg, requests=score.requests) for city, score in scores.items()})
+        return cls(usual={city: UsualScore(ndcg=one.ndcg, requests=one.requests) for city, one in scores.items()})
 
     def after(self, ranks: pd.DataFrame) -> tuple["ScoreWatch", list[Finding]]:
         """Each request is set against its own city's usual score, so that a change in the mix of cities is no fall."""
@@ -90,13 +91,14 @@ class ScoreWatch(BaseModel):
         judged = table.assign(change=table["gain"] - table["city"].map(expected)).dropna(subset="change")
         pending, falls = dict(self.pending), []
         for city, rows in [(ALL_CITIES, judged), *judged.groupby("city")]:
-            change = pending.pop(city, Change()).followed_by(rows)
+            change = pending.pop(city, Change()).updated_with(rows)
             if change.requests < MIN_REQUESTS:
                 pending[city] = change
             elif change.high < -(FALL_IN_A_CITY if city else FALL):
                 falls.append(_fall(city, change))
         usual = {
-            city: self.usual.get(city, Usual()).followed_by(gains) for city, gains in table.groupby("city")["gain"]
+            city: self.usual.get(city, UsualScore()).updated_with(gains)
+            for city, gains in table.groupby("city")["gain"]
         }
         return ScoreWatch(usual=self.usual | usual, pending=pending), falls
 

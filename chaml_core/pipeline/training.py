@@ -1,6 +1,6 @@
 """The stages of a training run, in their one order. Flows, studies and the Python API all go through here."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -9,20 +9,21 @@ from chaml_core.evaluation.ranks import CityRanks
 from chaml_core.evaluation.summary import Summary, summarise
 from chaml_core.models.registry import RECOMMENDERS
 from chaml_core.pipeline.config import TrainConfig
-from chaml_core.pipeline.dataset import Dataset
-from chaml_core.pipeline.finishing import CountSmallCity, EvaluateModel, EvaluateRules, Refit, SaveModel
+from chaml_core.pipeline.dataset import ROLES, Dataset
+from chaml_core.pipeline.finishing import CountSmallCity, EvaluateModel, EvaluateRules, Refit, SaveModel, still_private
 from chaml_core.pipeline.learning import InitialWeights, Pretrain, TrainTeacher, teacher_result
 from chaml_core.pipeline.preparing import MakeSamples, PreparedCity, TrainPlaceVectors
 from chaml_core.pipeline.stage import Runner, Stage
 from chaml_core.runtime.errors import ChamlError
-from chaml_core.serving.saved_model import ModelManifest
+from chaml_core.serving.model_format import ModelManifest
+from chaml_core.serving.saved_model import SavedModel
 from chaml_core.storage.cache import Entry
 from chaml_core.transfer.checkpointer import TrainingHistory
 from chaml_core.transfer.curriculum import CityProfile
 from chaml_core.transfer.registry import ADAPTATIONS, transfer_method
 from chaml_core.transfer.teacher import OrderStability
 
-STAND_IN_CITIES = 4
+MAX_BASE_CITIES_THAT_VALIDATE = 4
 NO_VALIDATION = (
     "No validation or base city has an event after the cut, so no checkpoint can be chosen. "
     "Set an earlier samples.cut, or a larger samples.test_share."
@@ -32,8 +33,7 @@ NO_VALIDATION = (
 class Pipeline:
     """Each result runs the stages that it needs when it is first asked for. A stage with nothing to do is not run.
 
-    Cities whose role is not among `roles` are never opened. Those of `also_serve` are in the saved model even if they
-    are too small for a role.
+    Cities whose role is not among `roles` are never opened. Places that are private in the `champion` stay so.
     """
 
     def __init__(
@@ -42,14 +42,13 @@ class Pipeline:
         dataset: Dataset,
         config: TrainConfig,
         on_validation: Callable[[TrainingHistory], object] = lambda history: None,
-        roles: Sequence[Role] = ("base", "valid", "target"),
-        also_serve: Collection[str] = (),
+        roles: Sequence[Role] = ROLES,
+        champion: SavedModel | None = None,
     ) -> None:
-        config = dataset.suited(config)
+        config = dataset.effective_config(config)
         self.runner, self.dataset, self.config, self.parts = runner, dataset, config, config.parts
         self.plans = {plan.name: plan for plan in dataset.plan.cities if plan.role in roles}
-        self.small_cities = [name for name in dataset.tables.cities if name in also_serve and name not in self.plans]
-        self._on_validation = on_validation
+        self._on_validation, self._champion = on_validation, champion
 
     @cached_property
     def sampled_cities(self) -> dict[str, PreparedCity]:
@@ -74,7 +73,7 @@ class Pipeline:
         return self._sampled(self.plans, plan.learning.end_us) if plan.later_events else self.sampled_cities
 
     @cached_property
-    def _vectors(self) -> dict[str, Entry]:
+    def place_vectors(self) -> dict[str, Entry]:
         """Empty if the recommender reads none."""
         cities, width = self._as_learnt, self.parts.model.recommender.vector_width
         names = cities if width else {}
@@ -85,11 +84,12 @@ class Pipeline:
     def cities(self) -> dict[str, PreparedCity]:
         """With place vectors too, if the recommender reads any."""
         return {
-            name: replace(city, vectors_entry=self._vectors.get(name)) for name, city in self.sampled_cities.items()
+            name: replace(city, vectors_entry=self.place_vectors.get(name))
+            for name, city in self.sampled_cities.items()
         }
 
     def _learning(self, name: str) -> PreparedCity:
-        return replace(self._as_learnt[name], vectors_entry=self._vectors.get(name))
+        return replace(self._as_learnt[name], vectors_entry=self.place_vectors.get(name))
 
     @cached_property
     def teachers(self) -> dict[str, Entry]:
@@ -155,7 +155,7 @@ class Pipeline:
         return refits | self.runner.run_each(
             {
                 name: CountSmallCity(name, tables.events(name), tables.listed(name), initial, model)
-                for name in self.small_cities
+                for name in self.dataset.small_cities
             }
         )
 
@@ -165,8 +165,11 @@ class Pipeline:
         manifest = model_manifest(self.config, self.initial_weights.categories, metrics)
         tables, plan = self.dataset.tables, self.dataset.plan
         manifest.data, manifest.learnt_until_us = tables.index.profile, plan.cut_us or plan.learning.end_us
+        manifest.forgotten_users = manifest.forgotten_at_training = self.dataset.forgotten_users
+        manifest.training_users = self.dataset.digest_of_users(self._named("base"), manifest.learnt_until_us)
         manifest.source_digests = {name: tables.digest_of_city(name) for name in self.refits}
-        return self.runner.run(SaveModel(manifest, self.initial_weights, self.refits))
+        private = still_private(self.refits, self._champion, self.parts.model.privacy)
+        return self.runner.run(SaveModel(manifest, self.initial_weights, self.refits, private))
 
     def testable(self, role: Role) -> list[str]:
         """The cities of `role` that have held-out requests."""
@@ -179,7 +182,7 @@ class Pipeline:
             facts = {name: self._as_learnt[name].facts for name in self._named(role)}
             return sorted((name for name in facts if facts[name].has_test), key=lambda name: facts[name].events)
 
-        return by_size("valid") or by_size("base")[:STAND_IN_CITIES]
+        return by_size("valid") or by_size("base")[:MAX_BASE_CITIES_THAT_VALIDATE]
 
     def _named(self, role: Role) -> list[str]:
         return sorted(name for name, plan in self.plans.items() if plan.role == role)
@@ -206,5 +209,6 @@ def model_manifest(config: TrainConfig, categories: list[str], metrics: dict[str
         config=config.as_json() | defaults | {"pretraining": method.pretraining, "adaptation": method.adaptation},
         plugins={setting: package for setting, package in packages.items() if package},
         categories=categories,
+        features=config.parts.model.recommender.build(len(categories)).feature_names(),
         metrics=metrics,
     )

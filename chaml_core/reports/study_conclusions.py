@@ -36,6 +36,12 @@ def _choice(results: Results) -> str:
         return f"No choice: only {best} has figures."
     if not tied:
         return f"Choose {best}: on the validation cities it beats every other row."
+    if results.identical == tied:
+        others = ", and beat the other rows" if beaten else ""
+        return f"A tie: {_listed([results.best, *tied])} score exactly alike on the validation cities{others}."
+    if not beaten and results.identical:
+        highest = _listed([results.best, *results.identical])
+        return f"A tie: {highest} score exactly alike on the validation cities, and no row differs by more than chance."
     if not beaten:
         return f"A tie: {best} is highest on the validation cities, but no row differs from it by more than chance."
     return f"A tie at the top: on the validation cities {best} is level with {_listed(tied)}, and beats the other rows."

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from chaml_core.pipeline.config import TrainConfig, make_config
+from chaml_core.pipeline.run_names import changed_settings
 from chaml_core.runtime.config_layers import flatten, merged, nested
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.settings import suggestion
@@ -17,6 +18,7 @@ from chaml_core.studies.spec import Range, Search, Study, read_study, seed_list
 
 DEFAULT_SEEDS = [1, 2, 3]
 MAX_ROWS = 1000
+MAX_SETTINGS_NAMED = 4
 UNCHANGED = "unchanged"
 SEED_OFFSET = "seed_offset"  # in a row, for a control that differs only by chance
 # These decide the requests, the candidates or the experiment, so they are the same in every row.
@@ -53,6 +55,17 @@ class Design:
     def run_count(self) -> int:
         """At most, for a search: a pruned trial runs only its first seed."""
         return (len(self.rows) + (self.study.search.trials if self.study.search else 0)) * len(self.seeds)
+
+    @property
+    def title(self) -> str:
+        """Name the study by the settings that it varies, and by the shared ones that differ from the recipe's."""
+        varied = [key.removeprefix("curriculum.") for key in self.own_settings(self.reference)]
+        shared = [
+            change for change in changed_settings(self.common) if change.partition("=")[0] in self.shared_settings
+        ]
+        of = f" of {', '.join(varied)}" if 0 < len(varied) <= MAX_SETTINGS_NAMED else ""
+        label = f" ({self.common.label})" if self.common.label else ""
+        return ", ".join([f"study {self.name}{of}", *shared[:MAX_SETTINGS_NAMED]]) + label
 
     @property
     def announcement(self) -> str:

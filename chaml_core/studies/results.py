@@ -130,6 +130,12 @@ def study_results(design: Design, runs: Mapping[str, BySeed], failures: list[Fai
     complete = [row for row in rows if row.seeds == design.seeds and VALID in parts]
     best = max(complete, key=lambda row: row.figures[VALID][HEADLINE].mean).name if complete else None
     valid = {row.name: _gains(runs[row.name], MODEL, VALID, HEADLINE) for row in rows if best}
+    against_best = {name: gains for name, gains in valid.items() if name != best}
+    as_good = [
+        name
+        for name, gains in against_best.items()
+        if best and _paired(gains, valid[best], users[VALID])[1] == "cannot tell"
+    ]
     return Results(
         study=design.name,
         description=design.study.description,
@@ -143,11 +149,8 @@ def study_results(design: Design, runs: Mapping[str, BySeed], failures: list[Fai
         rows=rows,
         rules=[Row(name=f"rule: {r}", figures=_figures(any_run, r, runs[design.reference], users)) for r in RULES],
         best=best,
-        as_good=[
-            name
-            for name, gains in valid.items()
-            if best and name != best and _paired(gains, valid[best], users[VALID])[1] == "cannot tell"
-        ],
+        as_good=as_good,
+        identical=[name for name in as_good if best and not _differences(valid[name], valid[best]).any()],
         sensitivity={part: one for part in parts if (one := _sensitivity(design, runs, part, users[part]))},
         failures=failures,
     )

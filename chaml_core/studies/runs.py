@@ -18,6 +18,7 @@ from chaml_core.pipeline.stage import Runner
 from chaml_core.pipeline.training import NO_VALIDATION, Pipeline
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.storage.digests import digest_of
+from chaml_core.storage.urls import without_secrets
 from chaml_core.studies.design import Design
 from chaml_core.transfer.checkpointer import TrainingHistory
 from chaml_core.transfer.teacher import OrderStability
@@ -40,7 +41,7 @@ def read_study_data(
     config = max(design.rows.values(), key=lambda row: row.parts.pretraining.uses_base_cities)  # asks most of the roles
     is_search, dataset = design.study.search is not None, read_dataset(runner, events, config, forgotten)
     roles: list[Role] = ["base", "valid"] if is_search else ["base", "valid", "target"]
-    if dataset.suited(config) is not config:
+    if dataset.effective_config(config) is not config:
         raise ChamlError("There is no base city to learn from, so rows that transfer cannot be compared. Add a city.")
     pipeline = Pipeline(runner, dataset, config, roles=roles)
     valid, targets = pipeline.validation_cities(), pipeline.testable("target")
@@ -78,7 +79,7 @@ class Run:
 
 
 def describe_failure(error: Exception) -> str:
-    return str(error) if isinstance(error, ChamlError) else f"{type(error).__name__}: {error}"
+    return str(error) if isinstance(error, ChamlError) else without_secrets(f"{type(error).__name__}: {error}")
 
 
 def study_run(

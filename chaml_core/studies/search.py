@@ -71,7 +71,7 @@ class SearchResults(BaseModel):
             f"Highest on the validation cities: trial {self.best.number}, {changes}.",
             f"Its NDCG@10 is {self.best.value:.4f}"
             + (f", against {unchanged:.4f} unchanged" if self.best.number and unchanged is not None else "")
-            + ". The highest of many scores flatters: confirm it in a study with other seeds.",
+            + ". The highest of many scores is biased upward: confirm it in a study with other seeds.",
             *(f"Failed: trial {trial.number}: {trial.error}" for trial in self.trials if trial.error),
         ]
 

@@ -10,12 +10,9 @@ from chaml.flows.cli.settings import settings_options
 from chaml.flows.embedded import run_flow
 from chaml.tasks.home import Home
 from chaml_core.ingest.sources import source_files
-from chaml_core.pipeline.stage import Runner
 from chaml_core.runtime.text import printable
-from chaml_core.storage.cache import Cache
 from chaml_core.studies.design import Design, make_design
 from chaml_core.studies.output import IncompleteStudyError, StudyResult, prepare_folder
-from chaml_core.studies.runs import read_study_data
 from chaml_core.studies.spec import BUILT_IN
 
 
@@ -78,8 +75,6 @@ def compare(
         _print_design(design, as_json)
         return
     tell([design.announcement])
-    # A mistake should not wait for Prefect to start. The flow then finds the samples in the cache.
-    read_study_data(Runner(Cache(folder.create().cache)), sources, design, folder.forgotten())
     target, source = prepare_folder(out), study if study in BUILT_IN else absolute([study])[0]
     try:
         result = run_flow(

@@ -25,12 +25,20 @@ def _load_flow() -> object:
 
 @click.command()
 @click.argument("events", nargs=-1, required=True)
+@click.option("--drop-city", "drop", multiple=True, metavar="NAME", help="Stop serving a city, for good. Repeatable.")
+@click.option("--restore-city", "restore", multiple=True, metavar="NAME", help="Undo --drop-city. Repeatable.")
 @home_option
 @file_option
 @set_option
 @reading_options
 def refresh(
-    events: tuple[str, ...], home: str | None, file: Path | None, assignments: tuple[str, ...], reading: dict[str, Any]
+    events: tuple[str, ...],
+    drop: tuple[str, ...],
+    restore: tuple[str, ...],
+    home: str | None,
+    file: Path | None,
+    assignments: tuple[str, ...],
+    reading: dict[str, Any],
 ) -> None:
     """Bring the champion's counts and catalogues up to date from EVENTS, and keep its starting weights.
 
@@ -42,5 +50,5 @@ def refresh(
     source_files(sources)
     if not folder.path.is_dir():
         raise ChamlError(f"There is no home folder {folder.path}. Check --home, or run `chaml train` first.")
-    verdict = run_flow(folder, _load_flow, sources, config, str(folder.path))
+    verdict = run_flow(folder, _load_flow, sources, config, str(folder.path), list(drop), list(restore))
     click.echo("\n".join(map(printable, verdict.lines())))

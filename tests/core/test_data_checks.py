@@ -20,7 +20,7 @@ from chaml_core.data.profile import DataProfile, place_points, profile_events
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.events import read_events
 from chaml_core.ingest.report import ReadReport
-from chaml_core.pipeline.data_checks import check_data
+from chaml_core.pipeline.data_checks import check_cities, check_data, slow_changes
 from chaml_core.serving.saved_model import SavedModel
 from helpers import ROOT, shared
 
@@ -38,7 +38,7 @@ class Log:
     def against(self, champion, **options):
         """A `Log` stands for a champion that was fitted on it."""
         if isinstance(champion, Log):
-            manifest = SimpleNamespace(data=champion.profile, cities=champion.profile.cities)
+            manifest = SimpleNamespace(data=champion.profile, cities=champion.profile.cities, forgotten_users=0)
             champion = SimpleNamespace(manifest=manifest, known_places=champion.places)
         return check_data(self.report, self.profile, self.places, champion, **options)
 
@@ -102,7 +102,7 @@ def test_a_sharp_change_is_serious_until_it_is_promoted(events, last_month, kind
     log = log_of(spoil(events))
     findings = log.against(last_month)
     assert kinds(finding for finding in findings if finding.serious) == {(kind, city, True)}
-    assert findings[0].serious and "chaml promote VERSION" in findings[0].text and (city or "") in findings[0].text
+    assert findings[0].serious and (city or "") in findings[0].text
     assert not any(finding.serious for finding in [*log.against(log), *log.against(None)])
 
 
@@ -140,17 +140,45 @@ def test_a_trickle_does_not_hide_a_quiet_city(events):
     assert ("quiet_city", CITY, False) in kinds(log_of(dense[~lost]).against(None))
 
 
-def test_a_bot_is_named_in_the_remedy_and_not_in_the_profile(events):
-    one = log_of(with_user(events, 3000))
+def test_no_finding_and_no_profile_names_a_bot(events):
+    one = log_of(with_user(events, 3000, "u-4711"))
     (finding,) = one.against(None)
-    assert "`chaml forget 'a bot'`" in finding.remedy
-    assert "a bot" not in one.profile.model_dump_json()
+    assert "`chaml inspect`" in finding.remedy
+    assert "u-4711" not in finding.model_dump_json() + one.profile.model_dump_json()
     assert log_of(with_user(with_user(events, 3000), 2000, "another")).against(one)[0].serious
 
 
 def test_forgetting_a_heavy_user_is_no_shrinking(events):
     heavy = with_user(events, 450)
     assert log_of(heavy, forgotten=ForgottenUsers().including(["a bot"])).against(log_of(heavy)) == []
+
+
+@pytest.mark.parametrize("left", [0, 4, 10])
+def test_a_city_that_lost_its_users_is_no_fault_only_if_they_were_forgotten(events, clean, left):
+    users = events["user_id"][events["city"] == OTHER].unique()[left:]
+    forgotten = log_of(events, forgotten=ForgottenUsers().including(users))
+    assert not any(finding.serious for finding in forgotten.against(clean, forgotten_users=len(users)))
+    assert OTHER in {one.city for one in log_of(events[~events["user_id"].isin(users)]).against(clean) if one.serious}
+
+
+def test_one_travellers_city_may_vanish(events, clean):
+    trip = events.tail(30).assign(city="Passed through", user_id="traveller", lat=10.0)
+    assert clean.against(log_of(pd.concat([events, trip]))) == []
+
+
+def test_a_city_that_shrinks_a_little_each_night_is_serious_against_the_baseline(events):
+    logs = [log_of(events[(events["city"] != CITY) | (events.index % 10 >= lost)]) for lost in (0, 2, 4)]
+    assert not any(finding.serious for old, new in pairwise(logs) for finding in new.against(old))
+    assert kinds(slow_changes(logs[2].report, logs[2].profile, logs[0].profile, 0)) == {("shrunk_city", CITY, True)}
+
+
+def test_one_day_from_a_year_later_is_no_rolling_window(events, clean, trained):
+    day = events[since(events, 1)]
+    log = log_of(day.assign(timestamp=day["timestamp"] + pd.Timedelta(days=365)))
+    assert ("shrunk_city", CITY, True) in kinds(log.against(clean))
+    model, whole = SavedModel(trained.saved_model.folder), log_of(events[events["city"] == CITY])
+    assert kinds(check_cities(log.report, log.profile, log.places, model)) == {("shrunk_city", CITY, True)}
+    assert check_cities(whole.report, whole.profile, whole.places, model) == []
 
 
 def test_small_faults_only_warn(events, clean, tmp_path):
@@ -167,11 +195,11 @@ def test_small_faults_only_warn(events, clean, tmp_path):
     assert "log_ends_early" not in {finding.kind for finding in clean.against(log)}  # once the straggler is removed
 
 
-def test_cities_may_be_dropped_on_purpose_or_all_be_others(events, clean):
+def test_cities_may_be_dropped_on_purpose_but_not_all_be_others(events, clean):
     fewer = log_of(events[events["city"] != CITY])
     assert kinds(fewer.against(clean, may_drop_cities=True)) == {("vanished_city", CITY, False)}
     others = log_of(events.assign(city=events["city"].str.replace("Simulated", "Other")))
-    assert kinds(others.against(clean)) == {("other_data_set", None, False)}
+    assert kinds(others.against(clean)) == {("other_data_set", None, True)}
 
 
 def test_the_profile_and_the_points_are_the_catalogues_whatever_the_order(events, tmp_path):
@@ -188,7 +216,7 @@ def test_the_profile_and_the_points_are_the_catalogues_whatever_the_order(events
 
 def test_a_champion_from_before_profiles_is_compared_too():
     model, history = SavedModel(RELEASE / "model"), events_with_a_home()
-    assert model.manifest.data is None and log_of(history).against(model) == []
+    assert log_of(history).against(model) == []
     spoilt = as_dates(history, history["city"] == OTHER)
     spoilt = spoilt[(spoilt["city"] != CITY) | (spoilt.index % 10 == 0)]
     assert {("shrunk_city", CITY, True), ("dates_only", OTHER, True)} <= kinds(log_of(spoilt).against(model))

@@ -14,6 +14,7 @@ from chaml_core.pipeline.event_tables import read_event_tables
 from chaml_core.pipeline.later_events import CityScore
 from chaml_core.pipeline.monitoring import Change, ScoreWatch, rank_new_events
 from chaml_core.pipeline.refreshing import Refresh
+from chaml_core.pipeline.served_cities import dropped_after, missing_place_tables, model_without
 from chaml_core.pipeline.stage import Runner
 from chaml_core.pipeline.training import Pipeline
 from chaml_core.serving.saved_model import SavedModel
@@ -40,16 +41,21 @@ def test_a_refresh_refits_only_the_cities_that_changed_and_adds_new_ones(champio
     opened = a_day_more(events, TARGET).assign(
         poi_id="just opened", lat=lambda rows: rows["lat"].iloc[0], lon=events["lon"].iloc[-1]
     )
-    town = visits_of(*((f"u{number % 4}", "ABC"[number % 3], number) for number in range(12)))
-    log = pd.concat([events, opened, town, town.head(2).assign(city="Passed through", lat=10.0)])
+    town = visits_of(*((f"u{number % 5}", "ABC"[number % 3], number) for number in range(12)))
+    trip = town.assign(city="Passed through", lat=10.0, user_id=town["user_id"].replace("u4", "u0"))
+    log = pd.concat([events, opened, town, trip])
     refresh = Refresh(champion, tables := read_event_tables(runner, [log], ReadConfig()))
-    assert refresh.changed == [TARGET, "Town"] and refresh.has_news
-    assert len(rank_new_events(champion, tables, refresh.changed)) == len(opened)
+    assert (refresh.updated, refresh.added, refresh.events_gained) == (
+        [TARGET],
+        ["Town"],
+        30 + 12 + 12,
+    ) and refresh.has_news
+    assert len(rank_new_events(champion, tables, refresh.updated)) == len(opened)
 
     refresh.write(tmp_path / "model")
     fresh = SavedModel(tmp_path / "model")
     rewritten = {path.rpartition("/")[0] for path, _ in fresh.manifest.files.items() - champion.manifest.files.items()}
-    assert rewritten == {fresh.manifest.cities[city] for city in refresh.changed}
+    assert rewritten == {fresh.manifest.cities[city] for city in (TARGET, "Town")}
     assert fresh.manifest.learnt_until_us == champion.manifest.learnt_until_us
     lists = load_model(fresh.folder).recommend(log, last_requests(events), k=100)
     assert "just opened" in set(lists["poi_id"])
@@ -64,7 +70,32 @@ def test_the_training_events_are_no_news_and_a_closure_is(champion, events, runn
     refresh = Refresh(champion, read_event_tables(runner, [events], ReadConfig(places=str(tmp_path / "places.csv"))))
     refresh.write(tmp_path / "model")
     places = SavedModel(tmp_path / "model").places(TARGET).to_pandas()
-    assert (refresh.changed, places["poi_id"][places["closed"]].tolist()) == ([TARGET], closed["poi_id"].tolist())
+    assert (refresh.updated, places["poi_id"][places["closed"]].tolist()) == ([TARGET], closed["poi_id"].tolist())
+
+
+def test_a_city_with_few_users_is_served_only_from_a_place_table_and_loses_the_counts_of_lost_events(
+    champion, events, runner, tmp_path
+):
+    town = visits_of(*((f"u{number % 2}", "ABC"[number % 3], number) for number in range(12)))
+    town[["city", "poi_id", "lat", "lon"]].drop_duplicates().to_csv(tmp_path / "places.csv", index=False)
+    with_table = ReadConfig(places=str(tmp_path / "places.csv"))
+    Refresh(champion, read_event_tables(runner, [pd.concat([events, town])], with_table)).write(tmp_path / "listed")
+    listed, tables = SavedModel(tmp_path / "listed"), read_event_tables(runner, [events], ReadConfig())
+    Refresh(listed, tables).write(tmp_path / "emptied")
+    visits = [model.city("Town").counts["visits"].sum() for model in (listed, SavedModel(tmp_path / "emptied"))]
+    assert visits == [12, 0]
+    assert [finding.city for finding in missing_place_tables(listed, tables, [])] == ["Town"]
+
+
+def test_a_dropped_area_that_was_grouped_from_coordinates_stays_out(events, runner):
+    log, config = events.drop(columns="city"), make_config({"steps": 1, "transfer": "none"})
+    first = read_dataset(runner, [log], config)
+    champion = SavedModel(Pipeline(runner, first, config).saved_model.folder)
+    city, *others = first.tables.cities
+    dropped = dropped_after(champion, {}, [city], [])
+    renamed = {"An earlier name": dropped[city]}
+    later = read_dataset(runner, [log], config, champion=model_without(champion, [city]), dropped=renamed)
+    assert later.tables.cities == others
 
 
 def test_a_night_with_few_new_events_keeps_the_cut_the_roles_and_the_starting_weights(events, runner):
@@ -113,7 +144,7 @@ def test_the_interval_of_a_change_agrees_with_a_bootstrap_over_users():
     rng = np.random.default_rng(0)
     user = np.sort(rng.integers(300, size=3000))
     rows = pd.DataFrame({"user_id": user, "change": rng.normal(-0.2, 0.3, 300)[user] + rng.normal(0, 0.3, 3000)})
-    change = Change().followed_by(rows[user < 100]).followed_by(rows[user >= 100])
+    change = Change().updated_with(rows[user < 100]).updated_with(rows[user >= 100])
     expected = paired_difference(rows["change"].to_numpy(), user)
     assert (change.mean, change.high) == (pytest.approx(expected.mean), pytest.approx(expected.high, abs=0.003))
 

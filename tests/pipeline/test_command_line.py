@@ -15,21 +15,20 @@ from pipeline.support import chaml
 
 
 @pytest.mark.parametrize(
-    ("edit", "options", "message"),
+    ("options", "message"),
     [
-        (lambda rows: rows.drop(columns="poi_id"), [], "poi_id"),
-        (lambda rows: rows.head(0), [], "no events"),
-        (lambda rows: rows.head(20), [], "No city is large enough"),
-        (lambda rows: rows, ["--target", "Simulated5"], "Did you mean 'Simulated 5'"),
-        (lambda rows: rows, ["--base", TARGET, "--target", TARGET], "two roles"),
-        (lambda rows: rows, ["--set", "meta.rat=1"], "Did you mean 'rate'"),
-        (lambda rows: rows, ["--config", "nowhere.yaml"], "nowhere.yaml"),
-        (lambda rows: rows, ["--export", "."], "would be lost"),
+        (["nowhere.csv"], "nowhere.csv"),
+        (["--base", TARGET, "--target", TARGET], "two roles"),
+        (["--set", "meta.rat=1"], "Did you mean 'rate'"),
+        (["--config", "nowhere.yaml"], "nowhere.yaml"),
+        (["--export", "."], "would be lost"),
     ],
 )
-def test_a_mistake_gets_a_short_message_before_any_server_starts(edit, options, message, events, tmp_path, monkeypatch):
+def test_a_mistake_in_the_options_gets_a_short_message_before_any_server_starts(
+    options, message, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
-    edit(events).to_csv("events.csv", index=False)
+    (tmp_path / "events.csv").write_text("user_id,poi_id,timestamp\n")
     result = CliRunner().invoke(main, ["train", "events.csv", *options])
     assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr and len(result.stderr) < 500

@@ -36,9 +36,7 @@ def test_the_other_studies_take_the_recommender_and_share_the_default_run():
 def test_rows_cross_the_grid_and_win_over_the_command_line(design_of):
     text = "rows:\n  007:\n  paper: {recipe: paper, meta: {city_batch: 2}}\ngrid: {adapt.steps: [0, 2]}"
     design = design_of(text, meta={"city_batch": "3", "rate": "0.5"})
-    found = {
-        name: (c.recommender, c.adapt.steps, c.meta.city_batch, c.meta.learning_rate) for name, c in design.rows.items()
-    }
+    found = {name: (c.recommender, c.adapt.steps, c.meta.city_batch, c.meta.rate) for name, c in design.rows.items()}
     assert found == {
         "007, adapt.steps=0": ("relational", 0, 3, 0.5),
         "007, adapt.steps=2": ("relational", 2, 3, 0.5),

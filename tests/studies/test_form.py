@@ -3,10 +3,8 @@
 import re
 
 import pytest
-from prefect.utilities.names import generate_slug
 
 from chaml.flows.comparing import compare
-from chaml.tasks.run_names import if_given
 from chaml_core.pipeline.config import TrainConfig, make_config
 from chaml_core.pipeline.run_names import run_name
 from chaml_core.runtime.errors import ChamlError
@@ -70,8 +68,6 @@ def test_a_run_is_named_by_what_differs(settings, name):
     assert run_name(make_config(settings)) == name
 
 
-def test_only_a_name_that_somebody_gave_is_taken():
-    made_up = [*(generate_slug(2) for _ in range(50)), "phi5-qualor", "xi219-canis-minoris-b", "Sleek-Slug", None]
-    assert not any(map(if_given, made_up))
-    given = ["linear-pacing", "my second try", "pacing-2"]
-    assert list(map(if_given, given)) == given
+def test_studies_are_named_by_what_they_vary_and_share():
+    designs = [design_of(pacing=["linear", "exponential"]), design_of(settings={"steps": 50}, start_share=[0.25, 0.5])]
+    assert [design.title for design in designs] == ["study typed of pacing", "study typed of start_share, steps=50"]

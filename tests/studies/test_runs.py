@@ -94,6 +94,11 @@ def test_the_best_is_picked_on_validation_cities_whatever_the_targets_say(study)
     )
 
 
+def test_of_rows_that_trained_alike_none_is_highest(study):
+    results = study_results(study.design, ranked_at(study, taught=[(3, 3)] * 2, alone=[(3, 3)] * 2), [])
+    assert conclusions(results)[0] == "A tie: “taught”, “alone” score exactly alike on the validation cities."
+
+
 def test_seeds_that_disagree_give_no_verdict_and_a_single_seeds_is_labelled(study):
     results = study_results(study.design, ranked_at(study, taught=[(3, 3)] * 2, alone=[(1, 1), (3, 3)]), [])
     found = results.rows[2].figures["target"][HEADLINE]

@@ -41,7 +41,7 @@ def test_a_search_resumes_never_touches_a_target_and_writes_a_config_for_trainin
 
     (tmp_path / "best.yaml").write_text(longer.files()["best.yaml"])
     config = make_config(read_config_file(tmp_path / "best.yaml"))
-    assert (config, config.meta.learning_rate) == (longer.config, longer.best.settings["meta.rate"])
+    assert (config, config.meta.rate) == (longer.config, longer.best.settings["meta.rate"])
 
 
 def test_a_pruned_trial_stops_at_its_first_validation(open_study):
