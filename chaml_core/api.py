@@ -14,16 +14,18 @@ import pandas as pd
 from pydantic import ValidationError
 
 from chaml_core.ingest.config import FrameReadConfig, ReadConfig
-from chaml_core.ingest.control_names import CONTROLS
+from chaml_core.ingest.controls import controls_of
 from chaml_core.ingest.sources import Source
-from chaml_core.pipeline.recommending import recommend
+from chaml_core.pipeline.recommending import read_tables
+from chaml_core.ranking.controls import CONTROLS
 from chaml_core.runtime.config_layers import describe_invalid, merged, nested
 from chaml_core.runtime.cores import worker_count
 from chaml_core.runtime.environment import torch_variables_removed
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.settings import suggestion
-from chaml_core.serving.control_cells import controls_of
+from chaml_core.serving.recommending import check_length, rank_batch, recommend_records
 from chaml_core.serving.saved_model import ModelManifest, SavedModel
+from chaml_core.serving.schema import read_params
 from chaml_core.storage.urls import absolute_location, location
 
 __all__ = ["ChamlError", "Model", "load_model", "simulated_events", "train"]
@@ -73,7 +75,16 @@ class Model:
         for name in options.keys() - known:
             raise ChamlError(f"There is no option {name!r}. {suggestion(name, known)}")
         controls = controls_of({name: options.pop(name) for name in CONTROLS if name in options})
-        lists = recommend(self._saved, _listed(history), requests, k, _read_config(options), controls, details)
+        check_length(k)
+        batch = read_tables(self._saved, _listed(history), requests, _read_config(options), controls)
+        lists = rank_batch(batch, k, details)
+        _warn(lists.notes)
+        return lists.table.to_pandas(use_threads=False)
+
+    def recommend_records(self, records: list[dict[str, Any]], **params: Any) -> pd.DataFrame:
+        """Like `recommend`, for requests and `params` in the HTTP server's form, each with its own `history`."""
+        given = read_params(params)
+        lists = recommend_records(self._saved, records, given.k, given.controls, given.details)
         _warn(lists.notes)
         return lists.table.to_pandas(use_threads=False)
 
@@ -86,17 +97,23 @@ class Model:
         return evaluation.summary.flat()
 
     def adapt(
-        self, events: Source | Sequence[Source] | None = None, export: str | Path | None = None, **reading: Any
+        self,
+        events: Source | Sequence[Source] | None = None,
+        export: str | Path | None = None,
+        *,
+        force: bool = False,
+        **reading: Any,
     ) -> "Model":
         """Return this model with the cities of `events`, or with a place table `places`, or both.
 
-        It is also saved to the folder `export`, if that is given.
+        It is also saved to the folder `export`, if that is given. `force` goes on despite serious findings.
         """
         from chaml_core.pipeline.adapting import adapt_model
 
         with torch_variables_removed(), tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
             folder = location(export) if export else Path(scratch, "model")
-            _warn(adapt_model(self._saved, [] if events is None else _listed(events), folder, _read_config(reading)))
+            sources = [] if events is None else _listed(events)
+            _warn(adapt_model(self._saved, sources, folder, _read_config(reading), force=force))
             return Model(str(folder))
 
 

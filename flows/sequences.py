@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from chaml.tasks.quiet_flow import flow
+from chaml.tasks.flow import flow
 
 from prefect import get_run_logger
 from prefect.artifacts import create_link_artifact, create_table_artifact

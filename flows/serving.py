@@ -1,11 +1,11 @@
 """The flows that use a saved model, for deployments. The commands of the same names do without Prefect."""
 
-from chaml.tasks.quiet_flow import flow
+from chaml.tasks.flow import flow
 
 from prefect import get_run_logger
 
 from chaml.tasks import serving
-from chaml_core.ingest.config import ReadConfig
+from chaml_core.pipeline.inputs import ReadConfig
 from chaml_core.storage.urls import location
 
 CHAMPION = "models:/chaml@champion"
@@ -19,6 +19,7 @@ def adapt(
     model: str = CHAMPION,
     reading: ReadConfig = DEFAULT_READING,
     home: str | None = None,
+    force: bool = False,
 ) -> None:
     """Give a saved model new cities, or bring its places up to date.
 
@@ -27,9 +28,10 @@ def adapt(
         export: The folder to save the extended model to.
         model: A model's folder, or its MLflow URI.
         reading: What the files cannot say about themselves.
-        home: Folder of the embedded MLflow store. Empty: CHAML_HOME.
+        home: Folder of the embedded MLflow store and of the forgotten users. Empty: CHAML_HOME.
+        force: Replace cities even if the data checks find that their data changed sharply.
     """
-    for note in serving.adapt(model, events, location(export), reading, home):
+    for note in serving.adapt(model, events, location(export), reading, home, force):
         get_run_logger().info("%s", note)
 
 
@@ -58,7 +60,7 @@ def recommend(
         model: A model's folder, or its MLflow URI.
         k: Places for each request.
         reading: What the files cannot say about themselves.
-        home: Folder of the embedded MLflow store. Empty: CHAML_HOME.
+        home: Folder of the embedded MLflow store and of the forgotten users. Empty: CHAML_HOME.
         candidates: For all requests: rank only these places.
         exclude: For all requests: never offer these places.
         only_categories: For all requests: offer only places of these categories.

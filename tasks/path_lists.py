@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from chaml.tasks.home import Home
-from chaml_core.ingest.sources import LIST_SUFFIX, given_paths
+from chaml_core.pipeline.inputs import LIST_SUFFIX, given_paths
 from chaml_core.storage.digests import digest_of
 from chaml_core.storage.files import write_text
 

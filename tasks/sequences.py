@@ -17,7 +17,7 @@ from chaml_core.storage.urls import Location
 
 @cached_task(name="read-sequences", task_run_name="read sequences")
 def read_file(home: Home, file: str, config: SequenceConfig) -> Entry:
-    return stages.read_file(Cache(home.cache), file, config)
+    return stages.read_file(Cache(home.cache), file, config, home.forgotten())
 
 
 @cached_task(name="fit-sequences", task_run_name="fit: {name}")

@@ -1,45 +1,39 @@
 """Reads any recommender's lists: a row for each request and place, in the order of `rank`, `score` or the rows."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
-from chaml_core.ingest.cells import number_of, texts_of
 from chaml_core.ingest.config import ReadConfig
-from chaml_core.ingest.roles import Kind, RoleFinder
-from chaml_core.ingest.signals import field_of, find_signals
+from chaml_core.ingest.problems import Problem
+from chaml_core.ingest.roles import Kind, RoleFinder, find_column
 from chaml_core.ingest.sources import Source
-from chaml_core.ingest.staging import Staging
-from chaml_core.ingest.table_cells import read_cells
+from chaml_core.ingest.staging import open_staging
 from chaml_core.runtime.errors import ChamlError
 
-_LISTS = Kind("lists", ("request_id", "poi_id"), ())
-_ORDERS = {"rank": 1, "position": 1, "score": -1}  # the first that a file has; -1 puts the highest first
+_LISTS = Kind("lists", (), ("request_id", "poi_id"))
+_ORDERS = ("rank", "position", "score")  # the first that a file has counts
 
 
 class _ListFinder(RoleFinder):
-    def _require(self, file: str, columns: object, found: dict[str, int]) -> None:
-        if missing := [role for role in _LISTS.required if role not in found]:
+    def assign(self, file: str, columns: Sequence[str]) -> tuple[dict[str, int], list[Problem]]:
+        positions, rivals = super().assign(file, columns)
+        if missing := [role for role in _LISTS.roles if role not in positions]:
             raise ChamlError(f"{file} has no column {missing[0]}. Lists need request_id, poi_id, and rank or score.")
+        orders = [(name, at) for name in _ORDERS if (at := find_column(file, columns, name)) is not None]
+        return positions | dict(orders[:1]), rivals
 
 
 def read_lists(source: Source, config: ReadConfig) -> pd.Series:
     """Each place's rank from 1, by request and place. Ties count against a list, as they do against the model."""
-    parts = []
-    with Staging(ReadConfig(encoding=config.encoding)) as staging:
-        finder = _ListFinder(_LISTS, {})
-        for table in staging.open([source], finder):
-            positions = staging.register(table, finder)
-            try:
-                orders = find_signals(list(_ORDERS), table.columns)
-            except ChamlError as error:
-                raise ChamlError(f"{table.name} {error}") from None
-            found = read_cells(staging, table, positions | orders)
-            by = next((name for name in _ORDERS if field_of(name) in orders), None)
-            order = [number_of(cell) for cell in found.cells[field_of(by)]] if by else found.line
-            part = pd.DataFrame({role: texts_of(found.cells.get(role, [])) for role in _LISTS.required})
-            part["order"] = pd.Series(order, dtype=float) * _ORDERS.get(by or "rank", 1)
-            if faulty := [*found.line[part.isna().any(axis=1)], *(line for line, _ in found.ragged)]:
-                needs = f"a request_id, a poi_id and a number as its {by}" if by else "a request_id and a poi_id"
-                raise ChamlError(f"{staging.files[-1].at(min(faulty))} needs {needs}.")
-            parts.append(part)
-    rows = pd.concat(parts).groupby(["request_id", "poi_id"])["order"].min()
-    return rows.groupby("request_id").rank(method="max")
+    with open_staging(ReadConfig(encoding=config.encoding)) as staging:
+        staging.run("lists.create_table")
+        orders = {}
+        for file, batch in staging.load([source], _ListFinder(_LISTS, {})):
+            orders[file] = by = next((name for name in _ORDERS if name in batch.column_names), None)
+            staging.run("lists.stage", file=file, key=by or "line", sign=-1 if by == "score" else 1)
+        for file, line in staging.run("lists.first_fault"):
+            by = orders[file]
+            needs = f"a request_id, a poi_id and a number as its {by}" if by else "a request_id and a poi_id"
+            raise ChamlError(f"{staging.at(file, line)} needs {needs}.")
+        return staging.table("lists.ranks").to_pandas().set_index(["request_id", "poi_id"])["rank"]

@@ -4,17 +4,7 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-
-def dropped_note(what: str, counts: dict[str, int]) -> list[str]:
-    reasons = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in counts.items())
-    return [f"{what} dropped: {reasons}. --rejects FILE lists them."] if counts else []
-
-
-def list_notes(
-    assumptions: list[str], dropped: dict[str, int], dropped_places: dict[str, int], warnings: list[str]
-) -> list[str]:
-    losses = dropped_note("Rows", dropped) + dropped_note("Rows of the place table", dropped_places)
-    return [*assumptions, *losses, *warnings]
+from chaml_core.ingest.problems import ASSUMPTIONS, WARNINGS, Problem, describe_dropped
 
 
 class FileReport(BaseModel):
@@ -58,12 +48,20 @@ class ReadReport(BaseModel):
     dropped_places: dict[str, int] = {}
     files: list[FileReport] = []
     left_out: list[str] = []  # files of a folder
-    assumptions: list[str] = []
-    warnings: list[str] = []
+    problems: list[Problem] = []
     future_rows: dict[str, int] = {}  # by city
     heavy_users: list[HeavyUser] = []  # most events first
     cut_off_files: list[str] = []
 
+    @property
+    def assumptions(self) -> list[str]:
+        return list(dict.fromkeys(str(problem) for problem in self.problems if problem.code in ASSUMPTIONS))
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(str(problem) for problem in self.problems if problem.code in WARNINGS))
+
     def notes(self) -> list[str]:
         """Return the few lines that a user should see whenever this input is read."""
-        return list_notes(self.assumptions, self.dropped, self.dropped_places, self.warnings)
+        of_places = describe_dropped("Rows of the place table", self.dropped_places)
+        return [*self.assumptions, *describe_dropped("Rows", self.dropped), *of_places, *self.warnings]

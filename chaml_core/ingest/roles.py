@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from chaml_core.ingest.column_names import ROLES, is_likely, ranks
+from chaml_core.ingest.problems import Problem
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.settings import suggestion
 from chaml_core.runtime.text import fold
@@ -28,6 +29,10 @@ class Kind:
     def option(self, role: str, column: str = "NAME") -> str:
         return "--column " + shlex.quote(f"{self.key(role)}={column}")
 
+    @property
+    def options(self) -> dict[str, str]:
+        return {role: self.option(role) for role in self.roles}
+
 
 _MOMENT_AND_POSITION = ("date", "timezone", "user_lat", "user_lon")
 EVENTS = Kind("events", ("user_id", "poi_id", "timestamp"), ("lat", "lon", "city", "category", *_MOMENT_AND_POSITION))
@@ -41,6 +46,19 @@ _KEYS = {*ROLES, *(kind.key(role) for kind in (PLACES, REQUESTS) for role in kin
 
 def _listed(columns: Sequence[str]) -> str:
     return ", ".join(repr(column[:40]) for column in columns[:20]) + (", ..." if len(columns) > 20 else "")
+
+
+def _positions_of(columns: Sequence[str], name: str) -> list[int]:
+    """The columns of exactly this name, or else those that differ only in letter case and spacing."""
+    exact = [position for position, column in enumerate(columns) if column == name.strip()]
+    return exact or [position for position, column in enumerate(columns) if fold(column) == fold(name) != ""]
+
+
+def find_column(file: str, columns: Sequence[str], name: str) -> int | None:
+    found = _positions_of(columns, name)
+    if len(found) > 1:
+        raise ChamlError(f"{file} has both {columns[found[0]]!r} and {columns[found[1]]!r} for {name}; keep one.")
+    return found[0] if found else None
 
 
 class RoleFinder:
@@ -84,12 +102,10 @@ class RoleFinder:
         return named.issuperset(self.kind.required) and not (self.kind is PLACES and "user_id" in named)
 
     def _position(self, file: str, columns: Sequence[str], role: str, name: str) -> int:
-        exact = [position for position, column in enumerate(columns) if column == name.strip()]
-        alike = [position for position, column in enumerate(columns) if fold(column) == fold(name) != ""]
-        if len(exact or alike) == 1:
-            return (exact or alike)[0]
-        if exact or alike:
-            raise self._tie(file, columns, role, exact or alike)
+        if found := _positions_of(columns, name):
+            if len(found) > 1:
+                raise self._tie(file, columns, role, found)
+            return found[0]
         if name.isdecimal() and len(name) < 6 and 1 <= int(name) <= len(columns):
             return int(name) - 1
         elsewhere = f" For the place table, write {PLACES.option(role, name)}."
@@ -105,7 +121,7 @@ class RoleFinder:
             f"{file}: the columns {_listed(names)} could each be {role}. Choose one: {self.kind.option(role, choice)}"
         )
 
-    def assign(self, file: str, columns: Sequence[str]) -> tuple[dict[str, int], list[str]]:
+    def assign(self, file: str, columns: Sequence[str]) -> tuple[dict[str, int], list[Problem]]:
         """Return each role's column position, and a note wherever a second column would also have done."""
         folded = {fold(column) for column in columns}
         mapped = {role: name for role, name in self._shared.items() if fold(name) in folded} | self.given
@@ -125,10 +141,8 @@ class RoleFinder:
             found[role] = best[0]
             if len(ranked) > 1 and is_likely(role, ranked[1][0]):
                 rival = next(columns[position] for _, position in ranked if position != best[0])
-                notes.append(
-                    f"{file}: {role} is the column {columns[best[0]]!r}, but could also be {rival!r}. "
-                    f"For that, give {self.kind.option(role, rival)}"
-                )
+                facts = {"role": role, "column": columns[best[0]], "option": self.kind.option(role, rival)}
+                notes.append(Problem(code="rival_column", where=file, example=rival, facts=facts))
         self._require(file, columns, found)
         return found, notes
 

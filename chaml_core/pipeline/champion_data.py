@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from chaml_core.data.clock import DAY_US, HOUR_US
 from chaml_core.data.profile import STRAGGLER_GAP_DAYS, CityEvents
-from chaml_core.ingest.screening import latest_time_us
+from chaml_core.ingest.limits import latest_time_us
 
 if TYPE_CHECKING:
     from chaml_core.serving.saved_model import SavedModel

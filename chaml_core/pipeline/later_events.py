@@ -9,17 +9,19 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from chaml_core.data.clock import to_iso
+from chaml_core.data.forgotten import NOBODY, ForgottenUsers
 from chaml_core.data.samples import city_histories
 from chaml_core.evaluation.ranks import METHODS, rank_answers
 from chaml_core.evaluation.summary import Summary, summarise
 from chaml_core.ingest.config import ReadConfig
-from chaml_core.ingest.events import read_history
+from chaml_core.ingest.history import read_history
 from chaml_core.ingest.lists import read_lists
 from chaml_core.ingest.sources import Source, named_few
 from chaml_core.pipeline.other_lists import exported_requests, rival_column, with_lists
 from chaml_core.ranking.metrics import ndcg
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.randomness import make_seed
+from chaml_core.serving.matching import known_places_of
 from chaml_core.serving.saved_model import SavedModel
 
 MAX_REQUESTS = 1000  # of a city, at the gate and in monitoring
@@ -80,12 +82,13 @@ def evaluate_model(
     reading: ReadConfig,
     lists: Mapping[str, Source] = {},
     exports_requests: bool = False,
+    forgotten: ForgottenUsers = NOBODY,
 ) -> Evaluation:
     """Events up to a city's last fitted one serve as history only. `lists` are others' answers to the requests."""
     ranks, requests, strangers, seen, untested = [], [], [], 0, 0
     ends: list[str] = []
     others = {name: read_lists(source, reading) for name, source in lists.items()}
-    with read_history(events, reading, model.known_places, model.signals) as log:
+    with read_history(events, reading, known_places_of(model), model.signals, forgotten) as log:
         notes = log.report.notes()
         for name, histories in city_histories(log.connection):
             if name not in model.manifest.cities:

@@ -10,12 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.csv as csv
 import pyarrow.parquet as pq
 
-from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.sources import Source, source_files
-from chaml_core.pipeline.recommending import recommend
-from chaml_core.ranking.controls import Controls
 from chaml_core.runtime.errors import ChamlError
-from chaml_core.serving.saved_model import SavedModel
 from chaml_core.storage.files import atomic_file
 from chaml_core.storage.urls import Location
 
@@ -49,24 +45,7 @@ def check_output(path: Location, inputs: Sequence[Source], flag: str) -> None:
         raise ChamlError(f"{path} is one of the inputs, and would be overwritten. Give another {flag}.")
 
 
-def recommend_to_file(
-    model: SavedModel,
-    history: Sequence[str],
-    requests: str,
-    k: int,
-    out: Location,
-    reading: ReadConfig,
-    controls: Controls,
-    details: bool,
-) -> list[str]:
-    """Returns what the user should know."""
-    check_output(out, [*history, requests, *reading.place_tables], "--out")
-    lists = recommend(model, history, requests, k, reading, controls, details)
-    table = lists.table
-    return [*lists.notes, *write_lists(table, out), f"Wrote {len(table):,} rows to {out}."]
-
-
-def write_lists(table: pa.Table, path: Location) -> list[str]:
+def write_lists(table: pa.Table, path: Location, rows: str = "rows") -> list[str]:
     """Write atomically, and return what the user should know. Ids are written exactly, since programs join on them."""
     suffix, opener = output_format(path), gzip.open if path.name.lower().endswith(".gz") else open
     with atomic_file(path) as draft, opener(draft, "wb") as stream:
@@ -74,8 +53,7 @@ def write_lists(table: pa.Table, path: Location) -> list[str]:
     texts = [column.cast(pa.string()) for column in table.columns if column.type in (pa.string(), pa.large_string())]
     ids = pa.chunked_array([chunk for column in texts for chunk in column.chunks], pa.string())
     formulas = ids.filter(pc.match_substring_regex(ids, r"^([=@\t\r]|[+-].*[^0-9.])"))
+    notes = [f"Wrote {len(table):,} {rows} to {path}."]
     if suffix in (".csv", ".tsv") and len(formulas):
-        return [
-            f"A spreadsheet would take text such as {formulas[0].as_py()!r} for formulas. Import its columns as text."
-        ]
-    return []
+        notes.insert(0, "A spreadsheet would take text that starts with =, +, - or @ for formulas. Import it as text.")
+    return notes

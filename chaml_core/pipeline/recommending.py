@@ -1,22 +1,20 @@
-"""Lists for requests and a history that come as files or DataFrames."""
+"""Recommendations for requests and a history that come as files or DataFrames."""
 
 from collections.abc import Sequence
 
+from chaml_core.data.forgotten import NOBODY, ForgottenUsers
 from chaml_core.ingest.config import ReadConfig
-from chaml_core.ingest.findings import all_notes
-from chaml_core.ingest.history import History, clean_history
-from chaml_core.ingest.history_rows import read_rows
+from chaml_core.ingest.history import read_visits
 from chaml_core.ingest.requests import read_requests
 from chaml_core.ingest.sources import Source
-from chaml_core.ingest.staging import Staging
+from chaml_core.pipeline.output import check_output, write_lists
 from chaml_core.ranking.controls import NO_CONTROLS, Controls
-from chaml_core.runtime.errors import ChamlError
-from chaml_core.serving.batch import RequestBatch, make_batch
-from chaml_core.serving.control_cells import read_controls
-from chaml_core.serving.model_index import index_of
-from chaml_core.serving.reading import city_names
-from chaml_core.serving.recommending import Recommendations, check_length, rank_batch
+from chaml_core.serving.batch import RequestBatch, encode_requests
+from chaml_core.serving.history import clean_history
+from chaml_core.serving.matching import known_places_of
+from chaml_core.serving.recommending import check_length, rank_batch
 from chaml_core.serving.saved_model import SavedModel
+from chaml_core.storage.urls import Location
 
 
 def read_tables(
@@ -24,50 +22,30 @@ def read_tables(
     history: Sequence[Source],
     requests: Source,
     reading: ReadConfig,
-    defaults: Controls = NO_CONTROLS,
-) -> RequestBatch:
-    """Read paths or DataFrames. `defaults` apply to every request, together with its own controls."""
-    index = index_of(model)
-    table = read_requests(requests, reading, index.known, model.signals)
-    names = city_names(model, table.requests)
-    if "" in names:
-        first = table.requests[names.index("")].request_id
-        raise ChamlError(f"Request {first!r} has no city, and the model has several. Give a city column, or --city.")
-    cities, controls = [model.city(name) for name in names], read_controls(table, defaults)
-    with Staging(reading, model.signals) as staging:
-        visits = clean_history(staging, read_rows(staging, history, index.known), index.known)
-        notes = all_notes(staging, visits.losses) + (
-            _news_in_place_table(staging, visits) if reading.place_tables else []
-        )
-    return make_batch(index, table, cities, controls, visits, notes)
-
-
-def _news_in_place_table(staging: Staging, history: History) -> list[str]:
-    """Here a place table only lends its coordinates to the history, though the caller may expect more of it."""
-    notes, remedy = [], "`chaml adapt --places` brings the model up to date."
-    if lacking := history.rows.poi.texts(history.listed[history.place[history.listed] < 0]):
-        notes.append(
-            f"The place table lists places that the model lacks, and does not offer: {len(lacking):,}, "
-            f"such as {lacking[0]!r}. {remedy}"
-        )
-    staging.connection.register("known_places", history.known.table)
-    ((count, example),) = staging.run("newly_closed")
-    if count:
-        notes.append(
-            f"The place table closes places that the model still offers: {count:,}, such as {example!r}. {remedy}"
-        )
-    return notes
-
-
-def recommend(
-    model: SavedModel,
-    history: Sequence[Source],
-    requests: Source,
-    k: int,
-    reading: ReadConfig,
     controls: Controls = NO_CONTROLS,
-    details: bool = False,
-) -> Recommendations:
-    """`controls` hold for every request, together with its own."""
+    forgotten: ForgottenUsers = NOBODY,
+) -> RequestBatch:
+    """`controls` hold for every request, together with its own. A `forgotten` user is answered as a newcomer."""
+    known, signals = known_places_of(model), model.signals
+    asked, context, warnings = read_requests(requests, reading, known, signals, controls)
+    visits, report = read_visits(history, reading, known, signals, forgotten, [one.user_id for one in asked])
+    notes = [*map(str, warnings), *report.notes()]
+    return encode_requests(model, asked, clean_history(visits, signals), context, notes)
+
+
+def recommend_to_file(
+    model: SavedModel,
+    history: Sequence[str],
+    requests: str,
+    k: int,
+    out: Location,
+    reading: ReadConfig,
+    controls: Controls,
+    details: bool,
+    forgotten: ForgottenUsers,
+) -> list[str]:
+    """Returns what the user should know."""
+    check_output(out, [*history, requests, *reading.place_tables], "--out")
     check_length(k)
-    return rank_batch(read_tables(model, history, requests, reading, controls), k, details)
+    lists = rank_batch(read_tables(model, history, requests, reading, controls, forgotten), k, details)
+    return [*lists.notes, *write_lists(lists.table, out)]

@@ -66,7 +66,7 @@ class NetworkConfig(Settings):
 class FitConfig(Settings):
     """Adam, in rounds of one pass over the data, but of 30 to 1,000 steps. Validation users pick the best round."""
 
-    learning_rate: float = Field(default=0.01, alias="rate", gt=0, description="Adam's learning rate.")
+    rate: float = Field(default=0.01, gt=0, description="Adam's learning rate.")
     weight_decay: float = Field(default=0.1, ge=0, description="Decoupled weight decay.")
     batch_size: int = Field(default=64, ge=1, description="Sequences in a step.")
     hide_share: float = Field(default=0.03, ge=0, lt=1, description="Share of values shown as unseen in training.")

@@ -13,7 +13,15 @@ from chaml_core.data.clock import DAY_US
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.randomness import make_seed
 from chaml_core.sequences.config import SequenceConfig, TargetsConfig
-from chaml_core.sequences.rows import Rows, TextRows, Vocabulary, codes, placeholder_notes, run_starts, unseen_notes
+from chaml_core.sequences.rows import (
+    CodedRows,
+    TextRows,
+    Vocabulary,
+    codes,
+    placeholder_notes,
+    run_starts,
+    unseen_notes,
+)
 
 MIN_USERS = 20
 
@@ -56,7 +64,7 @@ class Dataset:
     """Validation and test hold one target a user, the last. The vocabulary is the training users' alone."""
 
     vocabulary: Vocabulary
-    rows: Rows
+    rows: CodedRows
     user: pa.Array  # of each row
     train: Targets
     valid: Targets

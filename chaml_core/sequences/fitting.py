@@ -103,9 +103,7 @@ def _fit_gru(name: str, data: Dataset, config: SequenceConfig) -> Fitted:
     network = Classifier(name, data.vocabulary, config.network, config.network.hidden or hidden_units(len(data.train)))
     network.encoder.load_state_dict(network.encoder.initial_weights(rng))
     network.head.load_state_dict(xavier_weights(network.head, rng))
-    optimiser = torch.optim.AdamW(
-        network.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
-    )
+    optimiser = torch.optim.AdamW(network.parameters(), settings.rate, weight_decay=settings.weight_decay, fused=True)
     windows = Windows(data, history)
     steps = min(max(math.ceil(len(windows) / settings.batch_size), ROUND_STEPS[0]), ROUND_STEPS[1])
     # What is validated and kept is a moving average over about one round.

@@ -1,27 +1,27 @@
 """A saved model's likeliest next labels for new sequences."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pyarrow as pa
 import torch
 
+from chaml_core.data.forgotten import NOBODY, ForgottenUsers
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.sources import Source
 from chaml_core.pipeline.output import check_output, write_lists
 from chaml_core.runtime.cores import one_thread
 from chaml_core.sequences.predictors import predictions, ranked
-from chaml_core.sequences.reading import read_rows
-from chaml_core.sequences.rows import TextRows, placeholder_notes, unseen_notes
+from chaml_core.sequences.rows import TextRows, placeholder_notes, read_rows, unseen_notes
 from chaml_core.sequences.saved import SequenceModel
 from chaml_core.storage.urls import Location
 
 
 @one_thread()
-def predict(model: SequenceModel, source: Source, k: int, reading: ReadConfig) -> tuple[pa.Table, list[str]]:
+def predict(
+    model: SequenceModel, source: Source, k: int, reading: ReadConfig, forgotten: ForgottenUsers = NOBODY
+) -> tuple[pa.Table, list[str]]:
     """(user_id, rank, label, probability) for what follows each user's last row; and what the user should know."""
     config, vocabulary = model.config, model.vocabulary
-    log = read_rows([source], config.columns, reading, with_target=False)
+    log = read_rows(source, config.columns, reading, forgotten, with_target=False)
     text = TextRows.of(log.table, config)
     rows, last = vocabulary.encode(text), torch.from_numpy(np.flatnonzero(np.diff(text.start, append=-1)))
     lists = [ranked(part, k) for part in predictions(model.predictor(), rows, last + 1, config.targets.history)]
@@ -36,8 +36,10 @@ def predict(model: SequenceModel, source: Source, k: int, reading: ReadConfig) -
     return pa.table(table), [*log.notes, *(placeholder_notes(text, config.columns.item, vocabulary.items) or unseen)]
 
 
-def predict_to_file(model: SequenceModel, file: str, k: int, out: Location, reading: ReadConfig) -> Sequence[str]:
+def predict_to_file(
+    model: SequenceModel, file: str, k: int, out: Location, reading: ReadConfig, forgotten: ForgottenUsers
+) -> list[str]:
     """Returns what the user should know."""
     check_output(out, [file], "--out")
-    table, notes = predict(model, file, k, reading)
-    return [*notes, *write_lists(table, out), f"Wrote {len(table):,} rows to {out}."]
+    table, notes = predict(model, file, k, reading, forgotten)
+    return [*notes, *write_lists(table, out)]

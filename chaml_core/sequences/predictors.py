@@ -11,7 +11,7 @@ from chaml_core.models.base import Weights
 from chaml_core.models.gru_encoder import Encoder, Levels, Sequences
 from chaml_core.runtime.kernels import dropout
 from chaml_core.sequences.config import NetworkConfig
-from chaml_core.sequences.rows import Rows, Vocabulary
+from chaml_core.sequences.rows import CodedRows, Vocabulary
 
 RULES = LAST_ITEM, SEQUENCE_FEATURES = "last-item", "sequence-features"
 ITEMS_ONLY = "items-only"
@@ -84,7 +84,7 @@ def make_predictor(name: str, vocabulary: Vocabulary, config: NetworkConfig, wei
     return classifier
 
 
-def predictions(predictor: Predictor, rows: Rows, end: Tensor, history: int) -> Iterator[Tensor]:
+def predictions(predictor: Predictor, rows: CodedRows, end: Tensor, history: int) -> Iterator[Tensor]:
     """[b, labels] probabilities for `end` [B], a few at a time."""
     for part in end.split(SEQUENCES_AT_ONCE):
         yield predictor.probabilities(rows.before(part, history))

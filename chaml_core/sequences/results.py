@@ -13,7 +13,7 @@ from chaml_core.reports.tables import text_table
 from chaml_core.runtime.cores import one_thread
 from chaml_core.sequences.dataset import Targets
 from chaml_core.sequences.predictors import FORMS, ITEMS_ONLY, NAMES, RULES, Predictor, predictions, ranked
-from chaml_core.sequences.rows import Rows
+from chaml_core.sequences.rows import CodedRows
 
 CUTOFFS = {"precision_at_1": 1, "precision_at_4": 4, "precision_at_10": 10}
 # The paper's findings, each as the mean of some rows less the mean of others.
@@ -28,7 +28,7 @@ Table = dict[str, dict[str, float]]
 
 
 @one_thread()
-def label_ranks(predictor: Predictor, rows: Rows, targets: Targets, history: int) -> np.ndarray:
+def label_ranks(predictor: Predictor, rows: CodedRows, targets: Targets, history: int) -> np.ndarray:
     """[M] the label's place in the list that `chaml predict` would give; infinity past the last cutoff."""
     found = predictions(predictor, rows, targets.end, history)
     lists = torch.cat([ranked(part, max(CUTOFFS.values()))[0] for part in found])

@@ -14,12 +14,34 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from chaml_core.data.clock import DAY_US
+from chaml_core.data.forgotten import NOBODY, ForgottenUsers
+from chaml_core.ingest.config import ReadConfig
+from chaml_core.ingest.sequences import SequenceLog, read_sequences
+from chaml_core.ingest.sources import Source
 from chaml_core.models.gru_encoder import Levels, Sequences
-from chaml_core.sequences.config import SequenceConfig
+from chaml_core.sequences.config import ColumnsConfig, SequenceConfig
 
 UNSEEN = 0
 _PLACEHOLDER = re.compile(r"0|-1|\W+|unknown|hidden|masked", re.IGNORECASE)
 DAYS_SINCE = "days since the previous item"
+
+
+def read_rows(
+    source: Source,
+    columns: ColumnsConfig,
+    reading: ReadConfig,
+    forgotten: ForgottenUsers = NOBODY,
+    *,
+    with_target: bool,
+) -> SequenceLog:
+    """Read the columns that a config names, in the order that `TextRows` expects."""
+    cells = [
+        ("--item", columns.item),
+        *(("--step-feature", name) for name in columns.step_features),
+        *(("--sequence-feature", name) for name in columns.sequence_features),
+        *([("--target", columns.target)] if with_target else []),
+    ]
+    return read_sequences(source, columns.user, columns.time, cells, reading, forgotten)
 
 
 def run_starts(*keys: np.ndarray) -> np.ndarray:
@@ -56,7 +78,7 @@ class TextRows:
 
     @classmethod
     def of(cls, table: pa.Table, config: SequenceConfig) -> Self:
-        """From `read_sequences`, whose `cells` are the item, the features and, if it was read, the target."""
+        """From `read_rows`, whose `cells` are the item, the features and, if it was read, the target."""
         user, cells = table["user_id"].combine_chunks(), table["cells"].combine_chunks()
         time_us, start = table["time_us"].to_numpy(), run_starts(user.dictionary_encode().indices.to_numpy())
         is_first = start == np.arange(len(start))
@@ -70,7 +92,7 @@ class TextRows:
 
 
 @dataclass(frozen=True)
-class Rows:
+class CodedRows:
     """The same N rows as codes. They hold no label and no time."""
 
     start: Tensor  # [N]
@@ -124,12 +146,12 @@ class Vocabulary(BaseModel):
         )
         return Levels(len(self.items) + 1, steps, context)
 
-    def encode(self, text: TextRows) -> Rows:
+    def encode(self, text: TextRows) -> CodedRows:
         def coded(features: dict[str, pa.Array], levels: dict[str, list[str | None]]) -> Tensor:
             columns = [codes(values, levels[name]) for name, values in features.items()]
             return torch.stack(columns, 1) if columns else torch.zeros(len(text.start), 0, dtype=torch.long)
 
-        return Rows(
+        return CodedRows(
             torch.from_numpy(text.start),
             codes(text.item, self.items),
             coded(text.step_features, self.step_features),
@@ -137,7 +159,7 @@ class Vocabulary(BaseModel):
         )
 
 
-def unseen_notes(rows: Rows, among: Tensor, vocabulary: Vocabulary, item_name: str, whose: str) -> list[str]:
+def unseen_notes(rows: CodedRows, among: Tensor, vocabulary: Vocabulary, item_name: str, whose: str) -> list[str]:
     """A line for each column that has values which training never read, in the rows `among`."""
     names = [item_name, *vocabulary.step_features, *vocabulary.sequence_features]
     values = torch.cat([rows.item[among, None], rows.step_features[among], rows.sequence_features[among]], 1)

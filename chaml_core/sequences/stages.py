@@ -9,14 +9,15 @@ import pyarrow.parquet as pq
 import torch
 from pydantic import BaseModel
 
+from chaml_core.data.forgotten import NOBODY, ForgottenUsers
 from chaml_core.ingest.sources import source_digests
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.sequences.config import SequenceConfig
 from chaml_core.sequences.dataset import Dataset
 from chaml_core.sequences.fitting import fit
 from chaml_core.sequences.predictors import make_predictor
-from chaml_core.sequences.reading import read_rows
 from chaml_core.sequences.results import Results, label_ranks
+from chaml_core.sequences.rows import read_rows
 from chaml_core.sequences.saved import SequenceModel
 from chaml_core.storage.cache import Cache, Entry
 from chaml_core.storage.tensor_files import group, load_tensors, save_tensors, ungroup
@@ -29,11 +30,11 @@ class InputManifest(BaseModel):
     notes: list[str]
 
 
-def read_file(cache: Cache, file: str, config: SequenceConfig) -> Entry:
+def read_file(cache: Cache, file: str, config: SequenceConfig, forgotten: ForgottenUsers = NOBODY) -> Entry:
     reading = config.reading
 
     def build(folder: Path) -> None:
-        log = read_rows([file], config.columns, reading, with_target=True)
+        log = read_rows(file, config.columns, reading, forgotten, with_target=True)
         if source_digests([file], reading.rejects)[0] != before:
             raise ChamlError(f"{file} changed while it was being read. Run again once it is complete.")
         pq.write_table(log.table.combine_chunks(), folder / ROWS)
@@ -42,9 +43,9 @@ def read_file(cache: Cache, file: str, config: SequenceConfig) -> Entry:
         )
 
     before, left_out = source_digests([file], reading.rejects)
-    entry = cache.entry("sequences", build, before, left_out, reading, config.columns)
+    entry = cache.entry("sequences", build, before, left_out, reading, config.columns, forgotten)
     if entry.reused and reading.rejects:
-        read_rows([file], config.columns, reading, with_target=True)  # writes the rejects, which are outside the cache
+        read_rows(file, config.columns, reading, forgotten, with_target=True)  # the rejects are outside the cache
     return entry
 
 

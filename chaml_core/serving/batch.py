@@ -11,7 +11,7 @@ import pyarrow as pa
 from chaml_core.data.catalogue import Catalogue, Encoded, UnknownPlaces
 from chaml_core.data.city import Requests
 from chaml_core.data.elsewhere import Travels
-from chaml_core.data.labels import Labels, floats, where
+from chaml_core.data.labels import floats, where
 from chaml_core.data.signal_config import EVENT_SIGNALS
 from chaml_core.data.zones import utc_offsets
 from chaml_core.ranking.city_model import CityModel
@@ -146,22 +146,3 @@ def _encode_visits(catalogue: Catalogue, visits: pa.Table, user: np.ndarray) -> 
 def _travels(history: History) -> Travels:
     time_us, categories = history.visits["time_us"].to_numpy(), history.visits["category"].combine_chunks()
     return Travels.of(history.user.codes, time_us, history.city.codes, history.poi.codes, categories)
-
-
-def make_batch(index: Any, table: Any, cities: Any, controls: Any, history: Any, notes: list[str]) -> RequestBatch:
-    """The way in from the reader's own matching, until it feeds `match_places`."""
-    visits = history.events_table()
-    places = np.zeros(len(visits), np.int64)
-    for city in {city.name: city for city in cities}.values():
-        places = index.catalogue_rows(city)[history.place[history.visits]]
-    visits = visits.append_column("place", pa.array(places))
-    for name in ("lat", "lon", "category"):
-        visits = visits.append_column(f"sent_{name}", visits[name])
-    visits = visits.sort_by("city")
-    labels = (Labels.from_arrow(visits[name]) for name in ("city", "user_id", "poi_id"))
-    requests = [
-        Request(*request, own)._replace(city=city.name)
-        for request, own, city in zip(table.requests, controls, cities, strict=True)
-    ]
-    cleaned = History(visits, visits.slice(0, 0), *labels)
-    return encode_requests(index.model(), requests, cleaned, table.context, [*table.notes, *notes])

@@ -146,9 +146,3 @@ def _utc_times(
             subject = f"Request {owners[zoneless[0]].request_id[:80]!r}"
             raise ChamlError(f"{subject} has a timestamp whose timezone is not known ({text[:40]!r}).")
     return time_us, offsets
-
-
-def city_names(model: SavedModel, requests: Sequence[Any]) -> list[str]:
-    """Each request's city, or the model's only one, or else an empty name."""
-    only = next(iter(model.manifest.cities)) if len(model.manifest.cities) == 1 else ""
-    return [request.city or only for request in requests]

@@ -17,14 +17,19 @@ from chaml_core.storage.urls import Location, location
 @click.argument("events", nargs=-1)
 @model_option
 @click.option("--export", required=True, type=location, metavar="DIR", help="Folder for the new model.")
+@click.option(
+    "--force", is_flag=True, help="Replace cities even if the data checks find that their data changed sharply."
+)
 @home_option
 @reading_options
-def adapt(events: tuple[str, ...], model: str, export: Location, home: str | None, reading: dict[str, Any]) -> None:
+def adapt(
+    events: tuple[str, ...], model: str, export: Location, force: bool, home: str | None, reading: dict[str, Any]
+) -> None:
     """Give a saved model the cities in EVENTS, or the places in --places, or both.
 
     With a place table alone, new places become candidates, closed ones are no longer offered, and the counts stay. A
     city that the model lacks is added, with any number of events or none.
     """
     with open_model(model, home) as saved:
-        tell(adapt_model(saved, events, export, ReadConfig(**reading), Home.at(home).forgotten()))
+        tell(adapt_model(saved, events, export, ReadConfig(**reading), Home.at(home).forgotten(), force=force))
     click.echo(f"Model: {export}")

@@ -7,6 +7,7 @@ import click
 
 from chaml.flows.cli.options import home_option, model_option, tell
 from chaml.flows.cli.reading import reading_options
+from chaml.tasks.home import Home
 from chaml.tasks.models import open_model
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.pipeline.later_events import evaluate_model
@@ -65,14 +66,9 @@ def evaluate(
     if export_requests:
         check_output(export_requests, [*events, *lists.values(), *config.place_tables], "--export-requests")
     with open_model(model, home) as saved:
-        found = evaluate_model(saved, events, config, lists, exports_requests=bool(export_requests))
+        found = evaluate_model(saved, events, config, lists, bool(export_requests), Home.at(home).forgotten())
     tell(found.notes)
     if export_requests and found.requests:
-        tell(
-            [
-                *write_lists(found.requests, export_requests),
-                f"Wrote {len(found.requests):,} requests to {export_requests}.",
-            ]
-        )
+        tell(write_lists(found.requests, export_requests, "requests"))
     label = printable(saved.settings.get("label", ""))
     click.echo(found.summary.model_dump_json() if as_json else results_text(found.summary, label))

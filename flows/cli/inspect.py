@@ -13,11 +13,11 @@ from chaml.flows.cli.options import home_option, tell
 from chaml.flows.cli.reading import reading_options
 from chaml.tasks.home import Home
 from chaml_core.data.config import RolesConfig, SampleConfig
-from chaml_core.data.forgotten import NOBODY, ForgottenUsers
 from chaml_core.data.plan import Plan, plan_cities
 from chaml_core.data.profile import place_points, profile_events
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.events import read_events
+from chaml_core.ingest.problems import CLOCKS
 from chaml_core.ingest.report import FileReport, ReadReport
 from chaml_core.pipeline.data_checks import Finding, check_data
 from chaml_core.runtime.errors import ChamlError
@@ -44,10 +44,11 @@ def _warnings(report: ReadReport, plan: Plan) -> list[str]:
 
 def _as_json(report: ReadReport, plan: Plan, findings: list[Finding], model: str | None) -> dict[str, Any]:
     shown = {"name", "events", "users", "places", "role", "reason"}
-    return report.model_dump(mode="json", exclude={"future_rows", "heavy_users", "cut_off_files"}) | {
+    return report.model_dump(mode="json", exclude={"future_rows", "heavy_users", "cut_off_files", "problems"}) | {
         "first": _iso(report.first),
         "last": _iso(report.last),
         "cities": [city.model_dump(include=shown) for city in plan.cities],
+        "assumptions": report.assumptions,
         "warnings": _warnings(report, plan),
         "findings": [finding.model_dump() for finding in findings],
         "checked_against": model,
@@ -95,7 +96,7 @@ def _as_text(report: ReadReport, plan: Plan) -> list[str]:
     if report.listed_places:
         lines.append(f"The place table lists {report.listed_places:,} places.")
     lines += [note for note in report.notes() if note not in report.warnings]
-    if not any(note.startswith("Times state no zone") for note in report.assumptions):
+    if not any(problem.code in CLOCKS for problem in report.problems):
         lines.append("No zone is assumed: every time states its own, or counts from the epoch.")
     if not report.dropped:
         lines.append("No event was dropped.")
@@ -129,14 +130,6 @@ def _open_champion(home: str | None, opened: ExitStack) -> "SavedModel | None":
         return None
 
 
-def _forgotten(home: str | None) -> ForgottenUsers:
-    try:
-        return Home.at(home).forgotten()
-    except ChamlError as error:
-        tell([f"Forgotten users are not left out. {error}"])
-        return NOBODY
-
-
 @click.command()
 @click.argument("events", nargs=-1, required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -155,12 +148,17 @@ def inspect(
     """
     if model and model.startswith("models:/") and not has_registry(Home.at(home)):
         raise ChamlError(f"{Home.at(home).path} has no registered models. Check --home, or give a model's folder.")
-    with read_events(events, ReadConfig(**reading), forgotten=_forgotten(home)) as log, ExitStack() as opened:
-        report, plan = log.report, plan_cities(log.connection, RolesConfig(), SampleConfig())
+    forgotten = Home.at(home).forgotten()
+    with ExitStack() as opened:
         champion = _open_model(model, home, opened) if model else _open_champion(home, opened)
+        known = champion.known_places if champion else None
+        log = opened.enter_context(read_events(events, ReadConfig(**reading), known, forgotten))
+        report, plan = log.report, plan_cities(log.connection, RolesConfig(), SampleConfig())
         findings = check_data(report, profile_events(log.connection), place_points(log.connection), champion)
     compared = (model or _CHAMPION) if champion else None
     if as_json:
         click.echo(json.dumps(_as_json(report, plan, findings, compared)))
-    else:
-        click.echo("\n".join(map(printable, [*_as_text(report, plan), *_describe_findings(findings, compared)])))
+        return
+    # The one place where an id is shown, since `chaml forget` needs it.
+    users = [f"The user of {row} is {user_id!r}." for row, user_id in log.heavy_user_ids.items()][:_FINDINGS_SHOWN]
+    click.echo("\n".join(map(printable, [*_as_text(report, plan), *_describe_findings(findings, compared), *users])))

@@ -6,6 +6,7 @@ import click
 
 from chaml.flows.cli.options import home_option, tell
 from chaml.flows.cli.reading import some_reading_options
+from chaml.tasks.home import Home
 from chaml.tasks.sequence_models import open_sequence_model
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.sequences.config import READING
@@ -25,4 +26,5 @@ def predict(file: str, model: str, k: int, out: Location, home: str | None, read
 
     Every row is input. The target column is not needed.
     """
-    tell(predict_to_file(open_sequence_model(model, home), file, k, out, ReadConfig(**reading)))
+    saved, forgotten = open_sequence_model(model, home), Home.at(home).forgotten()
+    tell(predict_to_file(saved, file, k, out, ReadConfig(**reading), forgotten))

@@ -6,12 +6,12 @@ import click
 
 from chaml.flows.cli.options import home_option, model_option, tell
 from chaml.flows.cli.reading import reading_options
+from chaml.tasks.home import Home
 from chaml.tasks.models import open_model
 from chaml_core.ingest.config import ReadConfig
-from chaml_core.ingest.control_names import LIST_CONTROLS
-from chaml_core.pipeline.output import recommend_to_file
-from chaml_core.ranking.controls import Controls
-from chaml_core.serving.control_cells import controls_of
+from chaml_core.ingest.controls import controls_of
+from chaml_core.pipeline.recommending import recommend_to_file
+from chaml_core.ranking.controls import LIST_CONTROLS, Controls
 from chaml_core.storage.urls import Location, location
 
 _LIST = "Repeatable, or a JSON array."
@@ -55,6 +55,6 @@ def recommend(
 
     Controls hold for all requests. A request may have its own too, in columns of the same names.
     """
-    controls = _controls(flags)
+    config, controls, forgotten = ReadConfig(**reading), _controls(flags), Home.at(home).forgotten()
     with open_model(model, home) as saved:
-        tell(recommend_to_file(saved, history, requests, k, out, ReadConfig(**reading), controls, details))
+        tell(recommend_to_file(saved, history, requests, k, out, config, controls, details, forgotten))

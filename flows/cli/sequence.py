@@ -69,7 +69,8 @@ def sequence(
     source = sources[0] if len(sources) == 1 else listed(sources, folder)
     if target:
         SequenceManifest.check_export(target)
-    PreparedSequences.of(read_file(Cache(folder.create().cache), source, config), config)
+    with folder.running():
+        PreparedSequences.of(read_file(Cache(folder.cache), source, config, folder.forgotten()), config)
     result = run_flow(folder, _load_flow, source, config, target and str(target), str(folder.path))
     click.echo(json.dumps(result.results.test) if as_json else result.results.text())
     click.echo(f"MLflow run: {result.run_id}\nReport: {result.report}", err=as_json)

@@ -2,20 +2,23 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 
 from chaml_core.api import load_model
 from chaml_core.data.samples import city_histories, listed_places
+from chaml_core.data.signal_cells import cell_of
 from chaml_core.data.signal_config import SignalConfig, with_signals
 from chaml_core.data.simulator import CitySpec, simulate
 from chaml_core.ingest.config import ReadConfig
-from chaml_core.ingest.events import read_events, read_history
-from chaml_core.ingest.signals import cell_of
+from chaml_core.ingest.events import read_events
+from chaml_core.ingest.history import read_history
 from chaml_core.pipeline.gate import judge
 from chaml_core.pipeline.later_events import evaluate_model
 from chaml_core.reports.results_table import results_text
 from chaml_core.runtime.errors import ChamlError
+from chaml_core.serving.matching import KnownPlaces
 from chaml_core.serving.recommending import recommend_records
 from chaml_core.serving.saved_model import SavedModel
 from helpers import TARGET, last_requests, open_pipeline, quick_config, run_stages, visits_of
@@ -44,8 +47,9 @@ def planted():
 
 def train_with(signals, planted, folder, *assignments):
     settings = [f"signals.{key}={value}" for key, value in signals.model_dump(exclude={"label_weights"}).items()]
-    weights = "signals.label_weights={purchase: 5, Search: 0.5}"
-    config = quick_config("steps=100", "transfer=pooled", "relational.hidden=32", weights, *settings, *assignments)
+    weights = "signals.label_weights={purchase: 5, Search: 0.5, ignored: 0}"
+    small = ["steps=100", "transfer=pooled", "relational.hidden=32", "privacy.enabled=false"]
+    config = quick_config(*small, weights, *settings, *assignments)
     return run_stages(folder, planted, config)
 
 
@@ -84,6 +88,8 @@ def test_files_frames_and_json_give_one_list_which_follows_the_context(run, plan
     ):
         assert found["score"].tolist() == pytest.approx(expected["score"].tolist(), abs=1e-4)
     assert not model.recommend(history.drop(columns="action"), request, k=3)["score"].equals(expected["score"])
+    ignored = history.assign(action="ignored", timestamp=history["timestamp"] - pd.Timedelta(hours=1))
+    pd.testing.assert_frame_equal(model.recommend([history, ignored], request, k=3, details=True), expected)
     del records[0]["intent"]
     assert "no 'intent', which the model reads" in recommend_records(saved, records, 3).notes[0]
 
@@ -102,6 +108,21 @@ def test_adapting_reads_the_models_signals_and_a_place_table_changes_only_what_i
     assert set(
         SavedModel(tmp_path / "refitted").city(refitted.cities[-1]).catalogue.places.signals[:, 0, 0].tolist()
     ) == {9}
+
+
+def test_a_row_of_weight_zero_is_no_visit(planted):
+    signals = SignalConfig(weight="action", label_weights={"Ignored": 0, "purchase": 2})
+    real = planted[planted["city"] == TARGET].head(20)
+    ignored = real.head(6).assign(
+        user_id="nobody", poi_id="nowhere", action=["ignored", "IGNORED", "0", "0.0", "0,0", "-0"]
+    )
+    repeated = real.tail(1).assign(action="ignored")
+    known = KnownPlaces(pa.Table.from_pandas(real[["city", *PLACE]].drop_duplicates("poi_id"), preserve_index=False))
+    sources, config = [repeated, ignored, real], ReadConfig(max_bad_share=0)
+    for reading in (read_events(sources, config, signals=signals), read_history(sources, config, known, signals)):
+        with reading as log:
+            assert (log.report.events, log.report.dropped) == (20, {"zero_weight": 7})
+            assert (log.report.users, log.report.places) == (real["user_id"].nunique(), real["poi_id"].nunique())
 
 
 def test_exported_requests_carry_their_context(run, planted):
@@ -136,7 +157,7 @@ def test_a_place_feature_comes_from_the_table_and_both_readers_agree(tmp_path):
         ((_, rows),), listed = city_histories(log.connection), listed_places(log.connection, "Town")
     assert listed["place_signals"].to_pylist() == [[{"number": 5, "label": None}]]
     assert rows["event_signals"].to_pylist()[1] == [None, {"number": 3, "label": None}]
-    with read_history([events], ReadConfig(), listed.append_column("city", [["Town"]]), signals) as log:
+    with read_history([events], ReadConfig(), KnownPlaces(listed.append_column("city", [["Town"]])), signals) as log:
         assert next(city_histories(log.connection))[1]["event_signals"].equals(rows["event_signals"])
     other = with_signals(rows, signals, SignalConfig(context_features=["amount", "wind"]))
     assert other["event_signals"].to_pylist()[0] == [{"number": 2, "label": None}, None]

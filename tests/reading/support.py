@@ -8,9 +8,11 @@ from typing import NamedTuple
 import pytest
 
 from chaml_core.ingest.config import ReadConfig
-from chaml_core.ingest.events import read_events, read_history
+from chaml_core.ingest.events import read_events
+from chaml_core.ingest.history import read_history
 from chaml_core.ingest.report import ReadReport
 from chaml_core.runtime.errors import ChamlError
+from chaml_core.serving.matching import KnownPlaces
 
 HEADER = ["user_id", "poi_id", "timestamp", "lat", "lon", "city", "category"]
 ROWS = [
@@ -70,7 +72,11 @@ class Reading(NamedTuple):
 def read(*sources, known_places=None, **settings):
     """Read events, or with `known_places` a history. Rows come sorted by user, place and time."""
     config = ReadConfig(**{key: str(value) if hasattr(value, "parent") else value for key, value in settings.items()})
-    opened = read_events(sources, config) if known_places is None else read_history(sources, config, known_places)
+    opened = (
+        read_events(sources, config)
+        if known_places is None
+        else read_history(sources, config, KnownPlaces(known_places))
+    )
     with opened as log:
         rows = log.connection.sql("FROM events ORDER BY user_id, poi_id, time_us, city").to_arrow_table().to_pylist()
         return Reading(rows, log.connection.sql("FROM listed_places ORDER BY ALL").fetchall(), log.report)

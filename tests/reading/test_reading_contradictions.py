@@ -13,8 +13,8 @@ import pytest
 
 from chaml_core.data.zones import utc_offsets, zone_names, zone_offsets
 from chaml_core.ingest.config import ReadConfig
-from chaml_core.ingest.known_places import KnownPlaces
 from chaml_core.ingest.requests import read_requests
+from chaml_core.serving.matching import KnownPlaces
 from chaml_core.storage import database
 from reading.support import read, us
 
@@ -62,7 +62,7 @@ def test_ids_that_differ_by_a_lost_zero_are_noticed(whole, cut):
     first, second = (VISITS.assign(poi_id=[one, "10", "1"], user_id=one) for one in (whole, cut))
     of_places, of_users = read(first, second).report.warnings
     assert f"at one point: 1 pair, such as {whole!r} and {cut!r}" in of_places
-    assert f"1 pair, such as {whole!r} and {cut!r}" in of_users
+    assert "1 pair, such as those of The DataFrame of events, row 1 and" in of_users and cut not in of_users
     assert read(pd.concat([first, second.assign(lat=[47.076, 47.072, 47.074])])).report.warnings == []
 
 
@@ -74,7 +74,7 @@ def test_offsets_that_oppose_the_zone_are_noticed_in_events_histories_and_reques
             assert "are: 3." in warning and "-60 in Europe/Vienna" in warning and "--timezone local" in warning
             settled = read(source, known_places=known, timezone="local")
             assert (settled.column("time_us")[0], settled.report.warnings) == (us("2024-03-14T06:00Z"), [])
-    assert "-60 in Europe/Vienna" in read_requests(rows, ReadConfig(), KnownPlaces(KNOWN)).notes[0]
+    assert "-60 in Europe/Vienna" in str(read_requests(rows, ReadConfig(), KnownPlaces(KNOWN)).warnings[0])
     request = read_requests(rows, ReadConfig(timezone="local"), KnownPlaces(KNOWN)).requests[0]
     assert (request.time_us, request.utc_offset) == (us("2024-03-14T06:00Z"), None)
     assert read(rows.assign(utc_offset=60)).report.warnings == read(rows.assign(utc_offset=-300)).report.warnings == []

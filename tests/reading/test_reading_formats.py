@@ -8,8 +8,8 @@ import duckdb
 import pandas as pd
 import pytest
 
+from chaml_core.ingest.formats.table import BATCH_ROWS
 from chaml_core.ingest.sources import source_files
-from chaml_core.ingest.table import BATCH_ROWS
 from reading.support import EXPECTED, HEADER, ROWS, as_text, read, refusal, us
 
 

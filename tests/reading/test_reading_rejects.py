@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from chaml_core.ingest import cities
+from chaml_core.ingest.cleaning import cities
 from chaml_core.ingest.limits import MAX_COLUMNS, MAX_LINE_CHARACTERS
 from reading.support import EXPECTED, HEADER, ROWS, as_text, read, refusal
 

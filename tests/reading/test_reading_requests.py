@@ -5,9 +5,9 @@ import pyarrow as pa
 import pytest
 
 from chaml_core.ingest.config import ReadConfig
-from chaml_core.ingest.known_places import KnownPlaces
 from chaml_core.ingest.requests import read_requests
 from chaml_core.runtime.errors import ChamlError
+from chaml_core.serving.matching import KnownPlaces
 from reading.support import EXPECTED, HEADER, ROWS, read, us
 
 MOMENT = us("2012-04-03T18:00:09Z")
@@ -22,8 +22,9 @@ CATALOGUE = pa.table(
 )
 
 
-def requests(source, **settings):
-    return read_requests(source, ReadConfig(**settings), KnownPlaces(CATALOGUE)).requests
+def requests(source, several_cities=False, **settings):
+    known = KnownPlaces(CATALOGUE if several_cities else CATALOGUE[:2])
+    return [request[:-1] for request in read_requests(source, ReadConfig(**settings), known).requests]
 
 
 def test_requests_get_the_same_reading_and_keep_their_order(save):
@@ -44,7 +45,7 @@ def test_request_never_takes_its_position_from_the_place():
 
 def test_local_request_time_takes_its_citys_zone(save):
     path = save("request_id,city,user_id,time\n1,Tokyo,u,2012-04-04 03:00:09\n2,New York,u,2012-04-03 14:00:09\n")
-    assert [row[3] for row in requests(path, timezone="local")] == [MOMENT, MOMENT]
+    assert [row[3] for row in requests(path, True, timezone="local")] == [MOMENT, MOMENT]
 
 
 def test_zone_column_gives_a_requests_offset(save):
@@ -55,7 +56,7 @@ def test_zone_column_gives_a_requests_offset(save):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("1,u,1333476009,,", "request '1' appears twice"),
+        ("1,u,1333476009,,", "request '1' has the id of an earlier request"),
         (",u,1333476009,,", "the request has no request id"),
         (
             "2,,1333476009,,",
@@ -64,6 +65,7 @@ def test_zone_column_gives_a_requests_offset(save):
         ("2,u,soon,,", "request '2' has an unreadable time ('soon')"),
         ("2,u,1333476009,35.6,", "request '2' has only one of user_lat and user_lon"),
         ("2,u,1333476009,139.7,35.6", "request '2' has an impossible user_lat"),
+        ("for-ann,ann,soon,,", "the request has an unreadable time"),
         ("2,u", "the request has cells that do not match"),
     ],
 )
@@ -71,6 +73,11 @@ def test_bad_request_is_an_error_with_its_line(save, line, cause):
     with pytest.raises(ChamlError) as caught:
         requests(save(f"request_id,user_id,timestamp,user_lat,user_lon\n1,u,1333476009,,\n{line}\n", "requests.csv"))
     assert f"requests.csv, line 3: {cause}" in str(caught.value)
+
+
+def test_a_request_needs_a_city_if_the_model_has_several(save):
+    with pytest.raises(ChamlError, match="line 2: request '1' has no city"):
+        requests(save("request_id,user_id,timestamp\n1,u,1333476009\n"), several_cities=True)
 
 
 def test_no_requests(save):
@@ -103,6 +110,14 @@ def test_history_goes_to_the_models_cities(save):
 def test_history_may_be_empty(save, content):
     result = read(save(content), known_places=CATALOGUE)
     assert (result.events, result.report.first, result.report.dropped) == ([], None, {})
+
+
+def test_events_to_test_on_stay_in_the_city_that_they_name():
+    twin = CATALOGUE[:1].set_column(0, "city", [["Twin"]])
+    visits = pd.DataFrame(ROWS[:2], columns=HEADER)
+    for known in (pa.concat_tables([CATALOGUE, twin]), CATALOGUE):
+        found = read(visits, visits.assign(city="Twin", user_id="bob"), known_places=known)
+        assert found.column("city") == ["Tokyo", "Tokyo", "Twin", "Twin"]
 
 
 def test_history_takes_the_models_spelling_of_a_city(save):

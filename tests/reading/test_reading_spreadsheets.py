@@ -35,7 +35,7 @@ def test_saved_forms(save, form):
     [
         ("Café", "latin-1", "Windows-1252"),
         ("Joe’s €1 crêpes", "cp1252", "Windows-1252"),
-        ("咖啡馆", "utf-8-sig", "UTF-8"),
+        ("咖啡馆", "utf-8-sig", "UTF-8-SIG"),
         ("咖啡馆", "utf-16", "UTF-16"),
     ],
 )
@@ -85,18 +85,18 @@ def test_awkward_ids_and_names_stay_text(save):
 
 
 @pytest.mark.parametrize(
-    ("user", "warning"),
-    [
-        ("9.0072E+15", "'9.0072E+15' look rounded"),
-        ("\\N", "If it stands for no value"),
-        ("12.0", "'12.0' does not match '12'"),
-    ],
+    ("spoiled", "code"), [("9.0072E+15", "rounded_id"), ("NULL", "placeholder_id"), ("12.0", "float_ids")]
 )
-def test_ids_spoiled_by_an_export_are_kept_with_a_warning(save, user, warning):
-    result = read(save([HEADER, [user, *ROWS[0][1:]]]))
-    assert result.column("user_id") == [user]
-    assert warning in result.notes
+def test_ids_spoiled_by_an_export_are_kept_with_a_warning_that_quotes_only_the_place(save, spoiled, code):
+    path = save([HEADER, [spoiled, spoiled, *ROWS[0][2:]]])
+    result = read(path)
+    assert result.events[0][:2] == (spoiled, spoiled)
+    assert [(found.code, found.where, found.facts["role"], found.example) for found in result.report.problems] == [
+        (code, "The events", "poi_id", spoiled),
+        (code, f"{path}, line 2", "user_id", None),
+    ]
+    assert [spoiled in warning for warning in result.report.warnings] == [True, False]
 
 
 def test_unknown_delimiter_is_named(save):
-    assert "line 1: 'user poi time' is one column" in refusal(save("user poi time\nu p 1333476009\n"))
+    assert "line 1 is one column" in refusal(save("user poi time\nu p 1333476009\n"))

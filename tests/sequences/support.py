@@ -7,7 +7,7 @@ from chaml_core.runtime.config_layers import parse_assignments
 from chaml_core.sequences.config import make_sequence_config
 from chaml_core.sequences.dataset import Dataset
 from chaml_core.sequences.predictors import NAMES
-from chaml_core.sequences.reading import read_rows
+from chaml_core.sequences.rows import read_rows
 from chaml_core.sequences.stages import Fits, PreparedSequences, fit_and_score, read_file
 from chaml_core.storage.cache import Cache
 
@@ -33,7 +33,7 @@ def trips(users=200):
 
 def rows_of(source, config=None):
     config = config or config_of()
-    return read_rows([source], config.columns, config.reading, with_target=True)
+    return read_rows(source, config.columns, config.reading, with_target=True)
 
 
 def dataset_of(source, *assignments):

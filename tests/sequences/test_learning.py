@@ -9,6 +9,9 @@ import torch
 from click.testing import CliRunner
 
 from chaml.flows.cli.main import main
+from chaml.tasks.home import Home
+from chaml.tasks.sequences import read_file
+from chaml_core.data.forgotten import ForgottenUsers
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.models.gru_encoder import Sequences
 from chaml_core.runtime.errors import ChamlError
@@ -18,6 +21,7 @@ from chaml_core.sequences.predictors import FORMS, NAMES, CountingRule
 from chaml_core.sequences.report import render_report
 from chaml_core.sequences.results import Results
 from chaml_core.sequences.saved import WEIGHTS, SequenceManifest, SequenceModel
+from chaml_core.sequences.stages import ROWS
 from sequences.support import FLAGS, config_of, run_stages, trips
 
 TRIPS = trips().replace({"lodging": {"inn": "<b>inn</b>"}})
@@ -123,3 +127,23 @@ def test_a_concealed_last_step_is_named(fits, placeholder):
     (note,) = predict(model, TRIPS.assign(city=TRIPS["city"].mask(is_last, placeholder)), 2, ReadConfig())[1]
     assert f"has {placeholder or ''!r}" in note and "leave that row out" in note
     assert predict(model, TRIPS, 2, ReadConfig())[1] == []
+
+
+def test_forgotten_users_are_neither_cached_nor_predicted_for(fits, tmp_path):
+    home, file, config = Home.at(tmp_path / "home").create(), tmp_path / "trips.csv", config_of()
+    TRIPS.to_csv(file, index=False)
+
+    def cached_users():
+        return set(pd.read_parquet(read_file.fn(home, str(file), config).folder / ROWS)["user_id"])
+
+    everybody = cached_users()
+    home.set_forgotten(ForgottenUsers(salt="pepper").including(["u007"]))
+    assert everybody - cached_users() == {"u007"}
+    fits.model("last-item").export(tmp_path / "model")
+    flags = [f"--model={tmp_path}/model", f"--out={tmp_path}/next.csv", f"--home={home.path}"]
+    assert CliRunner().invoke(main, ["predict", str(file), *flags]).exit_code == 0
+    assert everybody - set(pd.read_csv(tmp_path / "next.csv")["user_id"]) == {"u007"}
+
+    trips(20).to_csv(file, index=False)
+    done = CliRunner().invoke(main, ["sequence", str(file), *FLAGS, f"--home={home.path}"])
+    assert (done.exit_code, "19 of 19 users" in done.stderr) == (2, True)

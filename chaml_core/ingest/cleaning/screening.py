@@ -1,0 +1,62 @@
+"""Drops rows that were read correctly but must not be learnt from."""
+
+from chaml_core.data.forgotten import ForgottenUsers
+from chaml_core.ingest.limits import latest_time_us
+from chaml_core.ingest.report import HeavyUser
+from chaml_core.ingest.staging import Staging
+from chaml_core.runtime.errors import ChamlError
+
+# The bounds of the statement `dominant_users`. docs/input.md words them.
+_DOMINANCE = {
+    "min_events": 500,
+    "outsized": 5,
+    "visits_a_place": 5,
+    "flood": 10_000,
+    "tireless_a_day": 100,
+    "burst_a_day": 500,
+    "min_rest": 500,
+}
+_LARGE_SHARE = {"min_events": 100, "min_share": 0.25}
+
+
+def drop_forgotten(staging: Staging, forgotten: ForgottenUsers) -> None:
+    """Comes first, so that no later step sees their rows."""
+    if forgotten.digests:
+        staging.run("screening.find_forgotten", salt=forgotten.salt, digests=list(forgotten.digests))
+        staging.run("screening.drop_forgotten")
+
+
+def drop_weightless(staging: Staging) -> None:
+    if staging.signals.weight:
+        staging.run("screening.drop_weightless")
+
+
+def refuse_negative_weights(staging: Staging) -> None:
+    weight = staging.signals.weight
+    for file, line in staging.run("screening.first_negative_weight") if weight else ():
+        raise ChamlError(f"{staging.at(file, line)}: {weight!r} has negative values, and a weight is 0 or more.")
+
+
+def drop_future_rows(staging: Staging) -> dict[str, int]:
+    """Returns how many each city had."""
+    if staging.run("screening.mark_future", latest_us=latest_time_us()) == [(0,)]:
+        return {}
+    by_city = dict(staging.run("screening.future_rows"))
+    staging.run("events.drop_unusable")
+    return by_city
+
+
+def drop_dominant_users(staging: Staging) -> tuple[list[HeavyUser], dict[str, str]]:
+    """Drop all their rows, since even a sample of a bot's would top a small city's list. Leaves `dominant_users`.
+
+    Returns the heavy users, dropped or not, and apart from them their ids by `first_row`.
+    """
+    staging.run("screening.user_sizes", min_events=_DOMINANCE["min_events"])
+    if staging.run("screening.dominant_users", **_DOMINANCE) != [(0,)]:
+        staging.run("screening.drop_dominant")
+    users, ids = [], {}
+    for user_id, city, events, dropped, file, line in staging.run("screening.heavy_users", **_LARGE_SHARE):
+        users.append(HeavyUser(first_row=staging.at(file, line), city=city, events=events, dropped=dropped))
+        ids[users[-1].first_row] = user_id
+    staging.connection.execute("DROP TABLE user_sizes")
+    return users, ids

@@ -1,1 +1,0 @@
-SELECT DISTINCT city FROM staged WHERE city IS NOT NULL

@@ -1,1 +1,0 @@
-SELECT file, line FROM staged_signals WHERE event_signals[-1].number < 0 ORDER BY file, line LIMIT 1

@@ -1,1 +1,0 @@
-SELECT count(*) - count(city), coalesce(min(city) < max(city), false) FROM events

@@ -1,1 +1,0 @@
-UPDATE spelled_times SET clock_us = month_first_us WHERE either_way

@@ -1,1 +1,0 @@
-INSERT INTO rejected SELECT $file, line, 'ragged_row', NULL, NULL, text FROM ragged
