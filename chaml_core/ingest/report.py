@@ -29,10 +29,6 @@ class HeavyUser(BaseModel):
     events: int
     dropped: bool
 
-    @property
-    def user_id(self) -> str:
-        return self.first_row
-
 
 class ReadReport(BaseModel):
     """The rows of the event files number `events` plus the sum of `dropped`."""

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import click
 from rich.cells import cell_len
 
-from chaml.flows.cli.champion import has_registry, may_have_champion
 from chaml.flows.cli.options import home_option, tell
 from chaml.flows.cli.reading import reading_options
 from chaml.tasks.home import Home
@@ -121,13 +120,23 @@ def _open_model(location: str, home: str | None, opened: ExitStack) -> "SavedMod
     return opened.enter_context(open_model(location, home))
 
 
-def _open_champion(home: str | None, opened: ExitStack) -> "SavedModel | None":
+def _has_registry(home: Home) -> bool:
+    """Told without MLflow, which takes seconds to import and would create the home."""
+    return home.database.is_file() if home.uses_own_store else home.path.is_dir()
+
+
+def _open_champion(home: Home, opened: ExitStack) -> "SavedModel | None":
     """One that cannot be opened is no reason to leave the files uninspected."""
+    if not _has_registry(home):
+        return None
+    from chaml.tasks.promotion import current_champion
+
     try:
-        return _open_model(_CHAMPION, home, opened) if may_have_champion(Home.at(home), _MODEL_NAME) else None
+        champion = opened.enter_context(current_champion(home, _MODEL_NAME))
     except ChamlError as error:
         tell([f"The events are not compared with a champion. {error}"])
         return None
+    return champion.model if champion else None
 
 
 @click.command()
@@ -146,15 +155,17 @@ def inspect(
     That is which column is what, the zone assumed, the rows dropped, each city's size and role, and what the
     data checks find.
     """
-    if model and model.startswith("models:/") and not has_registry(Home.at(home)):
-        raise ChamlError(f"{Home.at(home).path} has no registered models. Check --home, or give a model's folder.")
-    forgotten = Home.at(home).forgotten()
+    folder = Home.at(home)
+    if model and model.startswith("models:/") and not _has_registry(folder):
+        raise ChamlError(f"{folder.path} has no registered models. Check --home, or give a model's folder.")
+    forgotten = folder.forgotten()
     with ExitStack() as opened:
-        champion = _open_model(model, home, opened) if model else _open_champion(home, opened)
+        champion = _open_model(model, home, opened) if model else _open_champion(folder, opened)
         known = champion.known_places if champion else None
         log = opened.enter_context(read_events(events, ReadConfig(**reading), known, forgotten))
         report, plan = log.report, plan_cities(log.connection, RolesConfig(), SampleConfig())
-        findings = check_data(report, profile_events(log.connection), place_points(log.connection), champion)
+        profile, points = profile_events(log.connection), place_points(log.connection)
+        findings = check_data(report, profile, points, champion, forgotten_users=len(forgotten.digests))
     compared = (model or _CHAMPION) if champion else None
     if as_json:
         click.echo(json.dumps(_as_json(report, plan, findings, compared)))

@@ -91,9 +91,11 @@ def test_spellings_of_a_value(name, cells, value):
     ],
 )
 def test_a_bad_value_is_named(name, cells, message):
+    with pytest.raises(ChamlError, match=f"row 1: request 'r1': {name} {message}"):
+        from_cells(**{name: cells[0]})
     for cell in cells:
-        with pytest.raises(ChamlError, match=f"request 'r1': {name} {message}"):
-            from_cells(**{name: cell})
+        with pytest.raises(ChamlError, match=f"^{name} {message}"):
+            controls_of({name: cell})
 
 
 def test_a_near_miss_suggests_the_name():

@@ -39,10 +39,12 @@ def parquet(path, geo=None, **columns):
     return path
 
 
-@pytest.mark.parametrize("column", ["geom", "Standort"])
 @pytest.mark.parametrize("spell", SPELLINGS.values(), ids=SPELLINGS)
-def test_a_point_as_text_is_found_under_any_name(spell, column, save):
-    assert is_right(read(save(PLAIN.assign(**{column: list(map(spell, POINTS))}).to_csv(index=False, sep=";"))))
+def test_a_point_as_text_is_found_under_any_name(spell, save):
+    rows = PLAIN.assign(geom=list(map(spell, POINTS)))
+    likely = save(rows[:2].to_csv(index=False, sep=";"))
+    unlikely = save(rows[2:].rename(columns={"geom": "Standort"}).to_csv(index=False, sep=";"), "more.csv")
+    assert is_right(read(likely, unlikely))
 
 
 def test_points_in_parquet_and_dataframes(tmp_path):

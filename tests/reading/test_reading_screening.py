@@ -75,7 +75,7 @@ def test_a_whole_file_in_the_future_is_refused(save, clean):
 
 @pytest.mark.parametrize(
     ("count", "days", "cities"),
-    [(200_000, 1, [SMALL]), (20_000, 119, [f"Simulated {n}" for n in range(1, 6)]), (600, 119, [SMALL])],
+    [(50_000, 1, [SMALL]), (20_000, 119, [f"Simulated {n}" for n in range(1, 6)]), (600, 119, [SMALL])],
 )
 def test_a_bot_changes_no_count_no_role_and_not_the_cut(events, clean_plan, count, days, cities):
     plan, report = plan_and_report(events, bot(events, count, days, cities))

@@ -23,11 +23,14 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
-def test_saved_forms(save, form):
-    result = read(save(FORMS[form]))
-    assert result.events == EXPECTED
-    assert result.report.dropped == {}
+def test_saved_forms(save):
+    """Each file has its own user, so that one reading shows what became of every form."""
+    files = [save(text.replace("007", name), f"{name}.csv") for name, text in FORMS.items()]
+    result = read(*files)
+    expected = {(name if user == "007" else user, *rest) for name in FORMS for user, *rest in EXPECTED}
+    assert result.events == sorted(expected)
+    assert result.report.dropped == {"duplicate": 2 * (len(FORMS) - 1)}
+    assert [file.rows for file in result.report.files] == [len(ROWS)] * len(FORMS)
 
 
 @pytest.mark.parametrize(

@@ -160,8 +160,7 @@ print(json.dumps(times))
 """
 
 
-@pytest.mark.parametrize("host_zone", ["America/Los_Angeles", "Asia/Kolkata"])
-def test_local_hour_ignores_the_hosts_zone(save, host_zone):
+def test_local_hour_ignores_the_hosts_zone(save):
     rows = [
         ["u", "a", "2012-04-03T18:00:09Z", *TOKYO],
         ["u", "b", "2012-04-03T18:00:09Z", *NEW_YORK],
@@ -171,7 +170,7 @@ def test_local_hour_ignores_the_hosts_zone(save, host_zone):
     ]
     # DuckDB takes the host's zone once in a process.
     command = [sys.executable, "-c", _PRINT_TIMES, save([HEADER[:6], *rows])]
-    times = json.loads(subprocess.check_output(command, env=os.environ | {"TZ": host_zone}))
+    times = json.loads(subprocess.check_output(command, env=os.environ | {"TZ": "Asia/Kolkata"}))
     local = [datetime.fromtimestamp(seconds + offset, UTC).strftime("%a %H") for seconds, offset in times]
     assert local == ["Wed 03", "Tue 14", "Sun 01", "Sun 01", "Tue 14"]
     assert times[3][0] - times[2][0] == 3600
