@@ -34,6 +34,11 @@ def floats(values: pa.ChunkedArray) -> np.ndarray:
     return np.array(values.to_numpy(), np.float64)
 
 
+def objects(values: pa.ChunkedArray) -> np.ndarray:
+    """Return a column of text as an array of strings, with None for null."""
+    return values.cast(pa.string()).to_numpy()
+
+
 def where(mask: np.ndarray) -> np.ndarray:
     return mask.nonzero()[0]
 
@@ -75,6 +80,9 @@ class Labels:
 
     def take(self, rows: np.ndarray) -> "Labels":
         return Labels(self.codes[rows], self.names)
+
+    def to_objects(self) -> np.ndarray:
+        return np.array([*self.names, None], object)[self.codes]
 
     def to_arrow(self, rows: np.ndarray | slice = slice(None)) -> pa.Array:
         codes = self.codes[rows]

@@ -11,13 +11,12 @@ import pyarrow as pa
 from chaml_core.data.catalogue import Catalogue, Encoded, UnknownPlaces
 from chaml_core.data.city import Requests
 from chaml_core.data.elsewhere import Travels
-from chaml_core.data.labels import floats, where
-from chaml_core.data.signal_config import EVENT_SIGNALS
+from chaml_core.data.labels import where
 from chaml_core.data.zones import utc_offsets
 from chaml_core.ranking.city_model import CityModel
 from chaml_core.ranking.controls import NO_CONTROLS, Controls
 from chaml_core.runtime.errors import ChamlError
-from chaml_core.serving.history import History
+from chaml_core.serving.history import History, VisitColumns
 from chaml_core.serving.saved_model import SavedModel
 
 
@@ -42,7 +41,7 @@ class CityRequests:
     encoded: Encoded
     requests: Requests
     controls: tuple[Controls, ...]
-    visit_rows: pa.Table  # the history's row for each of `encoded.visits`
+    visit_rows: VisitColumns  # the history's row for each of `encoded.visits`
 
     def place_id(self, place: int) -> str:
         ids = self.city.catalogue.ids
@@ -54,8 +53,9 @@ class CityRequests:
         places = self.encoded.visits.place[start:end].tolist()
         sent: dict[int, dict[str, Any]] = {place: dict.fromkeys(("lat", "lon", "category")) for place in places}
         for name in ("lat", "lon", "category"):
-            for place, value in zip(places, self.visit_rows[f"sent_{name}"][start:end].to_pylist(), strict=True):
-                if value is not None:
+            values = getattr(self.visit_rows, f"sent_{name}")[start:end].tolist()
+            for place, value in zip(places, values, strict=True):
+                if value is not None and value == value:  # not NaN
                     sent[place][name] = value
         return sent
 
@@ -83,9 +83,11 @@ def encode_requests(
         if request.city is None and len(model.manifest.cities) > 1:
             raise ChamlError(f"Request {request.request_id!r} has no city, and the model has several.")
         by_city[request.city or next(iter(model.manifest.cities))].append(position)
-    user_codes = {name: code for code, name in enumerate(history.user.names)}
-    city_codes = {name: code for code, name in enumerate(history.city.names)}
-    travels = None if len({*by_city, *city_codes}) <= 1 else _travels(history)
+    everyone = history.visits
+    user_codes = {name: code for code, name in enumerate(everyone.user_id.names)}
+    city_codes = {name: code for code, name in enumerate(everyone.city.names)}
+    is_local = len(by_city) == 1 and (everyone.city.codes == city_codes.get(next(iter(by_city)), -1)).all()
+    travels = None if is_local else _travels(everyone)
 
     groups = []
     for name, positions in by_city.items():
@@ -94,11 +96,13 @@ def encode_requests(
         users = np.array([user_codes.get(request.user_id, -1) for request in asked])
         asked_us = np.array([request.time_us for request in asked])
 
-        rows = np.arange(*history.city.codes.searchsorted((code, code + 1)))
-        rows = rows[np.isin(history.user.codes[rows], users)]
-        visits = history.visits if len(rows) == len(history.visits) else history.visits.take(rows)
-        user = history.user.codes[rows]
-        start, end = user.searchsorted(users), _moments(user, visits["time_us"]).searchsorted(_moments(users, asked_us))
+        is_asking = np.zeros(len(user_codes) + 1, bool)  # the last entry is for the users with no visit
+        is_asking[users] = True
+        rows = np.arange(*everyone.city.codes.searchsorted((code, code + 1)))
+        rows = rows[is_asking[everyone.user_id.codes[rows]]]
+        visits = everyone if len(rows) == len(everyone.place) else everyone.take(rows)
+        user = visits.user_id.codes
+        start, end = user.searchsorted(users), _moments(user, visits.time_us).searchsorted(_moments(users, asked_us))
 
         centre = city.catalogue.projection
         city_offsets = utc_offsets(centre.lat, centre.lon, asked_us).tolist()
@@ -111,7 +115,7 @@ def encode_requests(
                 city=city,
                 positions=tuple(positions),
                 request_ids=tuple(request.request_id for request in asked),
-                encoded=_encode_visits(city.catalogue, visits, user),
+                encoded=_encode_visits(city.catalogue, visits, history.utc_offset[rows]),
                 requests=city.catalogue.requests(start, end, asked_us, offsets, (lat, lon), own_context, elsewhere),
                 controls=tuple(request.controls for request in asked),
                 visit_rows=visits,
@@ -120,29 +124,26 @@ def encode_requests(
     return RequestBatch(tuple(groups), tuple(request.request_id for request in requests), tuple(notes))
 
 
-def _moments(user: np.ndarray, time_us: Any) -> np.ndarray:
+def _moments(user: np.ndarray, time_us: np.ndarray) -> np.ndarray:
     """Complex numbers sort by their real part and then by the imaginary one. Both hold these integers exactly."""
-    return user + 1j * np.asarray(time_us)
+    return user + 1j * time_us
 
 
-def _encode_visits(catalogue: Catalogue, visits: pa.Table, user: np.ndarray) -> Encoded:
-    """`visits` are one city's, by user and time, and `user` holds their users' codes."""
-    lat, lon, user_lat, user_lon = (floats(visits[name]) for name in ("lat", "lon", "user_lat", "user_lon"))
+def _encode_visits(catalogue: Catalogue, visits: VisitColumns, utc_offset: np.ndarray) -> Encoded:
+    """`visits` are one city's, by user and time."""
     # A position equal to the place's own coordinates is a check-in. It would give the answer away.
-    user_lat[(user_lat == lat) & (user_lon == lon)] = np.nan
-    time_us, offsets, place = (visits[name].to_numpy().astype(np.int64) for name in ("time_us", "utc_offset", "place"))
-    signals = visits[EVENT_SIGNALS] if EVENT_SIGNALS in visits.column_names else None
-    start, keys = user.searchsorted(user), _moments(user, time_us)
-    moments = catalogue.requests(start, keys.searchsorted(keys), time_us, offsets, (user_lat, user_lon), signals)
+    is_check_in = (visits.user_lat == visits.lat) & (visits.user_lon == visits.lon)
+    position = np.where(is_check_in, np.nan, visits.user_lat), visits.user_lon
+    user = visits.user_id.codes
+    start, keys = user.searchsorted(user), _moments(user, visits.time_us)
+    moments = catalogue.requests(start, keys.searchsorted(keys), visits.time_us, utc_offset, position, visits.signals)
 
-    new = where(place < 0)
-    ids, categories = (visits[name].take(new).to_pylist() if len(new) else [] for name in ("poi_id", "category"))
-    first_visits = where(start == np.arange(len(start)))
-    user_ids = visits["user_id"].take(first_visits).combine_chunks()
-    unknown = UnknownPlaces(ids, lat[new], lon[new], categories)
-    return catalogue.encode_visits(user_ids, first_visits.searchsorted(start), place, moments, unknown)
+    new, first_visits = where(visits.place < 0), where(start == np.arange(len(start)))
+    unknown = UnknownPlaces(visits.poi_id.texts(new), visits.lat[new], visits.lon[new], visits.category[new].tolist())
+    user_ids = pa.array(visits.user_id.texts(first_visits), pa.string())
+    return catalogue.encode_visits(user_ids, first_visits.searchsorted(start), visits.place.copy(), moments, unknown)
 
 
-def _travels(history: History) -> Travels:
-    time_us, categories = history.visits["time_us"].to_numpy(), history.visits["category"].combine_chunks()
-    return Travels.of(history.user.codes, time_us, history.city.codes, history.poi.codes, categories)
+def _travels(visits: VisitColumns) -> Travels:
+    categories = pa.array(visits.category, pa.string())
+    return Travels.of(visits.user_id.codes, visits.time_us, visits.city.codes, visits.poi_id.codes, categories)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from chaml_core.runtime.text import fold
@@ -37,6 +38,12 @@ class _Layout(NamedTuple):
     unknown: list[str]
     time_name: str
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the object can be validated as it is."""
+        has_own_names = all(field == key for field, key in self.fields.items())
+        return has_own_names and not self.signals and "context" not in self.fields and "is_utc" not in self.unknown
+
 
 class FieldReader:
     """Gives objects' values the names `fields`. Make one for each body, as it remembers the sets of keys it has met.
@@ -46,8 +53,15 @@ class FieldReader:
 
     def __init__(self, fields: Collection[str], signals: Sequence[str] = ()) -> None:
         self._fields, self._signals = fields, signals
-        self._ranks = _FIELD_AND_RANK | {fold(field): (field, 0) for field in fields}
         self._layouts: dict[tuple[Any, ...], _Layout] = {}
+
+    def read_all(self, given: Any) -> Any:
+        """Return a list of objects with their values by field. Most lists need no change."""
+        if not isinstance(given, list) or not all(issubclass(kind, dict) for kind in set(map(type, given))):
+            return given  # for the schema to refuse
+        if all(self._layout(keys).is_plain for keys in set(map(tuple, given))):
+            return given
+        return [self.read(one)[0] for one in given]
 
     def read(self, given: Any) -> tuple[dict[str, Any], list[str]]:
         """Return the object's values by field, with None for NaN, and its keys that mean nothing."""
@@ -88,6 +102,10 @@ class FieldReader:
     def _field_of(self, key: str) -> tuple[str, int]:
         """Return the field that a key names, with or without a unit in brackets, and its rank. Lower is better."""
         return self._ranks.get(fold(key)) or self._ranks.get(fold(re.split(r"[(\[]", key)[0]), ("", 0))
+
+    @cached_property
+    def _ranks(self) -> dict[str, tuple[str, int]]:
+        return _FIELD_AND_RANK | {fold(field): (field, 0) for field in self._fields}
 
 
 def _signal_keys(keys: Collection[Any], signals: Sequence[str]) -> dict[str, Any]:

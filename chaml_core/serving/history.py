@@ -1,61 +1,84 @@
 """Turns matched visits into a history: in order, each visit once, and with its local time."""
 
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from chaml_core.data.labels import Labels, floats, where
+from chaml_core.data.labels import Labels, floats, objects, where
 from chaml_core.data.signal_cells import has_no_weight
 from chaml_core.data.signal_config import EVENT_SIGNALS, SignalConfig
 from chaml_core.data.zones import offsets_at
 
-# Of the rows that repeat one visit, the one with the least of these stays, so the order of the rows does not matter.
-_TIE_BREAKERS = ("lat", "lon", "category", "user_lat", "user_lon")
+
+class VisitColumns(NamedTuple):
+    """Matched visits. They are NumPy's columns and not Arrow's, whose every call costs a small request too much."""
+
+    city: Labels
+    user_id: Labels
+    poi_id: Labels
+    problem: Labels  # why a row cannot be used, or empty
+    place: np.ndarray  # the row in its city's catalogue, or -1
+    time_us: np.ndarray
+    lat: np.ndarray  # this and the next five are degrees, or NaN
+    lon: np.ndarray
+    user_lat: np.ndarray
+    user_lon: np.ndarray
+    sent_lat: np.ndarray  # as the caller gave it, before the model lent its own
+    sent_lon: np.ndarray
+    category: np.ndarray  # this and the next are text, or None
+    sent_category: np.ndarray
+    signals: pa.Array | pa.ChunkedArray | None
+
+    @classmethod
+    def of(cls, table: pa.Table) -> Self:
+        """Take the rows of `match_places`, with user_id, time_us, user_lat, user_lon and any event signals."""
+        return cls(
+            **{name: Labels.from_arrow(table[name]) for name in ("city", "user_id", "poi_id", "problem")},
+            **{name: table[name].fill_null(0).to_numpy().astype(np.int64) for name in ("place", "time_us")},
+            **{name: floats(table[name]) for name in ("lat", "lon", "user_lat", "user_lon", "sent_lat", "sent_lon")},
+            **{name: objects(table[name]) for name in ("category", "sent_category")},
+            signals=table[EVENT_SIGNALS] if EVENT_SIGNALS in table.column_names else None,
+        )
+
+    def take(self, rows: np.ndarray) -> Self:
+        return self._make(None if column is None else column.take(rows) for column in self)
 
 
 @dataclass(frozen=True)
 class History:
-    visits: pa.Table  # by city, user, time and place, with `utc_offset` in seconds
-    dropped: pa.Table  # in the order given, with the reason in `problem`
-    city: Labels  # these three are the columns of `visits` as codes
-    user: Labels
-    poi: Labels
+    visits: VisitColumns  # by city, user, time and place
+    utc_offset: np.ndarray  # of each visit, in seconds
+    dropped: dict[str, np.ndarray]  # for each reason, the numbers of the rows that were left out for it
 
 
-def clean_history(matched: pa.Table, signals: SignalConfig) -> History:
-    """Take the rows of `match_places`, with user_id, time_us, user_lat, user_lon and any event signals.
-
-    A row is dropped if it has a `problem` already, a weight of 0 ("zero_weight"), or repeats another ("duplicate").
-    """
-    problem = matched["problem"]
+def clean_history(matched: VisitColumns | pa.Table, signals: SignalConfig) -> History:
+    """Drop the rows that have a `problem`, a weight of 0 ("zero_weight"), or repeat another ("duplicate")."""
+    rows = matched if isinstance(matched, VisitColumns) else VisitColumns.of(matched)
+    dropped = dict(rows.problem.groups()) if rows.problem.names else {}
+    usable = where(rows.problem.codes < 0)
     if signals.weight is not None:
-        problem = _with_problem(problem, has_no_weight(matched[EVENT_SIGNALS], signals), "zero_weight")
-    city, user, poi = (Labels.from_arrow(matched[name]) for name in ("city", "user_id", "poi_id"))
-    keys = {
-        "city": city.codes,
-        "user": user.codes,
-        "time": matched["time_us"].fill_null(0).to_numpy(),
-        "poi": poi.codes,
-    }
-    sortable = pa.table(keys | {name: matched[name] for name in _TIE_BREAKERS})
-    order = pc.sort_indices(sortable, [(name, "ascending") for name in sortable.column_names]).to_numpy()
-    order = order[problem.is_null().to_numpy()[order]]
+        is_weightless = has_no_weight(rows.signals, signals)[usable]
+        dropped["zero_weight"], usable = usable[is_weightless], usable[~is_weightless]
 
-    is_repeat = np.zeros(len(matched), bool)
-    is_repeat[order[1:]] = np.logical_and.reduce([key[order[1:]] == key[order[:-1]] for key in keys.values()])
-    if is_repeat.any():
-        problem, order = _with_problem(problem, is_repeat, "duplicate"), order[~is_repeat[order]]
-
-    visits = matched.take(order)
-    offsets = offsets_at(floats(visits["lat"]), floats(visits["lon"]), keys["time"][order])
-    visits = visits.append_column("utc_offset", pa.array(offsets, pa.int32()))
-    rows = matched.set_column(matched.column_names.index("problem"), "problem", problem)
-    dropped = rows.take(where(problem.is_valid().to_numpy())) if len(order) < len(rows) else rows.slice(0, 0)
-    return History(visits, dropped, city.take(order), user.take(order), poi.take(order))
+    keys = np.array([rows.poi_id.codes, rows.time_us, (rows.city.codes << 32) + rows.user_id.codes])
+    order = usable[np.lexsort(keys[:, usable])]
+    is_first = np.ones(len(order), bool)
+    is_first[1:] = (keys[:, order[1:]] != keys[:, order[:-1]]).any(0)
+    if not is_first.all():
+        _put_least_first(rows, order, is_first)
+        dropped["duplicate"], order = np.sort(order[~is_first]), order[is_first]
+    visits = rows.take(order)
+    offsets = offsets_at(visits.lat, visits.lon, visits.time_us)
+    return History(visits, offsets, {reason: lost for reason, lost in dropped.items() if len(lost)})
 
 
-def _with_problem(problem: pa.ChunkedArray, has_it: np.ndarray, name: str) -> pa.ChunkedArray:
-    """A row keeps the first problem that it was given."""
-    return pc.coalesce(problem, Labels(np.where(has_it, 0, -1), [name]).to_arrow())
+def _put_least_first(rows: VisitColumns, order: np.ndarray, is_first: np.ndarray) -> None:
+    """Of the rows that repeat one visit, the one with the least values stays, so the order given does not matter."""
+    is_tied = ~is_first | np.append(~is_first[1:], False)
+    tied = order[is_tied]
+    category = Labels.of(rows.category[tied].tolist()).codes
+    category[category < 0] = len(tied)
+    values = rows.user_lon[tied], rows.user_lat[tied], category, rows.lon[tied], rows.lat[tied]
+    order[is_tied] = tied[np.lexsort([*values, is_first[is_tied].cumsum()])]

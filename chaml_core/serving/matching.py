@@ -1,19 +1,19 @@
 """Matches rows that name a place to a saved model's places and cities."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from chaml_core.data.labels import Labels, floats, where
+from chaml_core.data.labels import Labels, floats, objects, where
 from chaml_core.serving.saved_model import SavedModel
 
 CityNames = Literal["auto", "trusted", "ignored"]
-PROBLEMS = ["unknown_place", "ambiguous_place", "outside_model"]
-_UNKNOWN_PLACE, _AMBIGUOUS_PLACE, _OUTSIDE_MODEL = range(3)
+PROBLEMS = ["ambiguous_place", "outside_model", "unknown_place"]
+_AMBIGUOUS_PLACE, _OUTSIDE_MODEL, _UNKNOWN_PLACE = range(3)
 _SAME_SPOT_KM = 1
+_NAMESAKE_RADII = 4  # so far from a city, its name is that of another, as Brighton is also a district of Boston
 
 
 def km_between(lat1: Any, lon1: Any, lat2: Any, lon2: Any) -> np.ndarray:
@@ -30,9 +30,10 @@ class KnownPlaces:
         self.table, self.city = table, Labels.from_arrow(table["city"])
         self.cities = {name: code for code, name in enumerate(self.city.names)}
         self.lat, self.lon = table["lat"].to_numpy(), table["lon"].to_numpy()
-        self.category = table["category"].cast(pa.string()).combine_chunks()
         self.centres: dict[str, tuple[float, float]] = {}  # each city's median latitude and longitude
-        self.catalogue_row = np.full(len(table) + 1, -1)  # the last entry is for the row -1
+        # The last entry of these two is for the row -1.
+        self.category = np.append(objects(table["category"]), np.array([None]))
+        self.catalogue_row = np.full(len(table) + 1, -1)
         for name, rows in self.city.groups():
             self.centres[name] = float(np.median(self.lat[rows])), float(np.median(self.lon[rows]))
             self.catalogue_row[rows] = np.arange(len(rows))
@@ -44,11 +45,9 @@ class KnownPlaces:
         order = keys.argsort()
         self._keys, self._rows = np.append(keys[order], 2**62), np.append(order, -1)
 
-    def id_codes(self, ids: pa.ChunkedArray) -> np.ndarray:
+    def id_codes(self, ids: Labels) -> np.ndarray:
         """Return a number that stands for each id, or -1 if no city has it."""
-        distinct = ids.combine_chunks().dictionary_encode()
-        codes = np.array([self._id_codes.get(name, -1) for name in distinct.dictionary.to_pylist()], np.int64)
-        return codes[distinct.indices.to_numpy()]
+        return ids.spread([self._id_codes.get(name, -1) for name in ids.names])
 
     def find(self, id_code: np.ndarray, city: np.ndarray | int) -> np.ndarray:
         """Return the row of each id in each city, or -1."""
@@ -72,6 +71,11 @@ class KnownPlaces:
             better = (km <= reach_km[rows]) & (km < least_km[rows])
             best[rows[better]], least_km[rows[better]] = place[better], km[better]
         return best, cities
+
+    def km_from_centre(self, city: np.ndarray, lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+        """Return each point's distance from the centre of its city, or NaN for a city that the model lacks."""
+        centres = np.array([*self.centres.values(), (np.nan, np.nan)])
+        return km_between(lat, lon, *centres[np.minimum(city, len(self.centres))].T)
 
     def nearest_city(self, id_code: np.ndarray, lat: np.ndarray, lon: np.ndarray, reach_km: np.ndarray) -> np.ndarray:
         """Return the code of the nearest city within reach in which each id is free, or -1."""
@@ -98,54 +102,92 @@ def known_places_of(model: SavedModel) -> KnownPlaces:
     return _INDEXES[model]
 
 
-def match_places(known: KnownPlaces, rows: pa.Table, radius_km: float = 50, city_names: CityNames = "auto") -> pa.Table:
-    """Return `rows` (poi_id, city, category, lat, lon) with what they lack filled in from the model's places.
+class Matches(NamedTuple):
+    """For each row, with what it lacked filled in from the model's place."""
 
-    The result also has `place`, the row in its city's catalogue or -1; `problem`, which is null or one of PROBLEMS;
-    and what was given, as `sent_lat`, `sent_lon` and `sent_category`.
+    city: Labels
+    lat: np.ndarray
+    lon: np.ndarray
+    category: np.ndarray
+    place: np.ndarray  # the row in its city's catalogue, or -1
+    problem: Labels  # empty, or one of PROBLEMS
 
-    A row stays in the city that it names if the model has that city, unless a column `city_is_assumed` says that the
-    name is only a default. Any other name may be a district's, so the row can join one of the model's cities. With
-    `city_names` "trusted" it keeps every name, and with "ignored" only its point counts.
+
+def match_columns(
+    known: KnownPlaces,
+    poi_id: Labels,
+    named: Labels,
+    lat: np.ndarray,
+    lon: np.ndarray,
+    category: np.ndarray,
+    radius_km: float = 50,
+    city_names: CityNames = "auto",
+    city_is_assumed: np.ndarray | bool = False,
+) -> Matches:
+    """Find each row's city and place. A missing point is NaN, and a missing category None.
+
+    A row stays in the city that it has `named` if the model has that city, unless the name is only assumed or is a far
+    namesake's. Any other name may be a district's, so the row can join one of the model's cities. With `city_names`
+    "trusted" a row keeps every name, and with "ignored" only its point counts.
     """
-    named = Labels.from_arrow(rows["city"])
-    names = known.city.names + [name for name in named.names if name not in known.cities]
-    codes = {name: code for code, name in enumerate(names)}
-    city, id_code = named.spread([codes[name] for name in named.names]), known.id_codes(rows["poi_id"])
-    lat, lon = floats(rows["lat"]), floats(rows["lon"])
-    has_point, problem = ~np.isnan(lat), np.full(len(rows), -1)
+    others = [name for name in named.names if name not in known.cities]
+    names = known.city.names + others
+    codes = known.cities | {name: code for code, name in enumerate(others, len(known.cities))}
+    city, id_code = named.spread([codes[name] for name in named.names]), known.id_codes(poi_id)
+    has_point, problem = ~np.isnan(lat), np.full(len(lat), -1)
 
     match = known.find(id_code, city)
-    if city_names == "ignored":
-        city[match < 0] = -1
-    is_district = (city >= len(known.cities)) & (city_names == "auto")
-    is_assumed = rows["city_is_assumed"].to_numpy() if "city_is_assumed" in rows.column_names else False
+    if match.min(initial=0) < 0:
+        if city_names == "ignored":
+            city[match < 0] = -1
+        is_district = (city >= len(known.cities)) & (city_names == "auto")
 
-    # Ids may repeat from city to city, so under another city's name a row is the same place only on the same spot.
-    may_move = (city < 0) | (has_point & (is_district | is_assumed))
-    if len(at := where((match < 0) & (id_code >= 0) & may_move)):
-        reach_km = np.where(city[at] < 0, radius_km, _SAME_SPOT_KM)
-        match[at], cities_with_id = known.nearest_with_id(id_code[at], lat[at], lon[at], reach_km)
-        city[at] = np.where(match[at] >= 0, known.city.codes[match[at]], city[at])
-        problem[at[~has_point[at] & (cities_with_id > 1)]] = _AMBIGUOUS_PLACE
+        # Ids may repeat from city to city, so under another name a row is the same place only on the same spot.
+        at = where((match < 0) & (id_code >= 0))
+        may_move = (is_district | city_is_assumed)[at]
+        if len(at) and city_names == "auto":
+            may_move |= known.km_from_centre(city[at], lat[at], lon[at]) > _NAMESAKE_RADII * radius_km
+        if len(at := at[(city[at] < 0) | (has_point[at] & may_move)]):
+            reach_km = np.where(city[at] < 0, radius_km, _SAME_SPOT_KM)
+            match[at], cities_with_id = known.nearest_with_id(id_code[at], lat[at], lon[at], reach_km)
+            city[at] = np.where(match[at] >= 0, known.city.codes[match[at]], city[at])
+            problem[at[~has_point[at] & (cities_with_id > 1)]] = _AMBIGUOUS_PLACE
 
-    # A place that the model lacks joins the nearest city. A district does so only from half the radius.
-    if len(at := where((match < 0) & has_point & ((city < 0) | is_district))):
-        nearest = known.nearest_city(id_code[at], lat[at], lon[at], np.where(city[at] < 0, radius_km, radius_km / 2))
-        city[at] = np.where(nearest >= 0, nearest, city[at])
-        problem[at[city[at] < 0]] = _OUTSIDE_MODEL
+        # A place that the model lacks joins the nearest city. A district does so only from half the radius.
+        if len(at := where((match < 0) & has_point & ((city < 0) | is_district))):
+            reach_km = np.where(city[at] < 0, radius_km, radius_km / 2)
+            nearest = known.nearest_city(id_code[at], lat[at], lon[at], reach_km)
+            city[at] = np.where(nearest >= 0, nearest, city[at])
+            problem[at[city[at] < 0]] = _OUTSIDE_MODEL
+        problem[(match < 0) & ~has_point] = _UNKNOWN_PLACE
 
-    problem[(match < 0) & ~has_point] = _UNKNOWN_PLACE
-    lent = where((match >= 0) & ~has_point)
-    lat[lent], lon[lent] = known.lat[match[lent]], known.lon[match[lent]]
+    is_lent = (match >= 0) & ~has_point
+    return Matches(
+        city=Labels(city, names),
+        lat=np.where(is_lent, known.lat[match], lat),
+        lon=np.where(is_lent, known.lon[match], lon),
+        category=np.where(category.astype(bool), category, known.category[match]),
+        place=known.catalogue_row[match],
+        problem=Labels(problem, PROBLEMS),
+    )
+
+
+def match_places(known: KnownPlaces, rows: pa.Table, radius_km: float = 50, city_names: CityNames = "auto") -> pa.Table:
+    """Return `rows` (poi_id, city, category, lat, lon) with the columns of their `Matches`.
+
+    What was given is kept as `sent_lat`, `sent_lon` and `sent_category`.
+    """
+    poi_id, city = Labels.from_arrow(rows["poi_id"]), Labels.from_arrow(rows["city"])
+    lat, lon, category = floats(rows["lat"]), floats(rows["lon"]), objects(rows["category"])
+    matches = match_columns(known, poi_id, city, lat, lon, category, radius_km, city_names)
     columns = dict(zip(rows.column_names, rows.columns, strict=True))
     columns |= {f"sent_{name}": columns[name] for name in ("lat", "lon", "category")}
     columns |= {
-        "city": Labels(city, names).to_arrow(),
-        "lat": pa.array(lat, from_pandas=True),
-        "lon": pa.array(lon, from_pandas=True),
-        "category": pc.coalesce(rows["category"], known.category.take(pa.array(match, mask=match < 0))),
-        "place": known.catalogue_row[match],
-        "problem": Labels(problem, PROBLEMS).to_arrow(),
+        "city": matches.city.to_arrow(),
+        "lat": pa.array(matches.lat, from_pandas=True),
+        "lon": pa.array(matches.lon, from_pandas=True),
+        "category": pa.array(matches.category, pa.string()),
+        "place": matches.place,
+        "problem": matches.problem.to_arrow(),
     }
     return pa.table(columns)

@@ -1,24 +1,28 @@
 """Turns validated JSON requests, each with its own history, into typed requests and a table of visits."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from chaml_core.data.labels import Labels, floats, plain_name, where
+from chaml_core.data.labels import Labels, clean_name, clean_text, plain_name, where
 from chaml_core.data.signal_cells import signal_lists
-from chaml_core.data.signal_config import EVENT_SIGNALS
 from chaml_core.data.zones import find_zone, looks_swapped, offsets_at, to_utc, zone_offsets, zones_by_square
 from chaml_core.ranking.controls import NO_CONTROLS, Controls
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.settings import suggestion
 from chaml_core.serving import schema
 from chaml_core.serving.batch import Request, RequestBatch, encode_requests
-from chaml_core.serving.history import History, clean_history
-from chaml_core.serving.matching import known_places_of, match_places
+from chaml_core.serving.history import History, VisitColumns, clean_history
+from chaml_core.serving.matching import known_places_of, match_columns
 from chaml_core.serving.saved_model import SavedModel
+
+_EPOCH, _ZONELESS_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
+_MICROSECOND = timedelta(microseconds=1)
 
 Notes = dict[str, str]  # by kind, so that each kind is said once
 
@@ -36,7 +40,8 @@ def batch_of(model: SavedModel, given: Sequence[schema.Request], defaults: Contr
     notes: Notes = {}
     cities, centres = [_city_of(model, request) for request in given], known_places_of(model).centres
     lat, lon = np.array([centres[city] for city in cities]).reshape(-1, 2).T
-    time_us, offsets = _utc_times(given, given, lat, lon, notes)
+    fields = list(map(vars, given))
+    time_us, offsets = _utc_times(fields, given, lat, lon, notes)
     requests = [
         Request(
             request_id=request.request_id,
@@ -55,7 +60,7 @@ def batch_of(model: SavedModel, given: Sequence[schema.Request], defaults: Contr
         if given and not any(name in (request.context or ()) for request in given):
             notes[f"no {name}"] = f"The requests have no {name!r}, which the model reads. They are ranked without it."
     history = _history_of(model, given, cities, notes)
-    return encode_requests(model, requests, history, _signals_of(given, features), list(notes.values()))
+    return encode_requests(model, requests, history, _signals_of(fields, features), list(notes.values()))
 
 
 def _city_of(model: SavedModel, request: schema.Request) -> str:
@@ -70,74 +75,92 @@ def _city_of(model: SavedModel, request: schema.Request) -> str:
 
 def _history_of(model: SavedModel, given: Sequence[schema.Request], cities: list[str], notes: Notes) -> History:
     visits = [visit for request in given for visit in request.history or ()]
-    owners = [at for at, request in enumerate(given) for _ in request.history or ()]
-    spelling = _model_spellings(model, {visit.city for visit in visits if visit.city})
-    lat, lon = _usable_points([visit.lat for visit in visits], [visit.lon for visit in visits], notes)
-    user_lat, user_lon = _usable_points([v.user_lat for v in visits], [v.user_lon for v in visits], notes)
-    texts = {
-        "user_id": list(map(str, owners)),
-        "poi_id": [visit.poi_id for visit in visits],
-        "city": [spelling[visit.city] if visit.city else cities[at] for visit, at in zip(visits, owners, strict=True)],
-        "category": [visit.category for visit in visits],
-    }
-    columns = {name: pa.array(values, pa.string()) for name, values in texts.items()}
-    columns |= {"lat": lat, "lon": lon, "user_lat": user_lat, "user_lon": user_lon}
-    columns["city_is_assumed"] = pa.array([visit.city is None for visit in visits], pa.bool_())
-    if model.signals.of_events:
-        columns[EVENT_SIGNALS] = _signals_of(visits, model.signals.of_events)
+    owner = np.arange(len(given)).repeat([len(request.history or ()) for request in given])
+    keys = set().union(*visits)
 
-    matched = match_places(known_places_of(model), pa.table(columns))
-    time_us, _ = _utc_times(visits, [given[at] for at in owners], floats(matched["lat"]), floats(matched["lon"]), notes)
-    history = clean_history(matched.append_column("time_us", pa.array(time_us)), model.signals)
-    if problems := Counter(history.dropped["problem"].to_pylist()):
-        counts = (f"{count:,} {problem.replace('_', ' ')}" for problem, count in problems.most_common())
+    def labels(name: str, clean: Callable[[str], str | None]) -> Labels:
+        if name not in keys:
+            return Labels.repeated(None, len(visits))
+        return Labels.of([visit.get(name) for visit in visits], lambda texts: [text and clean(text) for text in texts])
+
+    def points(lat: str, lon: str) -> np.ndarray:
+        if not keys & {lat, lon}:
+            return np.full((2, len(visits)), np.nan)
+        return _usable(np.array([[visit.get(name) for visit in visits] for name in (lat, lon)], np.float64), notes)
+
+    poi_id, named = labels("poi_id", lambda text: clean_text(text) or text), labels("city", _speller(model))
+    city = Labels.of(cities).take(owner)
+    if named.names:
+        city = Labels.of(np.where(named.codes < 0, city.to_objects(), named.to_objects()).tolist())
+    (lat, lon), (user_lat, user_lon) = points("lat", "lon"), points("user_lat", "user_lon")
+    category = labels("category", clean_name).to_objects()
+    matches = match_columns(known_places_of(model), poi_id, city, lat, lon, category, city_is_assumed=named.codes < 0)
+    time_us, _ = _utc_times(visits, [given[at] for at in owner.tolist()], matches.lat, matches.lon, notes)
+    columns = VisitColumns(
+        **matches._asdict(),
+        user_id=Labels.of(list(map(str, range(len(given))))).take(owner),
+        poi_id=poi_id,
+        time_us=time_us,
+        user_lat=user_lat,
+        user_lon=user_lon,
+        sent_lat=lat,
+        sent_lon=lon,
+        sent_category=category,
+        signals=_signals_of(visits, model.signals.of_events),
+    )
+    history = clean_history(columns, model.signals)
+    if history.dropped:
+        counts = (f"{len(rows):,} {reason.replace('_', ' ')}" for reason, rows in sorted(history.dropped.items()))
         notes["dropped"] = f"Rows dropped: {', '.join(counts)}."
     return history
 
 
-def _model_spellings(model: SavedModel, names: set[str]) -> dict[str, str]:
-    """Return the model's spelling of each city that it has in another letter case, or with other accents."""
+def _speller(model: SavedModel) -> Callable[[str], str | None]:
+    """Return a function that gives a city the model's spelling, if it differs only in letter case or accents."""
     cities = model.manifest.cities
-    known = {plain_name(name): name for name in cities} if names - cities.keys() else {}
-    return {name: name if name in cities else known.get(plain_name(name), name) for name in names}
+    by_plain_name = cache(lambda: {plain_name(name): name for name in cities})
+    return lambda name: name if name in cities else by_plain_name().get(plain_name(name), clean_name(name))
 
 
-def _usable_points(lats: list[float | None], lons: list[float | None], notes: Notes) -> tuple[pa.Array, pa.Array]:
-    """A visit does without a point that is half given, impossible, (0, 0) or swapped."""
-    lat, lon = np.array([lats, lons], np.float64)
+def _usable(points: np.ndarray, notes: Notes) -> np.ndarray:
+    """Return the points [2, N] with NaN for each that is half given, impossible, (0, 0) or swapped."""
+    lat, lon = points
     is_usable = (abs(lat) <= 90) & (abs(lon) <= 180) & np.logical_or(lat, lon)
-    for row in where(lat < -60):
-        is_usable[row] &= not looks_swapped(lat[row], lon[row])
-    if (~is_usable & ~(np.isnan(lat) & np.isnan(lon))).any():
+    for row in where(is_usable & (lat < -60)):
+        is_usable[row] = not looks_swapped(lat[row], lon[row])
+    if not is_usable.all() and not np.isnan(points[:, ~is_usable]).all():
         notes["points"] = "Some visits' coordinates are half given, impossible, both 0 or swapped, and were left out."
-    return pa.array(lat, mask=~is_usable), pa.array(lon, mask=~is_usable)
+        points[:, ~is_usable] = np.nan
+    return points
 
 
-def _signals_of(items: Sequence[schema.Request | schema.Visit], names: list[str]) -> pa.Array | None:
-    values = [[item.context.get(name) if item.context else None for item in items] for name in names]
+def _signals_of(items: Sequence[Mapping[str, Any]], names: list[str]) -> pa.Array | None:
+    values = [[(item.get("context") or {}).get(name) for item in items] for name in names]
     return signal_lists(values, len(items)) if names else None
 
 
 def _utc_times(
-    items: Sequence[schema.Request | schema.Visit],
+    items: Sequence[Mapping[str, Any]],
     owners: Sequence[schema.Request],
     lat: np.ndarray,
     lon: np.ndarray,
     notes: Notes,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each item's time in UTC microseconds, and the offset in seconds that its `timezone` gives, or 0."""
-    time_us, offsets = np.array([item.timestamp.clock_us for item in items], np.int64), np.zeros(len(items), np.int64)
-    needs_zone = np.array([item.timestamp.is_zoneless and not item.is_utc for item in items], bool)
-    zones, has_point = Labels.of([item.timezone for item in items]), ~np.isnan(lat)
+    times = [item["timestamp"] for item in items]
+    time_us = np.array([(at - (_EPOCH if at.tzinfo else _ZONELESS_EPOCH)) // _MICROSECOND for at in times], np.int64)
+    offsets = np.zeros(len(items), np.int64)
+    needs_zone = np.array([item["timestamp"].tzinfo is None and not item.get("is_utc") for item in items], bool)
+    zones, has_point = Labels.of([item.get("timezone") for item in items]), ~np.isnan(lat)
     if needs_zone[zones.codes < 0].any():
         notes["utc"] = "Times that state no zone are read as UTC."
-    for text, rows in zones.groups():
+    for text, rows in zones.groups() if zones.names else ():
         zoneless, located = rows[needs_zone[rows]], rows[has_point[rows]]
         if text == "local":
             zoneless = zoneless[has_point[zoneless]]
             for name, members in zones_by_square(lat[zoneless], lon[zoneless]).groups():
                 time_us[zoneless[members]] = to_utc(name, time_us[zoneless[members]])
-        elif (zone := find_zone(text)) is not None:
+        elif (zone := find_zone(text.strip())) is not None:
             time_us[zoneless] = to_utc(zone, time_us[zoneless])
             offsets[rows] = zone_offsets(zone, time_us[rows])
             if zone and isinstance(zone, int) and -zone in offsets_at(lat[located], lon[located], time_us[located]):

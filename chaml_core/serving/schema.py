@@ -3,10 +3,11 @@
 import difflib
 import re
 from collections.abc import Callable, Iterable
-from datetime import datetime
-from typing import Annotated, Any, NamedTuple, Self
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, NotRequired, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -14,21 +15,22 @@ from pydantic import (
     Field,
     PlainValidator,
     StrictBool,
+    StrictInt,
     TypeAdapter,
     ValidationError,
     ValidationInfo,
     WrapValidator,
     model_validator,
+    with_config,
 )
-from pydantic.dataclasses import dataclass
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import from_json
+from typing_extensions import TypedDict
 
 from chaml_core.data.categories import CATEGORY_SEPARATOR
-from chaml_core.data.clock import to_microseconds
 from chaml_core.data.labels import clean_name, clean_text
 from chaml_core.data.signal_config import SignalConfig
-from chaml_core.data.zones import SECOND_US, looks_swapped
+from chaml_core.data.zones import looks_swapped
 from chaml_core.ranking.controls import CONTROLS, Controls
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.settings import suggestion
@@ -48,35 +50,35 @@ EXAMPLE = {
     "params": {"k": 5, "details": True},
 }
 _REQUIRED = [("request_id",), ("poi_id",), ("timestamp",)]  # null there counts as missing
-# Not 202605011200, which looks like a date, and would be a time in 1976.
-_EPOCH_NUMBER = re.compile(r"(?!(19|20)\d\d(0[1-9]|1[0-2])\d{6}$)[1-9](\d{8,18}(\.\d+)?|\.\d+e\+1\d)")
-_EARLIEST_US, _END_US = 31_536_000 * SECOND_US, 4_102_444_800 * SECOND_US  # 1971 to 2099
+_COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])\d{6}")  # as an epoch number, 202605011200 would be in 1976
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class MalformedError(ChamlError):
     """The JSON lacks the shape of a request, as against holding a wrong value."""
 
 
-class Moment(NamedTuple):
-    clock_us: int  # since 1970, in UTC unless the time states no zone
-    is_zoneless: bool
-
-
-def _moment(value: Any) -> Moment:
-    if _EPOCH_NUMBER.fullmatch(str(value)):
-        # Seconds, milliseconds, microseconds or nanoseconds: only one of them gives a date in our age.
-        ticks = float(value)
-        finer = ticks * 1e3 if ticks < 1e14 else ticks if ticks < 1e17 else ticks / 1e3
-        moment = Moment(round(ticks * 1e6 if ticks < 1e11 else finer), False)
-    else:
-        try:
-            time = value if isinstance(value, datetime) else datetime.fromisoformat(value.strip())
-        except (ValueError, TypeError, AttributeError):
-            raise ValueError("must be ISO 8601, such as 2026-05-01T12:00:00+02:00, or an epoch number") from None
-        moment = Moment(to_microseconds(time), time.tzinfo is None)
-    if not _EARLIEST_US <= moment.clock_us < _END_US:
+def _time(value: Any) -> datetime:
+    """The result has no zone if the time states none."""
+    try:
+        is_iso = type(value) is str and not (value[:9].isdigit() and len(value) > 8)
+        time = datetime.fromisoformat(value.strip()) if is_iso else _from_epoch(value)
+    except (ValueError, OverflowError):
+        raise ValueError("must be ISO 8601, such as 2026-05-01T12:00:00+02:00, or an epoch number") from None
+    if not 1971 <= time.year <= 2099:
         raise ValueError("must lie in the years 1971 to 2099")
-    return moment
+    return time
+
+
+def _from_epoch(value: Any) -> datetime:
+    """Seconds, milliseconds, microseconds or nanoseconds: only one of them gives a date in our age."""
+    if isinstance(value, datetime):
+        return value
+    if type(value) not in (int, float, str) or _COMPACT_DATE.fullmatch(str(value)):
+        raise ValueError
+    ticks = float(value)
+    finer = ticks * 1e3 if ticks < 1e14 else ticks if ticks < 1e17 else ticks / 1e3
+    return _EPOCH + timedelta(microseconds=round(ticks * 1e6 if ticks < 1e11 else finer))
 
 
 def _text(value: Any) -> str:
@@ -95,7 +97,7 @@ def _id(value: Any) -> str:
 
 
 def _name(value: Any) -> str | None:
-    return None if value is None else clean_name(_text(value))
+    return None if value is None or value != value else clean_name(_text(value))
 
 
 def _category(value: Any) -> str | None:
@@ -137,7 +139,7 @@ def _length(value: Any) -> int:
 
 Id = Annotated[str, PlainValidator(_id, json_schema_input_type=str | int)]
 Name = Annotated[str | None, PlainValidator(_name, json_schema_input_type=str | None)]
-Time = Annotated[Moment, PlainValidator(_moment, json_schema_input_type=datetime | float)]
+Time = Annotated[datetime, PlainValidator(_time, json_schema_input_type=datetime | float)]
 Number = Annotated[Annotated[float, Field(allow_inf_nan=False)] | None, BeforeValidator(_number)]
 Ids = Annotated[tuple[str, ...] | None, _list_of(clean_text)]
 Zone = Annotated[
@@ -151,25 +153,37 @@ Context = Annotated[
 ]
 
 
-@dataclass(slots=True, frozen=True)
-class Visit:
+def _text_or(convert: Callable[[Any], str | None], others: Any) -> Any:
+    """A visit's text passes in pydantic's compiled code, and is cleaned later, once for each distinct value."""
+    text = Annotated[str, Field(strict=True, pattern=r"\S")]
+    other = Annotated[Any, PlainValidator(convert, json_schema_input_type=others)]
+    return Annotated[text | Annotated[StrictInt, AfterValidator(str)] | other, Field(union_mode="left_to_right")]
+
+
+VisitId: Any = _text_or(_id, float)
+VisitName: Any = _text_or(_name, float | None)
+Category: Any = _text_or(_category, list[str] | None)
+
+
+@with_config(extra="ignore")
+class Visit(TypedDict):
     """An earlier visit. Other keys are ignored."""
 
-    poi_id: Id
+    poi_id: VisitId
     timestamp: Time
-    lat: Number = Field(None, description="Needed, with lon, only for a place that the model does not know.")
-    lon: Number = None
-    category: Annotated[str | None, PlainValidator(_category, json_schema_input_type=str | list[str] | None)] = None
-    city: Name = Field(None, description="Needed if it is not the request's.")
-    user_lat: Number = Field(None, description="Where the user was.")
-    user_lon: Number = None
-    timezone: Zone = None
-    context: Context = None
-    is_utc: SkipJsonSchema[bool] = False  # the time came as `utc_time`
+    lat: NotRequired[Annotated[float | None, Field(description="Needed, with lon, if the model lacks the place.")]]
+    lon: NotRequired[float | None]
+    category: NotRequired[Category]
+    city: NotRequired[Annotated[VisitName, Field(description="Needed if it is not the request's.")]]
+    user_lat: NotRequired[Annotated[float | None, Field(description="Where the user was.")]]
+    user_lon: NotRequired[float | None]
+    timezone: NotRequired[Zone]
+    context: NotRequired[Context]
+    is_utc: NotRequired[SkipJsonSchema[bool]]  # the time came as `utc_time`
 
 
 def _visit_fields(given: Any, info: ValidationInfo) -> Any:
-    return info.context["visit"].read(given)[0]
+    return info.context["visit"].read_all(given)
 
 
 class ControlFields(BaseModel, extra="forbid"):
@@ -193,7 +207,7 @@ class Request(ControlFields):
 
     request_id: Id
     timestamp: Time = Field(description="ISO 8601 or an epoch number. Only earlier visits are used.")
-    history: Annotated[list[Annotated[Visit, BeforeValidator(_visit_fields)]], Field(fail_fast=True)] | None = Field(
+    history: Annotated[list[Visit], Field(fail_fast=True), BeforeValidator(_visit_fields)] | None = Field(
         description="Empty for a new user."
     )
     city: Name = Field(None, description="Needed if the model has several.")
@@ -256,8 +270,10 @@ def _refuse(unknown: list[str], fields: Iterable[str]) -> None:
 
 def _worded(subject: str, error: ValidationError, skipped: int = 0) -> ChamlError:
     """Say where the first mistake is, below the `skipped` first steps of its path. No value of a visit is shown."""
-    problem = error.errors(include_url=False)[0]
-    steps = problem["loc"][skipped:]
+    problems = error.errors(include_url=False)
+    # Each kind of value that a field may have reports its own problem, and the last kind's is the one with our words.
+    problem = next((one for one in problems if one["type"] == "value_error"), problems[0])
+    steps = problem["loc"][skipped:][:3]  # as far as a visit's field
     path = [f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps]
     is_missing = problem["type"] == "missing" or (problem["input"] is None and steps[-1:] in _REQUIRED)
     where = "".join(path[:-1] if is_missing else path).lstrip(".")

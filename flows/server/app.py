@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import torch
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel, Field, create_model
@@ -25,6 +24,7 @@ from chaml.flows.server.following import CurrentModel
 from chaml.flows.server.invocations import JSON, Invocations, error_response
 from chaml.flows.server.metrics import Metrics
 from chaml.flows.server.settings import Limits, api_key
+from chaml_core.runtime.cores import one_thread
 from chaml_core.serving.details import DETAILS
 from chaml_core.serving.recommending import LISTS
 from chaml_core.serving.schema import EXAMPLE, Body
@@ -117,12 +117,12 @@ def _describe_body_and_key(app: FastAPI) -> None:
 @asynccontextmanager
 async def _lifespan(current: CurrentModel) -> AsyncIterator[None]:
     """uvicorn takes connections once this has yielded, and stops the whole server if it fails."""
-    torch.set_num_threads(1)  # `one_thread` restores what it found, which must not differ between threads
     sys.setswitchinterval(0.00002)  # the event loop waits so long for the interpreter's lock while a thread ranks
     gc.freeze()  # a full collection over the imported modules would stall a request by a tenth of a second
-    current.load()
-    threading.Thread(target=_keep_current, args=(current, multiprocessing.parent_process()), daemon=True).start()
-    yield
+    with one_thread():  # for the worker's whole life, so that no call has to set it and set it back
+        current.load()
+        threading.Thread(target=_keep_current, args=(current, multiprocessing.parent_process()), daemon=True).start()
+        yield
 
 
 def _keep_current(current: CurrentModel, parent: BaseProcess) -> None:

@@ -39,7 +39,9 @@ KNOWN = KnownPlaces(
         ({"poi_id": "cafe"}, "auto", ("Lyon", 0, None)),
         ({"poi_id": "both", **PARIS}, "auto", ("Paris", 0, None)),
         ({"poi_id": "cafe", "city": "Lyon twin", **LYON}, "auto", ("Lyon twin", -1, None)),
-        ({"poi_id": "cafe", "city": "Paris", **LYON}, "auto", ("Paris", -1, None)),
+        ({"poi_id": "cafe", "city": "Paris", **LYON}, "auto", ("Lyon", 0, None)),  # a district of that name
+        ({"poi_id": "cafe", "city": "Paris", **LYON}, "trusted", ("Paris", -1, None)),
+        ({"poi_id": "cafe", "city": "Paris", **PARIS}, "auto", ("Paris", -1, None)),
         ({"poi_id": "cafe", "city": "Paris", **LYON}, "ignored", ("Lyon", 0, None)),
         ({"poi_id": "cafe", "city": "A district", **LYON}, "auto", ("Lyon", 0, None)),
         ({"poi_id": "cafe", "city": "A district", **LYON}, "trusted", ("A district", -1, None)),
@@ -49,7 +51,7 @@ KNOWN = KnownPlaces(
         ({"poi_id": "cafe", "city": "Paris"}, "auto", ("Paris", -1, "unknown_place")),
     ],
 )
-def test_a_row_finds_its_city_and_place_and_never_leaves_a_city_of_the_model_that_it_names(row, city_names, expected):
+def test_a_row_finds_its_city_and_place_and_stays_in_a_city_of_the_model_that_it_names(row, city_names, expected):
     (found,) = match_places(KNOWN, rows_of(row), city_names=city_names).to_pylist()
     assert (found["city"], found["place"], found["problem"]) == expected
 
@@ -61,29 +63,33 @@ def test_the_model_lends_what_a_row_lacks():
     assert both["problem"] == "ambiguous_place"
 
 
+def dropped_rows(history):
+    return {reason: rows.tolist() for reason, rows in history.dropped.items()}
+
+
 def test_a_history_is_ordered_and_says_what_it_dropped():
     cafe = {"poi_id": "cafe", "city": "Lyon"}
     rows = rows_of(
-        cafe | {"line": 1},
-        cafe | {"line": 2, "user_lat": 45.0, "user_lon": 4.0},
-        cafe | {"line": 3, "time_us": NOON_US - 180 * 86_400_000_000},
-        {"line": 4, "poi_id": "new", "time_us": None},
+        cafe,
+        cafe | {"user_lat": 45.0, "user_lon": 4.0},
+        cafe | {"time_us": NOON_US - 180 * 86_400_000_000},
+        {"poi_id": "new", "time_us": None},
     )
     history = clean_history(match_places(KNOWN, rows), NO_SIGNALS)
-    assert history.visits.select(["line", "utc_offset"]).to_pydict() == {"line": [3, 2], "utc_offset": [3600, 7200]}
-    dropped = history.dropped.select(["line", "problem"]).to_pydict()
-    assert dropped == {"line": [1, 4], "problem": ["duplicate", "unknown_place"]}
-    assert len(clean_history(match_places(KNOWN, rows_of()), NO_SIGNALS).visits) == 0
+    assert (history.visits.time_us[1], history.visits.user_lat[1]) == (NOON_US, 45.0)
+    assert history.utc_offset.tolist() == [3600, 7200]
+    assert dropped_rows(history) == {"unknown_place": [3], "duplicate": [0]}
+    assert len(clean_history(match_places(KNOWN, rows_of()), NO_SIGNALS).utc_offset) == 0
 
 
 def test_a_visit_of_weight_zero_is_no_visit():
     signals = SignalConfig(context_features=["rain"], weight="action", label_weights={"Ignored": 0, "saved": 2})
     weights = ["ignored", 0, "0.0", "saved", "other", None, 0.5]
-    rows = rows_of(*({"poi_id": "cafe", "time_us": NOON_US + line, "line": line} for line in range(len(weights))))
+    rows = rows_of(*({"poi_id": "cafe", "time_us": NOON_US + row} for row in range(len(weights))))
     rows = rows.append_column(EVENT_SIGNALS, signal_lists([[0] * len(weights), weights], len(weights)))
     history = clean_history(match_places(KNOWN, rows), signals)
-    assert history.visits["line"].to_pylist() == [3, 4, 5, 6]
-    assert history.dropped["problem"].to_pylist() == ["zero_weight"] * 3
+    assert (history.visits.time_us - NOON_US).tolist() == [3, 4, 5, 6]
+    assert dropped_rows(history) == {"zero_weight": [0, 1, 2]}
 
 
 def test_a_request_knows_what_its_own_earlier_visits_said_of_each_place(trained):

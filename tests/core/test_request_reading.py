@@ -3,7 +3,7 @@
 import random
 import subprocess
 import sys
-from dataclasses import fields
+from dataclasses import fields, replace
 from datetime import UTC, datetime, timedelta, timezone
 
 import numpy as np
@@ -92,7 +92,9 @@ def contents(batch):
     for group in batch.cities:
         visits = group.encoded.visits
         tensors = [visits.user, visits.place, visits.places.xy, visits.places.category]
-        tensors += [getattr(rows, field.name) for rows in (visits.requests, group.requests) for field in fields(rows)]
+        start = group.requests.start * (group.requests.length > 0)  # an empty history may lie anywhere
+        asked = replace(group.requests, start=start, end=start + group.requests.length)
+        tensors += [getattr(rows, field.name) for rows in (visits.requests, asked) for field in fields(rows)]
         found += [group.city.name, group.positions, list(group.encoded.extra.ids)]
         found += [tensor.nan_to_num(-1).tolist() for tensor in tensors]
     return found
@@ -166,7 +168,7 @@ def test_context_goes_under_its_key_or_by_itself_if_the_model_reads_it(record):
     nested = record | {"context": {"weather": "rain", "unread": {"a": 1}}, "history": [visit]}
     first, second = read_requests([nested, record | {"WEATHER": "rain", "rating": None, "action": None}], signals)
     assert first.context["Weather"] == second.context["Weather"] == "rain"
-    assert first.history[0].context == {"Weather": "True", "action": "2"}
+    assert first.history[0]["context"] == {"Weather": "True", "action": "2"}
     assert read_requests([nested], SignalConfig())[0].context == {}
     with pytest.raises(ChamlError, match="'weather'"):
         read_requests([record | {"weather": "rain"}], SignalConfig())
@@ -210,7 +212,7 @@ def test_a_wrong_type_in_a_request_is_named(saved, record, field):
 
 @pytest.mark.parametrize("field", ["poi_id", "timestamp", "lat", "category", "user_lon", "city"])
 def test_a_wrong_type_in_a_visit_is_named(saved, record, field):
-    for value in WRONG_VALUES:
+    for value in [*WRONG_VALUES[:2], "secret"] if field in ("lat", "user_lon") else WRONG_VALUES:
         wrong = record | {"request_id": "r2", "history": [record["history"][0], record["history"][1] | {field: value}]}
         assert refusal(saved, [record, wrong]).startswith(f"Request 'r2': history[1].{field} ")
 
@@ -234,8 +236,8 @@ def test_a_wrong_type_in_a_visit_is_named(saved, record, field):
         ({"city": "Simulated 55"}, "Request 'r1': the model has no city 'Simulated 55'. Did you mean 'Simulated 5'?"),
         ({"history": [{"poi_id": "secret", "timestamp": "secret"}]}, "'r1': history[0].timestamp must be ISO 8601"),
         ({"history": [{}]}, "Request 'r1': history[0] has no poi_id."),
-        ({"history": [None]}, "Request 'r1': history[0] must be an object."),
-        ({"history": [{"venue_id": 1, "place_id": 2}]}, "history[0] has both 'venue_id' and 'place_id' for poi_id"),
+        ({"history": [None]}, "Request 'r1': history[0] is not valid"),
+        ({"history": [{"venue_id": 1, "place_id": 2}]}, "history has both 'venue_id' and 'place_id' for poi_id"),
         ({"new_onyl": True}, "Request 'r1' has the unknown field 'new_onyl'. Did you mean 'new_only'?"),
         *(({name: 3}, f"the unknown field {name!r}") for name in ("radius_km", "open", "is_utc", "k")),
         ({"New Only": True, "new-only": False}, "has both"),

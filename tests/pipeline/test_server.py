@@ -162,7 +162,7 @@ INVALID, MALFORMED, TOO_LARGE = (400, "INVALID_PARAMETER_VALUE"), (400, "BAD_REQ
         (body_of(REQUEST, None), INVALID, "Request number 2"),
         (body_of(REQUEST | {"timestamp": "May 1, 2024"}), INVALID, "timestamp 'May 1, 2024' must be ISO 8601"),
         (body_of(REQUEST | {"user_lat": 10**400, "user_lon": 1}), INVALID, "Request 'r1': user_lat"),
-        (body_of(REQUEST | {"history": [VISIT | {"lat": float("inf")}]}), INVALID, "'r1': history[0].lat"),
+        (body_of(REQUEST | {"history": [VISIT | {"lat": [1]}]}), INVALID, "'r1': history[0].lat"),
         (body_of(REQUEST | {"history": [{"poi_id": VISIT["poi_id"]}]}), MALFORMED, "history[0] has no timestamp"),
         (json.dumps({"inputs": 3}), MALFORMED, "must be a list"),
         *((json.dumps(body), MALFORMED, "exactly one") for body in ([REQUEST], {}, {"inputs": [], "instances": []})),
