@@ -108,7 +108,7 @@ BAD_ROWS = {
     "ambiguous_place": ("a place id that several cities use", "Add a city column, or give --city NAME."),
     "conflicting_place": ("the id of a place that is listed elsewhere", "Add a city column if ids repeat by city."),
     "no_request_id": ("no request id", ""),
-    "repeated_request_id": ("the id of an earlier request", "Each request needs an id of its own."),
+    "repeated_request_id": ("an id that appears twice", "Each request needs an id of its own."),
     "no_position": ("only one of user_lat and user_lon", _BOTH),
     "unreadable_position": ("a user_lat or user_lon that is not a number", _BOTH),
     "impossible_position": ("an impossible user_lat or user_lon", _BOTH),

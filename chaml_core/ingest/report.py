@@ -57,7 +57,11 @@ class ReadReport(BaseModel):
     def warnings(self) -> list[str]:
         return list(dict.fromkeys(str(problem) for problem in self.problems if problem.code in WARNINGS))
 
+    @property
+    def losses(self) -> list[str]:
+        of_places = describe_dropped("Rows of the place table", self.dropped_places)
+        return describe_dropped("Rows", self.dropped) + of_places
+
     def notes(self) -> list[str]:
         """Return the few lines that a user should see whenever this input is read."""
-        of_places = describe_dropped("Rows of the place table", self.dropped_places)
-        return [*self.assumptions, *describe_dropped("Rows", self.dropped), *of_places, *self.warnings]
+        return [*self.assumptions, *self.losses, *self.warnings]

@@ -72,7 +72,7 @@ def _by_role(batch: Batch, names: dict[str, str]) -> pa.RecordBatch:
     for (role, name), values in zip(names.items(), batch.columns, strict=True):
         values = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
         values = as_categories(values, name) if role == "category" else values
-        columns[role] = as_label(values) if role in _LABELS or role not in ROLES else values
+        columns[role] = as_label(values) if role in _LABELS or role.startswith(("signal ", "cell_")) else values
     return pa.record_batch({"line": batch.lines, **columns})
 
 

@@ -24,7 +24,7 @@ FINDINGS = {
 }
 
 Ranks = Mapping[str, np.ndarray]  # row's name -> [users]
-Table = dict[str, dict[str, float]]
+Precisions = dict[str, dict[str, float]]
 
 
 @one_thread()
@@ -36,7 +36,7 @@ def label_ranks(predictor: Predictor, rows: CodedRows, targets: Targets, history
     return np.where(is_label.any(1), is_label.argmax(1) + 1, np.inf)
 
 
-def precisions(ranks: Ranks) -> Table:
+def precisions(ranks: Ranks) -> Precisions:
     return {name: {metric: float(hit(ranks[name], k).mean()) for metric, k in CUTOFFS.items()} for name in NAMES}
 
 
@@ -47,15 +47,15 @@ def compare(ranks: Ranks, first: Sequence[str], second: Sequence[str], user: np.
     return {key: paired_difference(mean_hits(first, k) - mean_hits(second, k), user) for key, k in CUTOFFS.items()}
 
 
-def best_of(valid: Table, names: Sequence[str]) -> str:
+def best_of(valid: Precisions, names: Sequence[str]) -> str:
     """By precision at 1, then at 4, then at 10. Of equals, the earlier row, which is the simpler."""
     return max(names, key=lambda name: [valid[name][metric] for metric in CUTOFFS])
 
 
 class Results(BaseModel):
     users: int  # in the test
-    test: Table
-    valid: Table
+    test: Precisions
+    valid: Precisions
     best: str  # on validation users
     differences: dict[str, dict[str, Difference]]  # on test users
 

@@ -94,7 +94,7 @@ def _as_text(report: ReadReport, plan: Plan) -> list[str]:
         lines.append("Training reads an ignored column if --place-feature, --context-feature or --weight names it.")
     if report.listed_places:
         lines.append(f"The place table lists {report.listed_places:,} places.")
-    lines += [note for note in report.notes() if note not in report.warnings]
+    lines += [*report.assumptions, *report.losses]
     if not any(problem.code in CLOCKS for problem in report.problems):
         lines.append("No zone is assumed: every time states its own, or counts from the epoch.")
     if not report.dropped:

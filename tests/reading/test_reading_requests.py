@@ -56,7 +56,7 @@ def test_zone_column_gives_a_requests_offset(save):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("1,u,1333476009,,", "request '1' has the id of an earlier request"),
+        ("1,u,1333476009,,", "request '1' has an id that appears twice"),
         (",u,1333476009,,", "the request has no request id"),
         (
             "2,,1333476009,,",
