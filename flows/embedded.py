@@ -6,17 +6,12 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from chaml.tasks.home import QUIET_ENVIRONMENT, Home
 from chaml.tasks.prefect_server import prefect_server
-from chaml_core.pipeline.config import TrainConfig
 from chaml_core.runtime.environment import default_variables
 from chaml_core.runtime.text import printable
-from chaml_core.storage.urls import Location
-
-if TYPE_CHECKING:
-    from chaml.flows.training import TrainingResult
 
 NO_PREFECT_LOG = {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}
 
@@ -57,12 +52,3 @@ def run_flow(home: Home, load_flow: Callable[[], Any], *arguments: object) -> An
             logger.addHandler(progress)
             stack.callback(logger.removeHandler, progress)
         return flow(*arguments)
-
-
-def run_training(events: list[str], config: TrainConfig, export: Location | None, home: Home) -> "TrainingResult":
-    def load_flow() -> object:
-        from chaml.flows.training import train
-
-        return train
-
-    return run_flow(home, load_flow, events, config, str(export) if export else None, str(home.path))

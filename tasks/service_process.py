@@ -25,6 +25,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 HOST = "127.0.0.1"
 LAST_SECONDS = 60  # enough to finish creating a database, which must not be left half made
+RUN_STOP_SECONDS = 8
 RUNS_AT_ONCE = 2
 
 
@@ -95,10 +96,16 @@ def _work() -> None:
 
 
 def _stop_with_parent() -> None:
+    """A worker first stops its runs. They print through it, so it stays while they record that they crashed."""
     os.read(sys.stdin.fileno(), 1)
-    for run in psutil.Process().children():
+    runs, family = psutil.Process().children(), psutil.Process().children(recursive=True)
+    for run in runs:
         with suppress(psutil.NoSuchProcess):
             run.terminate()
+    psutil.wait_procs(runs, RUN_STOP_SECONDS)
+    for stubborn in family + psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            stubborn.kill()
     signal.raise_signal(signal.SIGTERM)
     time.sleep(LAST_SECONDS)
     os._exit(1)

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Self
 
 import httpx
-import psutil
 from filelock import FileLock
 
 from chaml.tasks.home import Home
@@ -23,7 +22,6 @@ from chaml_core.storage.urls import without_secrets
 
 HOST = "127.0.0.1"
 START_SECONDS = 300
-STOP_SECONDS = 8  # for a run to record that it was stopped
 
 
 def password_file(home: Home) -> Path:
@@ -79,13 +77,7 @@ class Service:
         return self
 
     def __exit__(self, *_: object) -> None:
-        runs = []
-        with suppress(psutil.NoSuchProcess):
-            runs = psutil.Process(self._process.pid).children(recursive=True)
         self._process.communicate()  # closes its standard input, and waits
-        for stubborn in psutil.wait_procs(runs, STOP_SECONDS)[1]:
-            with suppress(psutil.NoSuchProcess):
-                stubborn.kill()
 
     def wait_until_ready(self, health_path: str) -> None:
         """The server listens from the start, and answers once it is ready."""

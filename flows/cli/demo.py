@@ -9,6 +9,7 @@ from chaml.flows.cli.train import train_and_print
 from chaml.tasks.home import Home
 from chaml_core.data.simulator import demo_cities, simulate
 from chaml_core.pipeline.config import make_config
+from chaml_core.runtime.errors import ChamlError
 from chaml_core.storage.files import atomic_file
 from chaml_core.storage.urls import local_path
 
@@ -33,9 +34,13 @@ def demo(out: Path, home: str | None) -> None:
     requests = requests.assign(
         request_id=["breakfast", "evening"], timestamp=["2024-05-01T08:00-09:00", "2024-05-01T22:00-09:00"]
     )
-    for name, table in {"events.csv": events, "requests.csv": requests}.items():
-        with atomic_file(out / name) as draft:
-            table.to_csv(draft, index=False)
+    files = {out / "events.csv": events.to_csv(index=False), out / "requests.csv": requests.to_csv(index=False)}
+    for path, text in files.items():
+        if path.exists() and path.read_bytes() != text.encode():
+            raise ChamlError(f"{path} is not the demo's own, and would be lost. Give another --out.")
+    for path, text in files.items():
+        with atomic_file(path) as draft:
+            draft.write_bytes(text.encode())
     tell([f"Simulated {len(events):,} map searches: {out / 'events.csv'}"])
     config = make_config(
         {"steps": STEPS, "label": "simulated data", "gate": {"model_name": "chaml-demo"}, "meta": {"validations": 4}}

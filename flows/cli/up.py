@@ -11,7 +11,6 @@ import click
 from click.core import ParameterSource
 from filelock import FileLock, Timeout
 from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
 
 from chaml.flows.cli.options import absolute, home_option, tell
 from chaml.flows.cli.settings import settings_options
@@ -50,7 +49,7 @@ def _mlflow_client(home: Home) -> MlflowClient | None:
     try:
         with default_variables({"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "10"}):
             return open_client(home)
-    except (ChamlError, MlflowException):
+    except ChamlError:
         if not home.tracking_uri.startswith("http"):
             raise
     return None

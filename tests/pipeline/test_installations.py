@@ -312,3 +312,9 @@ def test_a_list_reads_as_its_paths_do_and_a_damaged_one_is_named(events, tmp_pat
     Path(file).write_text('["a.csv", ')
     with pytest.raises(ChamlError, match="chaml-paths is damaged"):
         source_files([file])
+
+
+def test_the_demo_does_not_replace_the_users_events(tmp_path):
+    (tmp_path / "events.csv").write_text("mine")
+    result = CliRunner().invoke(main, ["demo", "--out", str(tmp_path), "--home", str(tmp_path / "home")])
+    assert (result.exit_code, (tmp_path / "events.csv").read_text()) == (2, "mine")

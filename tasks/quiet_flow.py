@@ -1,3 +1,0 @@
-from chaml.tasks.flow import flow
-
-__all__ = ["flow"]
