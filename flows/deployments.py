@@ -68,7 +68,7 @@ class Deployments:
         registered = self.registered()
         if changes == {"refresh_cron"} and "retrain" in registered:
             retraining = registered["retrain"].parameters
-            shared = {name: retraining[name] for name in ("events", "config") if name in retraining}
+            shared: dict[str, Any] = {name: retraining[name] for name in ("events", "config") if name in retraining}
             self._register("refresh", shared, refresh_cron)
         elif changes or not registered:
             config, sources = make_config(settings), {"events": events} if events else {}

@@ -21,7 +21,7 @@ from prefect.states import Crashed
 from chaml.tasks.home import HOME_TAG, Home, is_held
 from chaml.tasks.prefect_server import uses_own_server
 from chaml.tasks.retention_setting import Retention
-from chaml.tasks.tracking import KEY_TAG, run_lock
+from chaml.tasks.tracking import KEY_TAG, mlflow_errors, run_lock
 
 FLOWS = ["chaml-train", "chaml-refresh", "chaml-compare", "chaml-adapt", "chaml-recommend", "chaml-sequence"]
 UNDER_WAY = ["PENDING", "RUNNING", "CANCELLING"]
@@ -88,6 +88,7 @@ def crash_dead_runs(client: SyncPrefectClient, home: Home, deployments: Collecti
     return len(dead)
 
 
+@mlflow_errors()
 def end_dead_mlflow_runs(client: MlflowClient, home: Home) -> None:
     """Mark as KILLED the home's MLflow runs that no process carries on. The same run again continues them."""
     experiments = [experiment.experiment_id for experiment in client.search_experiments()]
