@@ -13,7 +13,6 @@ from chaml_core.data.place_table import with_columns
 from chaml_core.runtime.settings import Settings
 
 MIN_VISITORS = 3
-MIN_CITY_USERS = 5  # with fewer, and no place table, a city's lists would be somebody's trip
 
 _MEMBERS, _LEVELS = re.compile(r"[,;|]"), re.compile(r"[:>]")
 _FOURSQUARE_GROUP = "homes, work, others"  # one level, which also holds offices

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from chaml_core.storage.database import statement
 
+MIN_CITY_USERS = 5  # with fewer, and no place table, a city's lists would be somebody's trip
 MOVED_KM = 1.0
 STRAGGLER_GAP_DAYS = 30
 _USUAL_DAYS = 56  # a city's usual pace is that of so many days before it went quiet

@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from chaml_core.data.forgotten import NOBODY, ForgottenUsers
-from chaml_core.data.privacy import MIN_CITY_USERS
-from chaml_core.data.profile import DataProfile, profile_events
+from chaml_core.data.profile import MIN_CITY_USERS, DataProfile, place_points, profile_events
 from chaml_core.data.samples import NO_HISTORY, city_histories, listed_cities, listed_places
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.events import read_events, read_place_table
 from chaml_core.ingest.sources import Source
 from chaml_core.pipeline.city_adapter import CityAdapter
-from chaml_core.pipeline.data_checks import Finding
+from chaml_core.pipeline.data_checks import check_cities
 from chaml_core.ranking.city_model import CityModel
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.serving.model_format import CityWriter, ModelManifest, copy_city, write_city
@@ -47,7 +46,7 @@ def adapt_model(
     ):
         connection = log.connection
         profile = profile_events(connection) if events else DataProfile(cities={})
-        findings: list[Finding] = []
+        findings = check_cities(log.report, profile, place_points(connection), model)
         if (serious := [finding.text for finding in findings if finding.serious]) and not force:
             raise ChamlError(f"Nothing was written. {' '.join(serious[:3])} If the change is intended, give --force.")
         sizes, listed = adapter.sizes(connection), listed_cities(connection)

@@ -11,7 +11,7 @@ from chaml_core.data.clock import END_OF_TIME_US
 from chaml_core.data.config import RolesConfig, SampleConfig
 from chaml_core.data.place_table import PLACE_COLUMNS, latest_first, updated_places
 from chaml_core.data.plan import CityPlan, measure_cities
-from chaml_core.data.privacy import MIN_CITY_USERS
+from chaml_core.data.profile import MIN_CITY_USERS
 from chaml_core.data.samples import mark_samples
 from chaml_core.data.signals import with_place_signals
 from chaml_core.ranking.city_model import CityModel

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from chaml_core.data.clock import DAY_US, HOUR_US, to_iso
-from chaml_core.data.profile import MOVED_KM, STRAGGLER_GAP_DAYS, CityEvents, DataProfile
+from chaml_core.data.profile import MIN_CITY_USERS, MOVED_KM, STRAGGLER_GAP_DAYS, CityEvents, DataProfile
 from chaml_core.ingest.report import HeavyUser, ReadReport
 from chaml_core.runtime.text import counted
 from chaml_core.storage.database import connect, statement
@@ -21,7 +21,6 @@ if TYPE_CHECKING:  # it imports PyTorch, which `chaml inspect` does without when
 
 Cities = dict[str, CityEvents]
 
-MIN_USERS = 5  # of a city that is learnt from events alone
 QUIET_DAYS, QUIET_EVENTS = 7, 40  # a city has been quiet for long when both are reached
 _MIN_LOST = 20  # events; a city that loses fewer is not worth a word
 _NO_PERSON = "If it is no person, `chaml inspect` shows the id to give to `chaml forget`."
@@ -129,7 +128,7 @@ def _heavy_users(report: ReadReport, now: Cities, before: Cities) -> Iterator[Fi
     for user in report.heavy_users:
         if user.dropped:
             dropped.setdefault(user.first_row, []).append(user)
-        elif now[user.city].users > MIN_USERS:  # among so few, somebody always has a large share
+        elif now[user.city].users > MIN_CITY_USERS:  # among so few, somebody always has a large share
             yield _large_share(user, now[user.city], before.get(user.city))
     for main, *others in dropped.values():
         # A model names no user, so a bot counts as known where the champion's data had as many.
@@ -160,7 +159,7 @@ def _is_long_quiet(city: CityEvents) -> bool:
 
 def _quiet_cities(now: Cities, before: Cities) -> Iterator[Finding]:
     for name, city in now.items():
-        if city.users > MIN_USERS and city.quiet_days >= 2 and city.missed_events >= QUIET_EVENTS / 4:
+        if city.users > MIN_CITY_USERS and city.quiet_days >= 2 and city.missed_events >= QUIET_EVENTS / 4:
             message = (
                 f"Next to no events on the log's last {city.quiet_days:,} days, while the other cities went on. "
                 f"About {city.missed_events:,} are missing."
@@ -236,8 +235,8 @@ def _lost_events(
     remedy = "Give the whole log, and check that the export is complete."
     for name, old in before.items():
         city = now.get(name, CityEvents(events=0))
-        is_explained = old.users < MIN_USERS or old.users - city.users <= newly_forgotten
-        if old.users and city.users < MIN_USERS and is_explained:
+        is_explained = old.users < MIN_CITY_USERS or old.users - city.users <= newly_forgotten
+        if old.users and city.users < MIN_CITY_USERS and is_explained:
             continue  # too few users are left to learn from, and that is no fault of the log
         if name not in now:
             if old.events >= _MIN_LOST or (name in served and old.events):

@@ -8,7 +8,8 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chaml_core.pipeline.data_checks import MIN_USERS, Finding
+from chaml_core.data.profile import MIN_CITY_USERS
+from chaml_core.pipeline.data_checks import Finding
 from chaml_core.pipeline.event_tables import EventTables, TablesIndex
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.settings import suggestion
@@ -22,7 +23,7 @@ NONE_DROPPED: DroppedCities = {}
 def can_be_learnt(champion: SavedModel, tables: EventTables, city: str) -> bool:
     """Whether the log has a place table for the city, or enough users to hide any one person's trail."""
     events = tables.index.profile.cities.get(city)
-    needed = min(MIN_USERS, champion.settings["roles"]["min_users"])
+    needed = min(MIN_CITY_USERS, champion.settings["roles"]["min_users"])
     return city in tables.index.listed or (events is not None and events.users >= needed)
 
 

@@ -85,7 +85,7 @@ def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
-            earlier = result.pop(key, None)  # so that keys are in the order in which they were last set
+            earlier = result.get(key)
             both = isinstance(value, Mapping) and isinstance(earlier, Mapping)
             result[key] = merged(earlier, value) if both else value
     return result

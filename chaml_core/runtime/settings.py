@@ -39,22 +39,16 @@ class Settings(BaseModel):
         extra="forbid",
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
-        serialize_by_alias=True,
         json_schema_extra=form_layout(),
     )
 
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, values: Any) -> Any:
-        """A field with an alias is written under it, and read under either name. Of both, the later one wins."""
-        if not isinstance(values, dict):
-            return values
-        keys = {key: field.alias or name for name, field in cls.model_fields.items() for key in (name, field.alias)}
-        keys.pop(None, None)
-        for key in values:
-            if key not in keys:
-                raise ValueError(f"unknown setting {key!r}. {suggestion(str(key), map(str, keys))}")
-        return {keys[key]: value for key, value in values.items()}
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown setting {key!r}. {suggestion(str(key), cls.model_fields)}")
+        return values
 
 
 class Part(BaseModel):

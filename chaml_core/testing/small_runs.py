@@ -1,5 +1,6 @@
 """Five small simulated cities, and quick runs on them."""
 
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -13,14 +14,12 @@ import torch
 from chaml_core.data.catalogue import Catalogue, PlaceVectors, build_city
 from chaml_core.data.city import City
 from chaml_core.data.clock import END_OF_TIME_US
-from chaml_core.data.config import SampleConfig
-from chaml_core.data.samples import city_histories, listed_places, mark_samples
+from chaml_core.data.samples import mark_samples
 from chaml_core.data.simulator import CATEGORIES, CitySpec, simulate
-from chaml_core.ingest.config import ReadConfig
-from chaml_core.ingest.events import read_events
 from chaml_core.models.base import Recommender, Weights
 from chaml_core.pipeline.config import TrainConfig, make_config
 from chaml_core.pipeline.dataset import read_dataset
+from chaml_core.pipeline.event_tables import read_event_tables
 from chaml_core.pipeline.stage import Runner
 from chaml_core.pipeline.training import Pipeline
 from chaml_core.runtime.config_layers import parse_assignments
@@ -76,10 +75,12 @@ def samples_of(
     events: pd.DataFrame, config: TrainConfig | None = None, cut_us: int | None = END_OF_TIME_US, is_base: bool = False
 ) -> tuple[pa.Table, pa.Table]:
     """The samples and listed places of the one city in `events`."""
-    with read_events([events], config.reading if config else ReadConfig()) as log:
-        ((name, histories),) = city_histories(log.connection)
-        samples = mark_samples(histories, config.samples if config else SampleConfig(), cut_us, is_base=is_base)
-        return samples, listed_places(log.connection, name)
+    config = config or TrainConfig()
+    with tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
+        tables = read_event_tables(Runner(Cache(Path(scratch))), [events], config.reading)
+        (name,) = tables.cities
+        histories, listed = tables.events(name).read(), tables.listed(name).read()
+    return mark_samples(histories, config.samples, cut_us, is_base=is_base), listed
 
 
 @cache

@@ -78,7 +78,8 @@ def test_losing_events_makes_no_place_public_and_gaining_visitors_does_unless_it
 def test_a_personal_place_with_many_guests_stays_private_when_its_owner_is_forgotten(model):
     events = with_guests(pd.concat([EVENTS, visits_of(*(("u0", "Mine", 300 + n) for n in range(20)))]), "Mine", 3)
     before = model.adapt(events, places=PLACES)
-    assert "Mine" not in offered(before) | offered(before.adapt(events[events["user_id"] != "u0"]))
+    after = before.adapt(events[events["user_id"] != "u0"], force=True)
+    assert "Mine" not in offered(before) | offered(after)
 
 
 @pytest.mark.parametrize(
