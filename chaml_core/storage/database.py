@@ -11,6 +11,7 @@ from typing import Any
 import duckdb
 
 from chaml_core.runtime.core_count import core_count
+from chaml_core.runtime.errors import UnreadableError
 
 MEMORY_MB = 2000  # past this, rows spill to a temporary folder
 MB_A_THREAD = 500  # each thread holds blocks that cannot spill, so too many run out of memory
@@ -35,4 +36,7 @@ def connect(file: Path | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
             connection.execute("SET TimeZone = 'UTC'")
             with suppress(duckdb.InvalidInputException):  # a notebook without ipywidgets has no bar to turn off
                 connection.execute("SET enable_progress_bar = false")
-            yield connection
+            try:
+                yield connection
+            except duckdb.IOException as error:  # such as a full disk; the text names the file
+                raise UnreadableError(str(error)) from None

@@ -1,5 +1,6 @@
 """Atomic writes: a reader sees the old file or folder, or the new one, and never a part of either."""
 
+import errno
 import hashlib
 import os
 import shutil
@@ -11,6 +12,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from chaml_core.storage.urls import Location, Url
+
+NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 def files_below(folder: Location) -> list[str]:
@@ -40,7 +43,14 @@ def _staging(target: Path) -> Iterator[Path]:
     """A scratch folder beside `target`, so that a rename never crosses file systems."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{target.name}.partial-", dir=target.parent) as scratch:
-        yield Path(scratch)
+        try:
+            yield Path(scratch)
+        except OSError as error:
+            if error.errno in NO_ROOM and not error.filename:  # a failed write does not say to which file
+                temporary = Path(tempfile.gettempdir())
+                is_one_disk = temporary.stat().st_dev == target.parent.stat().st_dev
+                error.filename = str(target) if is_one_disk else f"{target}, or the temporary folder {temporary}"
+            raise
 
 
 def _flush(path: Path) -> None:

@@ -4,15 +4,15 @@ import hashlib
 import json
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
 from typing import ClassVar, Self
 
 from pydantic import BaseModel
 
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.storage.files import atomic_folder
-from chaml_core.storage.remote_folders import INCOMING, check_writable, downloaded, replace_folder, whole_copy
+from chaml_core.storage.remote_folders import INCOMING, PROBE, check_writable, downloaded, replace_folder, whole_copy
 from chaml_core.storage.urls import Location, Url
 
 REMEDY = "Export or copy the model again."
@@ -78,22 +78,38 @@ class Manifest(BaseModel):
 
     @classmethod
     def check_export(cls, target: Location) -> None:
-        """An export replaces its folder whole, so the folder may hold nothing but an earlier model of this kind."""
+        """An export replaces its folder whole, so the folder may hold only what an earlier model's manifest lists."""
         if target.exists() and not target.is_dir():
             raise ChamlError(f"{target} is a file. A model is exported to a folder.")
+        own = cls._listed_in(target)
         if isinstance(target, Url):
             check_writable(target)
-            names = {name.partition("/")[0] for name in target.files_below()}
-            if whole_copy(target, cls.FILE) != target:  # an export was cut short
-                names.add(cls.FILE)
+            own |= cls._listed_in(target / INCOMING)  # an export was cut short
+            drafts = tuple(f"{INCOMING}/{name}" for name in (cls.FILE, PROBE, *cls.CONTENTS))
+            names = (name for name in target.files_below() if not name.startswith(drafts))
         else:
-            names = {path.name for path in target.glob("*")}
-        names -= {".DS_Store", INCOMING}
-        if foreign := names - {cls.FILE, *cls.CONTENTS} if cls.FILE in names else names:
-            raise ChamlError(
-                f"{target} holds {min(foreign)!r}, which is no part of {cls.DESCRIPTION} and would be lost. "
-                "Export to a new or empty folder."
-            )
+            own |= {str(folder) for name in own for folder in PurePosixPath(name).parents}
+            names = (path.relative_to(target).as_posix() for path in target.rglob("*"))
+        for name in names:
+            if name not in own and PurePosixPath(name).name != ".DS_Store":
+                raise ChamlError(
+                    f"{target} holds {name!r}, which is no part of {cls.DESCRIPTION} and would be lost. "
+                    "Export to a new or empty folder."
+                )
+
+    @classmethod
+    def _listed_in(cls, folder: Location) -> set[str]:
+        """Return the files of the model in `folder`. Another tool's file of the manifest's name lists none."""
+        if not (folder / cls.FILE).is_file():
+            return set()
+        if isinstance(folder, Url):
+            with downloaded(folder, [cls.FILE]) as local:
+                return cls._listed_in(local)
+        with suppress(ValueError, KeyError, TypeError):
+            values = json.loads((folder / cls.FILE).read_bytes())
+            if values["format"] == cls.model_fields["format"].default:
+                return {cls.FILE, *values.get("files", cls.CONTENTS)}
+        return set()
 
 
 def read_verified(path: Path, sha256: str | None) -> bytes:

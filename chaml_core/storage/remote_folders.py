@@ -14,6 +14,7 @@ from chaml_core.storage.files import files_below
 from chaml_core.storage.urls import Url
 
 INCOMING = ".incoming"
+PROBE = "probe"
 
 
 def whole_copy(folder: Url, manifest: str) -> Url:
@@ -43,7 +44,7 @@ def check_writable(folder: Url) -> None:
     """Find out before the work, and not after it."""
     with tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
         (empty := Path(scratch, "empty")).touch()
-        probe = folder / INCOMING / "probe"
+        probe = folder / INCOMING / PROBE
         try:
             probe.upload(empty)
             probe.unlink()
@@ -70,18 +71,17 @@ def replace_folder(folder: Url, draft: Path, manifest: str) -> None:
         raise ChamlError(f"{error} The new model is whole and can be used. The next export tidies up.") from None
 
 
-def _upload(folder: Url, source: Path, manifest: str) -> list[str]:
-    names = files_below(source)
-    for name in sorted(names, key=lambda name: name == manifest):
+def _upload(folder: Url, source: Path, manifest: str) -> None:
+    for name in sorted(files_below(source), key=lambda name: name == manifest):
         (folder / name).upload(source / name)
-    return names
 
 
 def _overwrite(folder: Url, source: Path, manifest: str) -> None:
-    names = _upload(folder, source, manifest)
-    for name in set(folder.files_below()).difference(names):
+    """Old files go first, while the old manifest still says that they are the model's."""
+    for name in set(folder.files_below()).difference(files_below(source)):
         if not name.startswith(f"{INCOMING}/"):
             (folder / name).unlink()
+    _upload(folder, source, manifest)
 
 
 def _clear(folder: Url, manifest: str) -> None:

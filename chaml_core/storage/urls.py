@@ -3,9 +3,11 @@
 import errno
 import os
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from http.client import responses
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeAlias
 
@@ -84,7 +86,8 @@ class Url:
     def download(self, target: Path) -> Path:
         target.parent.mkdir(parents=True, exist_ok=True)
         with self._reached("read") as (store, path):
-            store.get_file(path, str(target))
+            # s3fs resumes a cut download only when it fetches the file in one piece.
+            store.get_file(path, str(target), **({"max_concurrency": 1} if "s3" in store.protocol else {}))
         return target
 
     def upload(self, source: Path) -> None:
@@ -105,6 +108,9 @@ class Url:
             except FileNotFoundError as error:
                 if _lacks_bucket(error):
                     raise
+                # Over HTTP fsspec calls every failure a missing file, and keeps the real one as the cause.
+                if "http" in store.protocol and error.__cause__ and getattr(error.__cause__, "status", 0) != 404:
+                    raise error.__cause__ from None
                 return {}
 
     @contextmanager
@@ -134,6 +140,8 @@ def _cause(error: Exception) -> str:
     kind = type(error).__name__
     if isinstance(error, FileNotFoundError):
         return "no such bucket." if _lacks_bucket(error) else "no such file."
+    if status := getattr(error, "status", None):
+        return f"the server answered with status {status} ({responses.get(status, 'unknown')})."
     if isinstance(error, PermissionError):
         return "access is denied. Check the key and its secret, and what they may do there."
     if re.search("Credentials|Profile|Token", kind):
@@ -143,7 +151,7 @@ def _cause(error: Exception) -> str:
     ):
         return "the connection failed or was lost."
     if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-        return "the temporary folder is full."
+        return f"the temporary folder {tempfile.gettempdir()} is full."
     return f"the store or its library refused ({kind})."
 
 

@@ -27,6 +27,7 @@ class Relay(socketserver.ThreadingTCPServer):
 
     def mend(self):
         self.requests_left = self.bytes_left = float("inf")
+        self.mends_itself = False  # after one lost connection
 
 
 class _Passing(socketserver.BaseRequestHandler):
@@ -43,6 +44,8 @@ class _Passing(socketserver.BaseRequestHandler):
                 else:
                     relay.bytes_left -= len(data)
                 if not data or min(relay.requests_left, relay.bytes_left) < 0:
+                    if data and relay.mends_itself:
+                        relay.mend()
                     return
                 (store if ready is client else client).sendall(data)
 

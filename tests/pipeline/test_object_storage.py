@@ -114,7 +114,7 @@ def test_folders_globs_partitions_and_delta_tables_are_read_as_on_disk(s3, tmp_p
         ("s3://lake/a", {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}, "no usable credentials"),
         ("s3://no-such-bucket/a", {}, "no such bucket"),
         (f"s3://{KEY}:{SECRET}@lake/a", {}, "holds a password"),
-        (f"s3://lake/a?X-Amz-Credential={KEY}&b=", {}, "holds a password or a signature"),
+        (f"s3://lake/a?X-Amz-Credential={KEY}&b=", {}, "holds a password"),
         ("s4://lake/a", {}, "no known kind of storage"),
         ("s3:/lake/a", {}, "not with one slash"),
     ],
@@ -187,10 +187,23 @@ def test_a_download_that_is_cut_off_is_never_read(s3, relay, events):
     assert refusal("s3://lake/long.csv") == "s3://lake/long.csv cannot be read: the connection failed or was lost."
 
 
+def test_a_large_download_that_is_cut_off_once_goes_on(s3, relay, tmp_path):
+    content = os.urandom(300_000)
+    s3.pipe("lake/large", content)
+    relay.bytes_left, relay.mends_itself = 150_000, True
+    with patch.multiple(S3FileSystem, retries=3, default_block_size=200_000):  # 50 MiB otherwise
+        S3FileSystem.clear_instance_cache()
+        assert location("s3://lake/large").download(tmp_path / "large").read_bytes() == content
+    assert relay.bytes_left == float("inf"), "it was never cut"
+
+
 def test_an_export_spares_other_files_and_a_server_sees_a_new_model(s3, model, events):
-    s3.pipe("lake/shared/notes.txt", b"mine")
-    with pytest.raises(ChamlError, match="would be lost"):
-        model.save("s3://lake/shared")
+    model.save("s3://lake/beside")
+    for folder, name in {"notes": "notes.txt", "tool": "model.json", "beside": "cities/lyon-events.csv"}.items():
+        s3.pipe(f"lake/{folder}/{name}", b'{"format": "layers-model"}')
+        with pytest.raises(ChamlError, match=f"{name}', which is no part"):
+            model.save(f"s3://lake/{folder}")
+        assert s3.cat(f"lake/{folder}/{name}") == b'{"format": "layers-model"}'
     model.save("s3://lake/served")
     source = ModelSource("s3://lake/served", None)
     before = source.version()
