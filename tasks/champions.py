@@ -11,7 +11,7 @@ from mlflow.entities.model_registry import ModelVersion
 from chaml.tasks import registry
 from chaml.tasks.home import Home
 from chaml.tasks.model_folders import ROLLED_BACK_WEIGHTS_TAG, WEIGHTS_TAG
-from chaml.tasks.registry import CHAMPION_AT_TAG, OUTCOME_TAG, REPLACED_TAG
+from chaml.tasks.registry import CHAMPION_AT_TAG, OUTCOME_TAG
 from chaml.tasks.tracking import mlflow_errors, open_client
 from chaml.tasks.verdict import Outcome
 from chaml_core.runtime.errors import ChamlError
@@ -19,15 +19,9 @@ from chaml_core.runtime.errors import ChamlError
 
 def earlier_champions(versions: Sequence[ModelVersion], champion: ModelVersion | None) -> list[ModelVersion]:
     """Latest first, without those that a rollback left. Each version has its own mark, so any may be deleted."""
-    replaced = {version.tags.get(REPLACED_TAG) for version in versions}
-
-    def was_champion(version: ModelVersion) -> bool:
-        gate = version.tags.get("gate")  # all that an earlier chaml recorded, with what each version replaced
-        is_unmarked_champion = gate != Outcome.ROLLED_BACK and (gate == "promoted" or str(version.version) in replaced)
-        return CHAMPION_AT_TAG in version.tags or is_unmarked_champion
-
-    earlier = [one for one in versions if was_champion(one) and not (champion and one.version == champion.version)]
-    return sorted(earlier, key=lambda one: -int(one.tags.get(CHAMPION_AT_TAG, one.creation_timestamp * 1000)))
+    marked = [one for one in versions if CHAMPION_AT_TAG in one.tags]
+    earlier = [one for one in marked if not (champion and one.version == champion.version)]
+    return sorted(earlier, key=lambda one: -int(one.tags[CHAMPION_AT_TAG]))
 
 
 def rollback_target(

@@ -3,16 +3,18 @@
 import json
 import os
 import socket
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
-from chaml.tasks.retention_setting import Retention
+from chaml.tasks import home_migration
+from chaml.tasks.retention_setting import RETENTION_FILE, Retention
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.storage.files import write_text
 from chaml_core.storage.urls import local_path
@@ -20,10 +22,10 @@ from chaml_core.storage.urls import local_path
 if TYPE_CHECKING:
     from chaml_core.data.forgotten import ForgottenUsers
 
-FIRST_FORMAT = 1
-FORGETTING_FORMAT = 2  # has forgotten users, whom a reader of the first format would bring back
+FORMAT = 3
 DEFAULT_HOME = ".chaml"
 MARKER = "chaml-home.json"  # holds the home's id, and where the folder was when it was last opened
+LEFT_BY_THE_SYSTEM = {".DS_Store", "lost+found"}  # a folder with only these counts as empty
 HOME_TAG = "chaml.home"  # marks runs, versions and deployments on a shared server with the id of their home
 
 # Set before Prefect or MLflow is imported. A value that the user has set wins.
@@ -40,11 +42,6 @@ QUIET_ENVIRONMENT = {
 }
 
 
-def set_defaults(values: dict[str, str]) -> None:
-    for name, value in values.items():
-        os.environ.setdefault(name, value)
-
-
 def is_held(lock: Path) -> bool:
     with suppress(Timeout), FileLock(lock, timeout=0):
         return False
@@ -59,42 +56,87 @@ class Home:
 
     @classmethod
     def at(cls, path: str | Path | None = None) -> "Home":
+        """Open a home, or a place for one: a new folder or an empty one. Any other is refused, and left untouched."""
         home = cls(local_path(path or os.environ.get("CHAML_HOME") or DEFAULT_HOME, "The home folder").resolve())
         if any(character in str(home.path) for character in "?#%"):
             raise ChamlError(f"{home.path} is part of database URLs, so it cannot hold ?, # or %. Give another --home.")
-        marker = home.path / "format-version"
-        if marker.exists() and marker.read_text().strip() not in (str(FIRST_FORMAT), str(FORGETTING_FORMAT)):
+        if home.path.is_file():
+            raise ChamlError(f"{home.path} is a file. Give a folder as --home.")
+        # Listed first: a command that is making this home just now writes the marker before anything else.
+        others = {entry.name for entry in home.path.iterdir()} - LEFT_BY_THE_SYSTEM if home.path.exists() else set()
+        if home.exists:
+            return home if home._format() == FORMAT else home.create()
+        if others:
             raise ChamlError(
-                f"{home.path} is from a newer chaml: this one reads up to format {FORGETTING_FORMAT}. Upgrade chaml."
+                f"{home.path} is not a home that chaml made, and it holds {min(others)!r}. "
+                "chaml deletes and overwrites files in its home, so give a new or empty folder as --home."
             )
         return home
 
+    @property
+    def exists(self) -> bool:
+        return (self.path / MARKER).exists() or (home_migration.is_released_home(self.path) and bool(self._format()))
+
     def create(self) -> "Home":
-        (self.path / "locks").mkdir(parents=True, exist_ok=True)
-        if not (self.path / "format-version").exists():
-            if not self.database.exists():
+        """Make the home if it is new, migrate it if it is old, and settle it at its path if it was moved or copied."""
+        if self._format() == FORMAT and self._marker().get("place") == self._place():
+            return self
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path.chmod(0o700)
+        (self.path / MARKER).touch()
+        with FileLock(self.lock("home")):
+            marker, place = self._marker(), self._place()
+            if self._format() not in (None, FORMAT):
+                home_migration.migrate(self.path)
+            elif not (marker or (self.path / RETENTION_FILE).exists()):
                 Retention().write(self.path)
-            write_text(self.path / "format-version", f"{FIRST_FORMAT}\n")
-        if not (self.path / MARKER).exists():
-            with FileLock(self.lock("home")):
-                if not (self.path / MARKER).exists():
-                    write_text(self.path / MARKER, json.dumps({"id": uuid4().hex, "host": socket.gethostname()}))
+            if (former := marker.get("place", {})) != place:
+                if former.get("path") != place["path"]:
+                    home_migration.move(self.path, former.get("path"))
+                # Renamed, or restored where it was. Any other may be a copy that runs beside its original.
+                is_same = former.get("inode") == place["inode"] or former | {"inode": place["inode"]} == place
+                marker = {"id": marker["id"] if is_same else uuid4().hex, "place": place}
+                write_text(self.path / MARKER, json.dumps(marker, indent=1))
+            write_text(self.path / "format-version", f"{FORMAT}\n")
         return self
+
+    def _format(self) -> int | None:
+        file = self.path / "format-version"
+        text = file.read_bytes().strip() if file.is_file() else b""
+        if text.isdigit() and int(text) > FORMAT:
+            raise ChamlError(f"{self.path} is from a newer chaml: this one reads up to format {FORMAT}. Upgrade chaml.")
+        return int(text) if text.isdigit() else None
+
+    def _marker(self) -> dict[str, Any]:
+        try:
+            return json.loads((self.path / MARKER).read_bytes())
+        except (FileNotFoundError, ValueError):  # it is empty until the home is made
+            return {}
+
+    def _place(self) -> dict[str, Any]:
+        return {"host": socket.gethostname(), "path": str(self.path), "inode": self.path.stat().st_ino}
 
     @property
     def id(self) -> str:
         """Random and stable. A home that is moved keeps it, and a copy gets its own."""
-        return json.loads((self.create().path / MARKER).read_bytes())["id"]
+        return self.create()._marker()["id"]
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """Mark a run as under way until the block or its process ends. Any number may be, and they may be nested."""
-        lock = self.create().lock(f"running-{uuid4().hex}")
+        starting = self.create().lock("starting")
         with ExitStack() as held:
-            with FileLock(self.lock("starting")):
+            with FileLock(starting):
+                starting.touch()  # for the time by the file system's clock, which also dates the cache's entries
+                lock = self.lock(f"running-{starting.stat().st_mtime}-{uuid4().hex}")
                 held.callback(lock.unlink, missing_ok=True)
                 held.enter_context(FileLock(lock))
             yield
+
+    def busy_since(self) -> float:
+        """Return when the earliest run that is under way began, or else the present time, in seconds since 1970."""
+        with FileLock(self.lock("starting")):
+            return min((float(lock.name.split("-")[1]) for lock in self._locks_of_runs()), default=time.time())
 
     @contextmanager
     def idle(self, on_wait: Callable[[], object]) -> Iterator[None]:
@@ -130,7 +172,6 @@ class Home:
             raise ChamlError(f"{path} is damaged. Restore it, or delete it and repeat every `chaml forget`.") from None
 
     def set_forgotten(self, users: "ForgottenUsers") -> None:
-        write_text(self.path / "format-version", f"{FORGETTING_FORMAT}\n")
         write_text(self.path / "forgotten.json", users.model_dump_json(indent=1))
 
     def lock(self, name: str) -> Path:

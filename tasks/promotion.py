@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from chaml.tasks import registry
 from chaml.tasks.home import Home
 from chaml.tasks.registry import OUTCOME_TAG
-from chaml.tasks.state import _State
+from chaml.tasks.state import State
 from chaml.tasks.tracking import TrackedRun, mlflow_errors, open_client
 from chaml.tasks.verdict import Outcome, Verdict
 from chaml_core.data.clock import DAY_US
@@ -61,7 +61,7 @@ def current_champion(home: Home, name: str) -> Iterator[Champion | None]:
         yield Champion(name, str(version.version), version, model)
 
 
-class Baseline(_State):
+class Baseline(State):
     """The data of a champion of up to `BASELINE_DAYS` ago, against which changes that build up slowly are seen."""
 
     SUFFIX: ClassVar[str] = "baseline"

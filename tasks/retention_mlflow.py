@@ -1,10 +1,15 @@
-"""Retention of a model's versions, and of its training and refresh runs."""
+"""Retention of a model's versions, and of its training and refresh runs.
+
+Everything in the home's own store is the home's. On a server, only what has its id as a tag is.
+"""
 
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
+from uuid import uuid4
 
 from filelock import FileLock, Timeout
 from mlflow import MlflowClient
@@ -13,33 +18,32 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from chaml.tasks import registry
-from chaml.tasks.cache_uses import is_held, recorded_uses
+from chaml.tasks.cache_uses import recorded_uses
 from chaml.tasks.champions import earlier_champions, have_same_weights, rollback_target
-from chaml.tasks.home import Home
+from chaml.tasks.home import HOME_TAG, Home, is_held
+from chaml.tasks.mlflow_store import run_mlflow
 from chaml.tasks.model_folders import WEIGHTS_TAG, sweep_model_folders
 from chaml.tasks.retention_setting import Retention
-from chaml.tasks.sqlite_files import opened
-from chaml.tasks.tracking import KEY_TAG, KIND_TAG, PARENT_TAG, kind_of, open_client, run_lock
+from chaml.tasks.served_versions import is_served
+from chaml.tasks.tracking import KEY_TAG, KIND_TAG, PARENT_TAG, all_pages, find_run, kind_of, open_client, run_lock
 
 Item = TypeVar("Item")
 
 KEEP_TAG = "chaml.keep"  # a user's mark on a run or a version
 REGISTRY_PATIENCE_SECONDS = 5
-# What MLflow leaves of deleted things. The highest version stays, since the next number is counted from it.
-LEFTOVER_ROWS = [
-    """DELETE FROM model_version_tags WHERE (name, version) IN
-       (SELECT name, version FROM model_versions WHERE current_stage = 'Deleted_Internal')""",
-    """DELETE FROM model_versions AS gone WHERE current_stage = 'Deleted_Internal'
-       AND version < (SELECT max(version) FROM model_versions WHERE name = gone.name)""",
-    "DELETE FROM inputs WHERE destination_type = 'RUN' AND destination_id NOT IN (SELECT run_uuid FROM runs)",
-    "DELETE FROM input_tags WHERE input_uuid NOT IN (SELECT input_uuid FROM inputs)",
-    "DELETE FROM datasets WHERE dataset_uuid NOT IN (SELECT source_id FROM inputs)",
-]
-ORPHANED_CITY_RUNS = f"""
-    SELECT run_uuid FROM tags WHERE key = '{PARENT_TAG}' AND value NOT IN (SELECT run_uuid FROM runs)
-    AND run_uuid IN (SELECT run_uuid FROM tags WHERE key = 'city')
-    AND run_uuid IN (SELECT run_uuid FROM runs JOIN experiments USING (experiment_id) WHERE experiments.name = ?)
-"""
+MOST_RUNS_AT_ONCE = 900  # a command line has a limited length; the next time takes the rest
+
+
+def model_names(home: Home) -> list[str]:
+    """Return the names under which the home has registered versions."""
+    if home.uses_own_store and not home.database.exists():
+        return []
+    versions = all_pages(open_client(home).search_model_versions)
+    return sorted({one.name for one in versions if WEIGHTS_TAG in one.tags and _is_ours(home, one.tags)})
+
+
+def _is_ours(home: Home, tags: Mapping[str, str]) -> bool:
+    return home.uses_own_store or tags.get(HOME_TAG) == home.id
 
 
 def trim_mlflow(home: Home, name: str, setting: Retention) -> dict[str, int]:
@@ -52,9 +56,10 @@ def trim_mlflow(home: Home, name: str, setting: Retention) -> dict[str, int]:
     dated = [
         (run, kind_of(run), max(run.info.start_time / 1000, repeated.get(run_id, 0))) for run_id, run in runs.items()
     ]
-    deleted["MLflow run"] = sum(_delete_unless_needed(client, home, run) for run in _expired(dated, setting))
+    deleted["MLflow run"] = _delete_runs(client, home, _expired(dated, setting))
     if home.uses_own_store:
-        _sweep(client, home, name)
+        sweep_model_folders(client, home)
+        _sweep_reports(client, home)
     return deleted
 
 
@@ -62,20 +67,15 @@ def _trainings_and_refreshes(client: MlflowClient, home: Home, name: str) -> dic
     found = filter(None, map(client.get_experiment_by_name, [name, f"{name}-refresh"]))
     is_top = f"tags.`{KEY_TAG}` IS NOT NULL AND tags.`{PARENT_TAG}` IS NULL"
     runs = _search(client, home, [experiment.experiment_id for experiment in found], is_top)
-    return {run.info.run_id: run for run in runs if kind_of(run) in ("train", "refresh")}
+    return {
+        run.info.run_id: run for run in runs if kind_of(run) in ("train", "refresh") and _is_ours(home, run.data.tags)
+    }
 
 
 def _search(client: MlflowClient, home: Home, experiments: list[str], condition: str) -> list[Run]:
     """On a server, what is deleted already is for its `mlflow gc`."""
     view = ViewType.ALL if home.uses_own_store else ViewType.ACTIVE_ONLY
-    runs: list[Run] = []
-    token = None
-    while experiments:
-        page = client.search_runs(experiments, condition, view, page_token=token)
-        runs += page
-        if not (token := page.token):
-            break
-    return runs
+    return all_pages(partial(client.search_runs, experiments, condition, view)) if experiments else []
 
 
 def _expired(dated: Iterable[tuple[Item, str, float]], setting: Retention) -> list[Item]:
@@ -89,7 +89,8 @@ def _expired(dated: Iterable[tuple[Item, str, float]], setting: Retention) -> li
 
 
 def _trim_versions(client: MlflowClient, home: Home, name: str, setting: Retention, runs: dict[str, Run]) -> int:
-    ours = [one for one in registry.versions_of(client, name) if WEIGHTS_TAG in one.tags or one.run_id in runs]
+    versions = [one for one in registry.versions_of(client, name) if _is_ours(home, one.tags)]
+    ours = [one for one in versions if WEIGHTS_TAG in one.tags or one.run_id in runs]
     kinds = (one.tags.get(KIND_TAG) or kind_of(runs.get(one.run_id or "")) for one in ours)  # its run may be deleted
     dated = [(one, kind, one.creation_timestamp / 1000) for one, kind in zip(ours, kinds, strict=True)]
     expired = [one for one in _expired(dated, setting) if not _run_needs(home, runs.get(one.run_id or ""))]
@@ -101,7 +102,7 @@ def _trim_versions(client: MlflowClient, home: Home, name: str, setting: Retenti
         for version in expired:
             client.delete_model_version(name, version.version)
             if registry.LOGGED_MODEL_TAG in version.tags:
-                _delete_logged_model(client, version)
+                _delete_logged_model(client, home, version)
         return len(expired)
     return 0
 
@@ -114,6 +115,7 @@ def _needed_versions(client: MlflowClient, name: str) -> set[int]:
     versions, champion = registry.versions_of(client, name), registry.champion_of(client, name)
     earlier = earlier_champions(versions, champion)
     needed = [one for one in versions if KEEP_TAG in one.tags or one.current_stage in ("Staging", "Production")]
+    needed += [one for one in versions if is_served(one.tags)]
     needed += filter(None, [rollback_target(client, earlier, champion, weights) for weights in (False, True)])
     if last := champion or next(iter(earlier), None):
         # Also when they do not load, since that may pass.
@@ -122,50 +124,53 @@ def _needed_versions(client: MlflowClient, name: str) -> set[int]:
     return {int(one.version) for one in needed} | set(map(int, client.get_registered_model(name).aliases.values()))
 
 
-def _delete_logged_model(client: MlflowClient, version: ModelVersion) -> None:
+def _delete_logged_model(client: MlflowClient, home: Home, version: ModelVersion) -> None:
     """A version that was copied to another name has the same files, and the same tag."""
     model_id = version.tags[registry.LOGGED_MODEL_TAG]
     with suppress(MlflowException):  # somebody has deleted it already
         if not client.search_model_versions(f"tags.`{registry.LOGGED_MODEL_TAG}` = '{model_id}'"):
             client.delete_logged_model(model_id)
+            for folder in home.artifacts.glob("models/m-*"):  # where it is with a database as the tracking URI
+                if folder.name == model_id:
+                    shutil.rmtree(folder)
 
 
-def _delete_unless_needed(client: MlflowClient, home: Home, run: Run) -> bool:
-    run_id = run.info.run_id
-    with suppress(Timeout), FileLock(run_lock(home, run.data.tags[KEY_TAG]), timeout=0):
-        if KEEP_TAG in run.data.tags or client.search_model_versions(f"run_id = '{run_id}'", max_results=1):
-            return False
-        nested = _search(client, home, [run.info.experiment_id], f"tags.`{PARENT_TAG}` = '{run_id}'")
-        _delete_runs(client, home, [one.info.run_id for one in [*nested, run]])
-        return True
-    return False
+def _delete_runs(client: MlflowClient, home: Home, expired: Sequence[Run]) -> int:
+    """Delete those that nothing needs, with their nested runs and their reports. Returns how many they were."""
+    count, deleted = 0, []
+    for run in expired:
+        run_id = run.info.run_id
+        with suppress(Timeout), FileLock(run_lock(home, run.data.tags[KEY_TAG]), timeout=0):
+            if KEEP_TAG in run.data.tags or client.search_model_versions(f"run_id = '{run_id}'", max_results=1):
+                continue
+            for one in [*_search(client, home, [run.info.experiment_id], f"tags.`{PARENT_TAG}` = '{run_id}'"), run]:
+                client.delete_run(one.info.run_id)
+                deleted.append(one.info.run_id)
+            (home.path / "reports" / f"{run_id}.html").unlink(missing_ok=True)
+            count += 1
+    if deleted and home.uses_own_store:
+        _collect_garbage(client, home, deleted)
+    return count
 
 
-def _delete_runs(client: MlflowClient, home: Home, run_ids: Sequence[str]) -> None:
-    for run_id in run_ids:
-        (home.path / "reports" / f"{run_id}.html").unlink(missing_ok=True)
-        if home.uses_own_store:
-            # As `mlflow gc` does, which would also take whatever the user has deleted and may yet restore.
-            shutil.rmtree(home.artifacts / run_id, ignore_errors=True)
-            client._tracking_client.store._hard_delete_run(run_id)
-        else:
-            client.delete_run(run_id)
+def _collect_garbage(client: MlflowClient, home: Home, run_ids: list[str]) -> None:
+    """Delete these runs for good.
+
+    Unless `mlflow gc` is given some experiments and logged models too, it takes all those that the user has deleted
+    and may yet restore. So it is given an empty one of each.
+    """
+    experiment = client.create_experiment(f"chaml-gc-{uuid4().hex}", home.artifacts.as_uri())
+    model = client.create_logged_model(experiment).model_id
+    client.delete_logged_model(model)
+    client.delete_experiment(experiment)
+    stores = ["--backend-store-uri", home.own_tracking_uri, "--tracking-uri", home.own_tracking_uri]
+    runs = ",".join(run_ids[:MOST_RUNS_AT_ONCE])
+    run_mlflow("gc", *stores, "--run-ids", runs, "--experiment-ids", experiment, "--logged-model-ids", model)
 
 
-def _sweep(client: MlflowClient, home: Home, name: str) -> None:
-    """What is left after a deletion, here or by the user."""
-    with opened(home.database) as db:
-        orphans = [run_id for (run_id,) in db.execute(ORPHANED_CITY_RUNS, [name])]
-    _delete_runs(client, home, orphans)
-    sweep_model_folders(home)
-    reports = list((home.path / "reports").glob("[0-9a-f]" * 32 + ".html"))  # before the runs, so that none is newer
-    with opened(home.database) as db:
-        runs = {run_id for (run_id,) in db.execute("SELECT run_uuid FROM runs")}
-        for statement in LEFTOVER_ROWS:
-            db.execute(statement)
-    for report in reports:
-        # `mlflow gc` leaves the run's empty folder. A report without one may be of a run on a server.
-        if report.stem not in runs and (home.artifacts / report.stem).is_dir():
-            report.unlink(missing_ok=True)
-            with suppress(OSError):
-                (home.artifacts / report.stem).rmdir()
+def _sweep_reports(client: MlflowClient, home: Home) -> None:
+    """`mlflow gc` leaves a run's empty folder. A report without such a folder may be of a run on a server."""
+    for folder in home.artifacts.glob("[0-9a-f]" * 32):
+        if not any(folder.iterdir()) and find_run(client, folder.name) is None:
+            (home.path / "reports" / f"{folder.name}.html").unlink(missing_ok=True)
+            folder.rmdir()

@@ -11,7 +11,7 @@ from chaml_core.pipeline.monitoring import ScoreWatch
 from chaml_core.storage.files import write_text
 
 
-class _State(BaseModel):
+class State(BaseModel):
     SUFFIX: ClassVar[str]
 
     format_version: int = 1
@@ -31,14 +31,13 @@ class _State(BaseModel):
         write_text(self._path(home, name), self.model_dump_json())
 
 
-class TrainingState(_State):
+class TrainingState(State):
     SUFFIX: ClassVar[str] = "training"
 
     plan: Plan | None = None  # of the last run whose data had no serious finding
 
 
-class MonitoringState(_State):
+class MonitoringState(State):
     SUFFIX: ClassVar[str] = "monitoring"
 
     watch: ScoreWatch = ScoreWatch()
-    fell_under: str | None = None  # the champion whose score fell, until it is replaced or recovers

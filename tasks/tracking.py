@@ -21,9 +21,7 @@ from requests import RequestException
 
 from chaml.tasks.cache_uses import recorded_use
 from chaml.tasks.home import HOME_TAG, Home
-from chaml.tasks.mlflow_schema import upgrade_schema
-from chaml.tasks.model_folders import separate_from_runs
-from chaml.tasks.relocation import EXPERIMENT_KIND, adopt_paths
+from chaml.tasks.mlflow_store import prepare_database
 from chaml_core.runtime.environment import default_variables
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.storage.urls import without_secrets
@@ -31,6 +29,7 @@ from chaml_core.storage.urls import without_secrets
 KEY_TAG = "chaml.key"
 KIND_TAG = "chaml.kind"  # train, refresh or monitoring
 PARENT_TAG = "mlflow.parentRunId"
+EXPERIMENT_KIND = ("mlflow.experimentKind", "custom_model_development")  # a tag of every experiment that chaml makes
 # MLflow would try a server that is down for four minutes. Once it has answered, a run does wait that long.
 FIRST_CALL = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2"}
 
@@ -62,19 +61,16 @@ class HomeClient(MlflowClient):
 
 @mlflow_errors()
 def open_client(home: Home) -> MlflowClient:
-    """Also brings the home's own stores up to date: their schema, their paths, and the versions' files."""
+    """Also brings the home's own database up to date."""
     if any(uri.startswith("databricks") for uri in (home.tracking_uri, home.registry_uri)):
         raise ChamlError("Databricks is not supported. Set MLFLOW_TRACKING_URI to an MLflow 3 server, or unset it.")
     # Two processes that create the same SQLite database at once break its migration.
     with FileLock(home.create().lock("mlflow")):
         if home.own_tracking_uri in (home.tracking_uri, home.registry_uri):
-            upgrade_schema(home)
-        adopt_paths(home)
+            prepare_database(home)
         client = HomeClient(home)
         with default_variables(FIRST_CALL):
             client.search_experiments(max_results=1)
-        if home.uses_own_store:
-            separate_from_runs(client, home)
     return client
 
 
@@ -252,8 +248,4 @@ def find_run(client: MlflowClient, run_id: str) -> Run | None:
 
 
 def kind_of(run: Run | None) -> str:
-    """An earlier chaml did not tag its training runs."""
-    if run is None:
-        return "unknown"
-    is_training = "data_digest" in run.data.params and "study" not in run.data.params
-    return run.data.tags.get(KIND_TAG) or ("train" if is_training else "other")
+    return "unknown" if run is None else run.data.tags.get(KIND_TAG, "other")

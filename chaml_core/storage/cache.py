@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable, Container
@@ -15,6 +16,8 @@ from chaml_core.storage.digests import code_digest, digest_of
 from chaml_core.storage.files import atomic_folder, file_digest, folder_digests
 
 MANIFEST = "manifest.json"
+# An entry, or its checkpoint, lock or draft. Nothing else in the folder is the cache's, and nothing else is deleted.
+_OF_AN_ENTRY = re.compile(r"\.*([^.]+-[0-9a-f]{32})(\..+)?")
 
 
 class Entry(BaseModel, frozen=True):
@@ -45,7 +48,7 @@ class Cache:
     def entry(self, kind: str, build: Callable[[Path], object], *key: object) -> Entry:
         """Return the entry for `key`. If it is missing or damaged, `build` first fills the empty folder it is given."""
         folder = self._folder(kind, key)
-        self.root.mkdir(parents=True, exist_ok=True)
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(folder.with_suffix(".lock")):
             if found := _intact_entry(folder):
                 os.utime(folder)
@@ -61,51 +64,38 @@ class Cache:
     def last_used(self) -> dict[str, float]:
         """By the entry's name, which also stands for its checkpoint and for what a killed build left."""
         times: dict[str, float] = {}
-        for path in self._contents():
+        for name, path in self._contents():
             with suppress(FileNotFoundError):
-                times[_entry_name(path)] = max(path.stat().st_mtime, times.get(_entry_name(path), 0))
+                times[name] = max(0 if path.suffix == ".lock" else path.stat().st_mtime, times.get(name, 0))
         return times
 
-    def prune(self, unused_days: float) -> tuple[int, int]:
-        """Delete what has not been used for so long and is not being built. Returns the count and the bytes freed."""
-        return self.discard(time.time() - unused_days * 86_400)
-
-    def discard(self, used_before: float, keep: Container[str] = (), wait: bool = False) -> tuple[int, int]:
-        """As `prune`, but for the entries named in `keep`. With `wait`, what is being built goes when it is done."""
-        count = size = 0
-        for path in self._contents():
-            name = _entry_name(path)
-            if name in keep:
+    def discard(self, used_before: float, keep: Container[str] = ()) -> tuple[int, int]:
+        """Delete the entries last used before this time, unless they are being built. Returns their count and bytes."""
+        deleted, size = set(), 0
+        for name, path in self._contents():
+            if name in keep or path.suffix == ".lock":
                 continue
-            try:
-                with FileLock(self.root / f"{name}.lock", timeout=-1 if wait else 0):
-                    # A build that was waited for has become its entry by now.
-                    for found in {path, self.root / name} if wait else {path}:
-                        if found.exists() and found.stat().st_mtime <= used_before:
-                            size += sum(file.stat().st_size for file in [found, *found.rglob("*")] if file.is_file())
-                            count += 1
-                            shutil.rmtree(found) if found.is_dir() else found.unlink()
-            except (Timeout, FileNotFoundError):
-                continue
+            with suppress(Timeout, FileNotFoundError), FileLock(self.root / f"{name}.lock", timeout=0):
+                if path.stat().st_mtime < used_before:
+                    size += sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
+                    deleted.add(name)
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
         self._discard_locks()
-        return count, size
+        return len(deleted), size
 
     def _discard_locks(self) -> None:
-        for name in set(map(_entry_name, self.root.glob("*.lock"))) - set(self.last_used()):
+        for name in (name for name, used in self.last_used().items() if not used):
             with suppress(Timeout), FileLock(self.root / f"{name}.lock", timeout=0):
                 (self.root / f".{name}.lock").unlink(missing_ok=True)
                 with suppress(OSError):  # Windows keeps an open file
                     (self.root / f"{name}.lock").unlink()
 
-    def _contents(self) -> list[Path]:
-        return [path for path in self.root.glob("*") if path.suffix != ".lock"]
+    def _contents(self) -> list[tuple[str, Path]]:
+        """Return each file and folder of the cache, with the name of its entry."""
+        return [(found[1], path) for path in self.root.glob("*") if (found := _OF_AN_ENTRY.fullmatch(path.name))]
 
     def _folder(self, kind: str, key: object) -> Path:
         return self.root / f"{kind}-{digest_of(kind, key, code_digest())[:32]}"
-
-
-def _entry_name(path: Path) -> str:
-    return path.name.lstrip(".").split(".")[0]
 
 
 def _intact_entry(folder: Path) -> Entry | None:

@@ -1,4 +1,7 @@
+import errno
 import os
+import time
+from pathlib import Path
 
 import pytest
 from filelock import FileLock
@@ -92,13 +95,15 @@ def test_a_run_that_fails_at_step_31_of_60_resumes_to_the_same_weights(settings,
     assert not list((tmp_path / "broken").rglob("*.checkpoint"))
 
 
-def test_a_failed_build_leaves_no_entry(tmp_path):
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_build_on_a_full_disk_names_its_path_and_leaves_no_entry(tmp_path):
     def build(folder):
         (folder / "half").write_text("written")
-        raise OSError(28, "No space left on device")
+        Path("/dev/full").write_text("more")
 
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(OSError) as raised:
         Cache(tmp_path).entry("kind", build)
+    assert (raised.value.errno, Path(raised.value.filename).parent) == (errno.ENOSPC, tmp_path)
     assert {path.suffix for path in tmp_path.iterdir()} <= {".lock"}
 
 
@@ -109,5 +114,5 @@ def test_pruning_keeps_what_was_used_lately_or_is_being_built(tmp_path):
         os.utime(entry.folder, (0, 0))
     cache.entry("kind", pytest.fail, 1)
     with FileLock(busy.folder.with_suffix(".lock")):
-        assert cache.prune(7)[0] == 1
+        assert cache.discard(time.time() - 86_400)[0] == 1
     assert [entry.folder.exists() for entry in (old, used, busy)] == [False, True, True]

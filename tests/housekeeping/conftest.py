@@ -1,12 +1,12 @@
 import shutil
 
 import pytest
-from released.support import Release
 
 from chaml.tasks.home import Home
 from chaml.tasks.tracking import open_client
 from chaml_core.serving.saved_model import SavedModel
 from housekeeping.support import Site
+from stored.homes import unpacked
 
 
 @pytest.fixture(scope="session")
@@ -18,6 +18,17 @@ def models(trained, tmp_path_factory):
         model.initial_weights = {name: value + shift for name, value in model.initial_weights.items()}
         model.export(folder)
     return folders
+
+
+@pytest.fixture(autouse=True)
+def versions_without_code(monkeypatch):
+    """Copying chaml's own source into every version would take most of these tests' time."""
+
+    def carry_no_code(folder, plugin):
+        folder.mkdir()
+        return ["chaml"]
+
+    monkeypatch.setattr("chaml.tasks.logged_model.carry_code", carry_no_code)
 
 
 @pytest.fixture(scope="session")
@@ -35,4 +46,4 @@ def site(empty_home, models, tmp_path):
 
 @pytest.fixture
 def released_site(models, tmp_path):
-    return Site(Home.at(Release("257b7a4").unpack(tmp_path / "released") / "home"), models)
+    return Site(Home.at(unpacked("257b7a4", tmp_path / "released") / "home"), models)

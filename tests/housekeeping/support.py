@@ -2,9 +2,10 @@
 
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
@@ -18,7 +19,6 @@ from mlflow.tracking._tracking_service.utils import _use_tracking_uri
 from chaml.flows.cli.main import main
 from chaml.tasks import registry
 from chaml.tasks.home import Home
-from chaml.tasks.sqlite_files import opened
 from chaml.tasks.tracking import open_client, tracked_run
 from chaml_core.storage.cache import Cache
 from chaml_core.storage.files import write_text
@@ -42,8 +42,9 @@ class Site:
 
     def run(self, kind="train", weights=None, promote=True, key=None):
         """As a flow does. With `weights`, it registers a version. Returns the run's id."""
-        self.cached("events")
-        with tracked_run(self.home, NAME if kind == "train" else f"{NAME}-refresh", key or uuid4().hex, kind) as run:
+        experiment = NAME if kind == "train" else f"{NAME}-refresh"
+        with self.home.running(), tracked_run(self.home, experiment, key or uuid4().hex, kind) as run:
+            self.cached("events")
             run.tag("chaml.kind", kind)
             self.cached("model" if kind == "train" else "refit")
             run.child("Lyon").text("notes.txt", "of the city")
@@ -103,8 +104,17 @@ def mlflow_server(database, artifacts):
 
 
 def rows(database, query, *values):
-    with opened(database) as db:
+    with closing(sqlite3.connect(database)) as db, db:
         return db.execute(query, values).fetchall()
+
+
+def write_project(folder):
+    """Somebody's files, under the names that a home uses too."""
+    for name in ("cache/features.bin", "logs/app.log", "backups/prod.sql", "reports/sales.html", "models/best.pt"):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("User 'Ann' wrote this.\n" * 100_000)
+        os.utime(folder / name, (0, 0))
+    return folder
 
 
 def contents(folder):

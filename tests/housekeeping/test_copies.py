@@ -8,7 +8,7 @@ import pytest
 from mlflow.store.db import utils as migrations
 
 from chaml.tasks.home import Home
-from chaml.tasks.mlflow_schema import known_revisions
+from chaml.tasks.mlflow_store import known_revisions
 from chaml.tasks.tracking import open_client
 from chaml_core.runtime.errors import ChamlError
 from housekeeping.support import contents, rows
@@ -39,7 +39,7 @@ def test_a_copy_of_a_released_home_stands_alone_and_so_does_a_copy_of_that(relea
     for name, parameters, job in deployments:
         assert json.loads(parameters)["home"] == json.loads(job)["working_dir"] == str(moved.home.path), name
     retrain = next(json.loads(parameters) for name, parameters, _ in deployments if name == "retrain")
-    assert retrain["events"] == [str(original.with_name("events.csv"))]
+    assert retrain["events"] == ["/UNPACKED/events.csv"]
 
 
 def test_an_experiment_with_a_folder_of_its_own_keeps_it(site, tmp_path):

@@ -1,12 +1,15 @@
 """Whatever is deleted in MLflow, the champion loads and the next run works."""
 
 import shutil
+from dataclasses import replace
 
 import mlflow.pyfunc
 import pytest
 
 from chaml.tasks import registry
+from chaml.tasks.home import Home
 from chaml.tasks.retention import apply_retention
+from chaml.tasks.retention_setting import Retention
 from chaml.tasks.tracking import tracked_run
 from chaml_core.runtime.errors import ChamlError
 from housekeeping.support import NAME, mlflow_server
@@ -50,20 +53,24 @@ def test_a_run_that_is_deleted_under_way_ends_with_a_message(site):
         run.metrics({"loss": 1})
 
 
-def test_on_a_server_the_champion_outlives_its_run_and_retention_waits_to_be_set(site, tmp_path, monkeypatch):
+def test_on_a_shared_server_only_this_homes_past_is_deleted_and_only_once_a_limit_is_set(site, tmp_path, monkeypatch):
     database = shutil.copy(site.home.database, tmp_path / "server.db")
+    copy = replace(site, home=Home.at(shutil.copytree(site.home.path, tmp_path / "copy")))
     with mlflow_server(database, tmp_path / "served") as address:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
+        of_the_copy = [copy.run(weights="c", promote=False), copy.run()]
         runs = [site.run(weights=weights, promote=weights == "a") for weights in "abc"]
         site.client.delete_run(runs[0])
         site.gc(database)
         assert not list((tmp_path / "served").glob(f"*/{runs[0]}/**/MLmodel"))
         site.load_champion()
 
-        (site.home.path / "retention.json").write_text('{"trainings": 1}')
+        Retention(trainings=1).write(site.home.path)
         apply_retention(site.home, NAME)
-        assert site.versions == [1, 2, 3]
-        site.chaml("prune", "--keep-trainings", 1)
-        assert "1 version, 1 MLflow run" in apply_retention(site.home, NAME)
+        assert site.versions == [1, 2, 3, 4]
+        assert "1 version, 1 MLflow run" in site.chaml("prune", "--keep-trainings", 1)
+        site.chaml("forget", "somebody")
         site.gc(database)
-        assert len(list((tmp_path / "served").rglob("MLmodel"))) == 3  # two versions, and the latest run
+        assert site.versions == [1, 2, 4]
+        assert [site.client.get_run(run).info.lifecycle_stage for run in of_the_copy] == ["active", "active"]
+        assert len(list((tmp_path / "served").rglob("MLmodel"))) == 5  # three versions, and a run of each home
