@@ -11,14 +11,12 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.runtime import flow_run
 from pydantic import WithJsonSchema
 
-from chaml.flows.links import link_results, link_run
+from chaml.flows.records import link_results, log_notes, mlflow_run
 from chaml.tasks import studies
 from chaml.tasks.home import Home
-from chaml.tasks.resuming import take_over
 from chaml.tasks.run_log import log_data
 from chaml.tasks.runner import spread_over_dask
 from chaml.tasks.studies import StudyJob
-from chaml.tasks.tracking import tracked_run
 from chaml_core.evaluation.study_results import Failure
 from chaml_core.reports.study_conclusions import conclusions, outcome
 from chaml_core.reports.study_report import study_files
@@ -71,13 +69,10 @@ def compare(
     for line in [design.announcement, *design.notes]:
         get_run_logger().info("%s", line, extra={"announced": True})
     data = studies.read_data(folder, events, design)
-    for note in data.dataset.notes():
-        get_run_logger().info("%s", note)
+    log_notes(data.dataset.notes())
 
     key = digest_of(data.dataset.digest, design.name, design.study, [*design.rows.items()], design.seeds, code_digest())
-    with tracked_run(folder, design.common.gate.model_name, key, f"{design.title} · {flow_run.name}") as parent:
-        take_over(parent)
-        link_run(parent, "study")
+    with mlflow_run(folder, "study", design.common.gate.model_name, key, design.title) as parent:
         about = {"study": design.name, "seeds": design.seeds, "data_digest": data.dataset.digest}
         parent.params(design.shared_settings | about)
         log_data(parent, data.dataset)

@@ -8,20 +8,17 @@ from chaml.tasks.flow import flow
 from prefect import get_run_logger
 from prefect.runtime import flow_run
 
-from chaml.flows.links import link_run
-from chaml.flows.verdicts import announce, conclude
+from chaml.flows.records import announce, conclude, log_notes, mlflow_run
 from chaml.tasks import refreshing, registry
 from chaml.tasks.home import Home
 from chaml.tasks.promotion import Champion, check_events, current_champion
-from chaml.tasks.resuming import take_over
 from chaml.tasks.runner import PrefectRunner
-from chaml.tasks.tracking import KIND_TAG, open_client, tracked_run
+from chaml.tasks.tracking import open_client
 from chaml.tasks.verdict import Verdict
 from chaml_core.pipeline.config import TrainConfig
 from chaml_core.pipeline.data_checks import Finding
-from chaml_core.pipeline.event_tables import read_event_tables
 from chaml_core.pipeline.refreshing import Refresh
-from chaml_core.pipeline.served_cities import DroppedCities, TablesWithout, dropped_after, known_places
+from chaml_core.pipeline.served_cities import DroppedCities, dropped_after, read_served_cities
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.storage.digests import code_digest, digest_of
 
@@ -57,13 +54,9 @@ def refresh(
             )
         model = champion.model
         dropped = dropped_after(model, registry.dropped_cities(client, name), drop_cities, restore_cities)
-        known = known_places(model, dropped)
-        read = read_event_tables(
-            PrefectRunner(folder), events, config.reading, folder.forgotten(), model.signals, known
-        )
-        tables = TablesWithout(read.entry, set(dropped))
-        for note in tables.index.report.notes():
-            get_run_logger().info("%s", note)
+        runner, forgotten = PrefectRunner(folder), folder.forgotten()
+        tables = read_served_cities(runner, events, config.reading, forgotten, model.signals, model, dropped)
+        log_notes(tables.index.report.notes())
         findings = check_events(folder, tables, champion, config.gate, dropped)
         announce(findings)
         work = Refresh(model, tables, dropped)
@@ -80,12 +73,9 @@ def _publish(home: Home, work: Refresh, champion: Champion, findings: list[Findi
     number = champion.number
     key = digest_of("refresh", number, work.champion.manifest.files, work.tables, work.removed, code_digest())
     with (
-        tracked_run(home, f"{champion.name}-refresh", key, f"refresh of version {number} · {flow_run.name}") as run,
+        mlflow_run(home, "refresh", f"{champion.name}-refresh", key, f"refresh of version {number}") as run,
         tempfile.TemporaryDirectory(prefix="chaml-") as scratch,
     ):
-        take_over(run)
-        run.tag(KIND_TAG, "refresh")
-        link_run(run)
         run.params({"refreshed_version": number, "data_digest": work.tables.cache_key})
         is_sound = not any(finding.serious for finding in findings)
         score, falls = refreshing.score_champion(home, run, champion, work, is_sound)

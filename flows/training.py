@@ -5,31 +5,26 @@ from pathlib import Path
 
 from chaml.tasks.flow import flow
 
-from prefect import get_run_logger
 from prefect.artifacts import create_table_artifact
-from prefect.runtime import flow_run
 from pydantic import BaseModel
 
-from chaml.flows.links import link_results, link_run
-from chaml.flows.verdicts import announce, conclude
+from chaml.flows.records import announce, conclude, link_results, log_notes, mlflow_run
 from chaml.tasks import registry, training
 from chaml.tasks.home import Home
 from chaml.tasks.promotion import check_events, current_champion
-from chaml.tasks.resuming import take_over
 from chaml.tasks.run_log import log_config, log_data, log_training
 from chaml.tasks.runner import PrefectRunner, parallel_runner
 from chaml.tasks.state import TrainingState
-from chaml.tasks.tracking import KIND_TAG, open_client, tracked_run
+from chaml.tasks.tracking import open_client
 from chaml.tasks.verdict import Verdict
 from chaml_core.evaluation.summary import Summary
 from chaml_core.pipeline.config import TrainConfig
-from chaml_core.pipeline.dataset import Dataset, read_dataset
+from chaml_core.pipeline.dataset import read_dataset
 from chaml_core.pipeline.run_names import run_name
 from chaml_core.pipeline.served_cities import missing_place_tables
 from chaml_core.pipeline.training import Pipeline
 from chaml_core.reports.results_table import conclusion, result_rows
 from chaml_core.serving.model_format import ModelManifest
-from chaml_core.serving.saved_model import SavedModel
 from chaml_core.storage.digests import code_digest, digest_of
 from chaml_core.storage.urls import location
 
@@ -61,23 +56,25 @@ def train(
     if export:
         ModelManifest.check_export(location(export))
     registry.require_model_storage(folder)
+    earlier_plan = TrainingState.read(folder, model_name).plan
+    dropped = registry.dropped_cities(open_client(folder), model_name)
     with current_champion(folder, model_name) as champion:
         champion_model = champion.model if champion else None
-        dataset = _read(folder, events, config, champion_model)
+        dataset = read_dataset(
+            PrefectRunner(folder), events, config, folder.forgotten(), earlier_plan, champion_model, dropped
+        )
+        log_notes(dataset.notes())
         config = dataset.effective_config(config)
-        findings = check_events(folder, dataset.tables, champion, config.gate, dataset.dropped_cities)
+        findings = check_events(folder, dataset.tables, champion, config.gate, dropped)
         if champion and not config.gate.may_drop_cities:
-            findings = missing_place_tables(champion.model, dataset.tables, dataset.dropped_cities) + findings
+            findings = missing_place_tables(champion.model, dataset.tables, dropped) + findings
         announce(findings)
 
         key = digest_of(dataset, config, code_digest())
         with (
-            tracked_run(folder, model_name, key, f"{run_name(config)} · {flow_run.name}") as run,
+            mlflow_run(folder, "train", model_name, key, run_name(config)) as run,
             parallel_runner(folder, config.dask) as runner,
         ):
-            take_over(run)
-            run.tag(KIND_TAG, "train")
-            link_run(run)
             log_config(run, config.as_json(), data_digest=dataset.digest)
             log_data(run, dataset)
             on_validation = partial(log_training, run, total_steps=config.steps)
@@ -100,12 +97,3 @@ def train(
     link_results(run, training.REPORT, report)
     conclude(folder, verdict, run_name(config), conclusion(summary))
     return TrainingResult(summary=summary, verdict=verdict, run_id=run.id, report=report, exported=exported)
-
-
-def _read(home: Home, events: list[str], config: TrainConfig, champion: SavedModel | None) -> Dataset:
-    name = config.gate.model_name
-    earlier, dropped = TrainingState.read(home, name).plan, registry.dropped_cities(open_client(home), name)
-    dataset = read_dataset(PrefectRunner(home), events, config, home.forgotten(), earlier, champion, dropped)
-    for note in dataset.notes():
-        get_run_logger().info("%s", note)
-    return dataset

@@ -11,9 +11,8 @@ from mlflow.entities.model_registry import ModelVersion
 from chaml.tasks import registry
 from chaml.tasks.home import Home
 from chaml.tasks.model_folders import ROLLED_BACK_WEIGHTS_TAG, WEIGHTS_TAG
-from chaml.tasks.registry import CHAMPION_AT_TAG, OUTCOME_TAG
+from chaml.tasks.registry import CHAMPION_AT_TAG, OUTCOME_TAG, Outcome
 from chaml.tasks.tracking import mlflow_errors, open_client
-from chaml.tasks.verdict import Outcome
 from chaml_core.runtime.errors import ChamlError
 
 

@@ -12,10 +12,10 @@ from pydantic import TypeAdapter
 
 from chaml.tasks import registry
 from chaml.tasks.home import Home
-from chaml.tasks.registry import OUTCOME_TAG
+from chaml.tasks.registry import OUTCOME_TAG, Outcome
 from chaml.tasks.state import State
 from chaml.tasks.tracking import TrackedRun, mlflow_errors, open_client
-from chaml.tasks.verdict import Outcome, Verdict
+from chaml.tasks.verdict import Verdict
 from chaml_core.data.clock import DAY_US
 from chaml_core.data.profile import DataProfile
 from chaml_core.pipeline.config import GateConfig

@@ -4,8 +4,9 @@ import json
 import re
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
 
@@ -28,8 +29,6 @@ from chaml.tasks.tracking import (
     mlflow_errors,
     open_client,
 )
-from chaml.tasks.verdict import Outcome
-from chaml_core.pipeline.served_cities import DroppedCities
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.serving.model_format import INITIAL_WEIGHTS, ModelManifest
 from chaml_core.serving.saved_model import SavedModel
@@ -45,6 +44,17 @@ OUTCOME_TAG = "gate"
 DROPPED_CITY_TAG = "chaml.dropped_city."  # of the registered model, followed by a digest of the city's name
 MODELS_EXPERIMENT = "chaml-registered-models"
 NOT_JUDGED = "Not judged: its run is at the gate, or was stopped there. The same run, started again, judges it."
+
+
+class Outcome(StrEnum):
+    """The values of a version's tag `gate`."""
+
+    NOT_JUDGED = "not judged"
+    PROMOTED = "promoted"
+    NOT_PROMOTED = "not promoted"
+    HELD = "held"  # for its data, and so judged again when they are no longer at fault
+    PROMOTED_BY_HAND = "promoted by hand"
+    ROLLED_BACK = "rolled back"
 
 
 class DamagedVersionError(ChamlError):
@@ -126,14 +136,14 @@ def _model_tags(client: MlflowClient, name: str) -> dict[str, str]:
 
 
 @mlflow_errors()
-def dropped_cities(client: MlflowClient, name: str) -> DroppedCities:
-    """They belong to the registered model, so that neither a rollback nor a training brings one back for good."""
+def dropped_cities(client: MlflowClient, name: str) -> dict[str, tuple[float, float]]:
+    """Return each dropped city's centre. They are kept with the registered model, so that they outlast a rollback."""
     rows = [json.loads(value) for key, value in _model_tags(client, name).items() if key.startswith(DROPPED_CITY_TAG)]
     return {city: (lat, lon) for city, lat, lon in rows}
 
 
 @mlflow_errors()
-def set_dropped_cities(client: MlflowClient, name: str, dropped: DroppedCities) -> None:
+def set_dropped_cities(client: MlflowClient, name: str, dropped: Mapping[str, tuple[float, float]]) -> None:
     for city in dropped.keys() ^ dropped_cities(client, name).keys():
         tag = DROPPED_CITY_TAG + digest_of(city)[:16]
         if city in dropped:

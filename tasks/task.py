@@ -32,7 +32,7 @@ def uncached_task(name: str, task_run_name: str) -> Callable[[Callable[Arguments
             )
             return Completed(name="Cached", data=result) if reused else result
 
-        return task(run, name=name, task_run_name=task_run_name, cache_policy=NO_CACHE, persist_result=False)
+        return task(name=name, task_run_name=task_run_name, cache_policy=NO_CACHE, persist_result=False)(run)
 
     return decorate
 

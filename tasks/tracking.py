@@ -27,7 +27,7 @@ from chaml_core.runtime.errors import ChamlError
 from chaml_core.storage.urls import without_secrets
 
 KEY_TAG = "chaml.key"
-KIND_TAG = "chaml.kind"  # train, refresh or monitoring
+KIND_TAG = "chaml.kind"  # train, refresh, monitoring or study
 PARENT_TAG = "mlflow.parentRunId"
 EXPERIMENT_KIND = ("mlflow.experimentKind", "custom_model_development")  # a tag of every experiment that chaml makes
 # MLflow would try a server that is down for four minutes. Once it has answered, a run does wait that long.

@@ -1,24 +1,12 @@
 """What a run that may change the champion says at its end: what happened, who is champion, and what to do next."""
 
-from enum import StrEnum
-
 from pydantic import BaseModel
 
+from chaml.tasks.registry import Outcome
 from chaml_core.pipeline.data_checks import Finding
 from chaml_core.pipeline.gate import Decision
 
 FINDINGS_SHOWN = 10
-
-
-class Outcome(StrEnum):
-    """The values of a version's tag `gate`."""
-
-    NOT_JUDGED = "not judged"
-    PROMOTED = "promoted"
-    NOT_PROMOTED = "not promoted"
-    HELD = "held"  # for its data, and so judged again when they are no longer at fault
-    PROMOTED_BY_HAND = "promoted by hand"
-    ROLLED_BACK = "rolled back"
 
 
 class Verdict(BaseModel):

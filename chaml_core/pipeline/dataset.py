@@ -12,8 +12,8 @@ from chaml_core.data.plan import Plan, plan_cities
 from chaml_core.ingest.signals import missing_signals
 from chaml_core.ingest.sources import Source
 from chaml_core.pipeline.config import TrainConfig
-from chaml_core.pipeline.event_tables import EventTables, read_event_tables, read_parquet
-from chaml_core.pipeline.served_cities import NONE_DROPPED, DroppedCities, TablesWithout, can_be_learnt, known_places
+from chaml_core.pipeline.event_tables import EventTables, read_parquet
+from chaml_core.pipeline.served_cities import NONE_DROPPED, DroppedCities, can_be_learnt, read_served_cities
 from chaml_core.pipeline.stage import Runner, Stage
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.hardware import require_device
@@ -88,14 +88,10 @@ def read_dataset(
     that they have in the `champion`. The `dropped` ones are left out, even if the config gives them a role.
     """
     require_device(config.device)
-    known = known_places(champion, dropped)
-    read = read_event_tables(runner, events, config.reading, forgotten, config.signals, known)
-    tables = TablesWithout(read.entry, set(dropped))
-    if not tables.index.events:
-        raise ChamlError("Every city of the log was dropped. `chaml refresh --restore-city NAME` brings one back.")
+    tables = read_served_cities(runner, events, config.reading, forgotten, config.signals, champion, dropped)
     if missing := missing_signals(tables.index.report.files, config.signals.columns):
-        raise ChamlError(missing[0])
-    named = {role: [city for city in getattr(config.roles, role) if city not in dropped] for role in ROLES}
+        raise ChamlError(str(missing[0]))
+    named = {str(role): [city for city in getattr(config.roles, role) if city not in dropped] for role in ROLES}
     planned = PlanCities(tables, config.roles.model_copy(update=named), config.samples, earlier).run(runner.cache)
     plan = Plan.model_validate_json((planned.folder / "plan.json").read_bytes())
 

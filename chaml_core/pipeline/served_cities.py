@@ -1,16 +1,21 @@
 """Which cities a model serves from one night to the next."""
 
 import copy
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from chaml_core.data.forgotten import ForgottenUsers
 from chaml_core.data.profile import MIN_CITY_USERS
+from chaml_core.data.signal_config import SignalConfig
+from chaml_core.ingest.config import ReadConfig
+from chaml_core.ingest.sources import Source
 from chaml_core.pipeline.data_checks import Finding
-from chaml_core.pipeline.event_tables import EventTables, TablesIndex
+from chaml_core.pipeline.event_tables import EventTables, TablesIndex, read_event_tables
+from chaml_core.pipeline.stage import Runner
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.settings import suggestion
 from chaml_core.serving.saved_model import SavedModel
@@ -55,7 +60,8 @@ def dropped_after(
     for city in set(drop) - set(dropped):
         if city not in served:
             raise ChamlError(f"The champion serves no city {city!r}. {suggestion(city, served)}")
-        after[city] = champion.facts(city).centre
+        lat, lon = champion.facts(city).centre
+        after[city] = round(lat, 2), round(lon, 2)
     for city in set(restore):
         if after.pop(city, None) is None and city not in served:
             raise ChamlError(f"No city {city!r} was dropped. {suggestion(city, dropped)}")
@@ -72,16 +78,28 @@ def model_without(model: SavedModel, cities: Collection[str]) -> SavedModel:
     return smaller
 
 
-def known_places(champion: SavedModel | None, dropped: DroppedCities) -> pa.Table | None:
-    """Return the places by which the reader gives the champion's cities, and the dropped ones, their old names."""
-    if champion is None:
-        return None
-    centres = [{"city": city, "poi_id": "", "lat": lat, "lon": lon} for city, (lat, lon) in dropped.items()]
-    return pa.concat_tables([champion.known_places, pa.Table.from_pylist(centres, champion.known_places.schema)])
+def read_served_cities(
+    runner: Runner,
+    events: Sequence[Source],
+    reading: ReadConfig,
+    forgotten: ForgottenUsers,
+    signals: SignalConfig,
+    champion: SavedModel | None,
+    dropped: DroppedCities,
+) -> EventTables:
+    """Read the events without the dropped cities. Cities keep the names that they had under the champion."""
+    known = None
+    if champion:
+        centres = [{"city": city, "poi_id": "", "lat": lat, "lon": lon} for city, (lat, lon) in dropped.items()]
+        known = pa.concat_tables([champion.known_places, pa.Table.from_pylist(centres, champion.known_places.schema)])
+    tables = _TablesWithout(read_event_tables(runner, events, reading, forgotten, signals, known).entry, set(dropped))
+    if not tables.index.events:
+        raise ChamlError("Every city of the log is dropped. `chaml refresh --restore-city NAME` brings one back.")
+    return tables
 
 
 @dataclass(frozen=True)
-class TablesWithout(EventTables):
+class _TablesWithout(EventTables):
     """The events as if the log had none of the `dropped` cities."""
 
     dropped: Collection[str]

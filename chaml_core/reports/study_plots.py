@@ -4,13 +4,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from chaml_core.evaluation.study_results import (
-    HEADLINE,
-    TARGET,
-    VALID,
-    Results,
-    Row,
-)
+from chaml_core.evaluation.study_results import HEADLINE, TARGET, VALID, Results, Row
 from chaml_core.reports.figures import BLUE, GREY, ORANGE, svg
 from chaml_core.reports.study_tables import PART_TITLES
 
@@ -38,7 +32,7 @@ def differences(results: Results) -> str:
                     if found.low is not None and found.high is not None:
                         axes.hlines(position + shift, found.low, found.high, color=colour)
         axes.set_yticks(range(len(rows)), _labels(rows))
-        axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel="NDCG@10 less the reference's, with its 95% interval")
+        axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel="NDCG@10 minus the reference's, with its 95% interval")
         axes.figure.legend(loc="outside upper right", ncols=2, frameon=False)
 
     return svg(draw, 9.2, 1.1 + 0.3 * len(rows))

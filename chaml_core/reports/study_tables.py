@@ -15,7 +15,7 @@ PART_TITLES = {VALID: "Validation", TARGET: "Target"}
 
 
 @dataclass(frozen=True)
-class Table:
+class StudyTable:
     title: str
     headings: list[str]
     cells: list[list[str]]
@@ -32,7 +32,7 @@ def _difference(figure: Figure) -> str:
     return f"{found.mean:+.4f}{interval} {figure.verdict}" + (" over users alone" if figure.over_users_alone else "")
 
 
-def tables(results: Results) -> list[Table]:
+def tables(results: Results) -> list[StudyTable]:
     """The headline table, then the paper's metrics for each part, then the other kinds of traffic."""
 
     def name(row: Row) -> str:
@@ -49,7 +49,7 @@ def tables(results: Results) -> list[Table]:
     rows = [row for row in results.rows + results.rules if row.figures]
     headings = [heading for part in results.parts for heading in (PART_TITLES[part], "Difference (95% interval)")]
     sampled = [
-        Table(
+        StudyTable(
             f"{PART_TITLES[part]} cities, among 1 + 100",
             ["Row", *(COLUMNS[metric.split("/")[1]] for metric in SAMPLED)],
             [[name(row), *(_mean(row.figures[part][metric]) for metric in SAMPLED)] for row in rows],
@@ -58,7 +58,7 @@ def tables(results: Results) -> list[Table]:
     ]
     trained = [row for row in results.rows if row.figures]
 
-    def by_traffic(part: str) -> Table:
+    def by_traffic(part: str) -> StudyTable:
         kinds = {
             title: key for kind, title in TITLES.items() if (key := TRAFFIC.format(kind)) in trained[0].figures[part]
         }
@@ -67,11 +67,11 @@ def tables(results: Results) -> list[Table]:
             for row in trained
         ]
         columns = [heading for title in kinds for heading in (title, "Difference")]
-        return Table(f"{PART_TITLES[part]} cities, NDCG@10 by kind of traffic", ["Row", *columns], cells)
+        return StudyTable(f"{PART_TITLES[part]} cities, NDCG@10 by kind of traffic", ["Row", *columns], cells)
 
     title = f"NDCG@10 on the whole catalogue, against {results.reference}"
     return [
-        Table(title, ["Row", *headings, "Seconds"], [headline(row) for row in rows]),
+        StudyTable(title, ["Row", *headings, "Seconds"], [headline(row) for row in rows]),
         *sampled,
         *map(by_traffic, reversed(results.parts)),
     ]
