@@ -36,6 +36,9 @@ class FailingServer(BaseHTTPRequestHandler):
 
     do_GET = do_POST = answer
 
+    def log_message(self, *arguments):
+        """It would write to the standard error that the test reads."""
+
 
 @pytest.mark.parametrize(
     ("fault", "message"),
