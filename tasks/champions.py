@@ -1,6 +1,7 @@
 """The line of champions, and what an operator does to it: promoting by hand, and rolling back."""
 
 import getpass
+import json
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
@@ -75,6 +76,8 @@ def promote_by_hand(home: Home, name: str, number: int, reason: str | None) -> M
         if champion and champion.version == version.version:
             return champion
         _accept_weights(client, version)
+        would_drop = json.loads(version.tags.get(registry.WOULD_DROP_TAG, "{}"))
+        registry.set_dropped_cities(client, name, registry.dropped_cities(client, name) | would_drop)
         registry.promote(client, version, champion)
         _record(client, version, Outcome.PROMOTED_BY_HAND, reason)
     return champion

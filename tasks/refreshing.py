@@ -1,5 +1,6 @@
 """The tasks of a refresh: score the champion on the new events, update its cities, and register the result."""
 
+import json
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -99,4 +100,7 @@ def promote(
     verdict = register_and_judge(home, run, model, refreshed.name, findings, judge, score, about)
     if any(finding.kind == "score_fell" for finding in findings):
         run.client.set_model_version_tag(refreshed.name, verdict.version, FELL_TAG, "yes")
+    if dropped and verdict.serious:
+        newly = {city: centre for city, centre in dropped.items() if city in refreshed.model.manifest.cities}
+        run.client.set_model_version_tag(refreshed.name, verdict.version, registry.WOULD_DROP_TAG, json.dumps(newly))
     return verdict

@@ -42,6 +42,7 @@ CHAMPION_AT_TAG = "chaml.champion_at"  # when it was last known to be champion, 
 LOGGED_MODEL_TAG = "chaml.logged_model"  # holds the version's files on a server
 OUTCOME_TAG = "gate"
 DROPPED_CITY_TAG = "chaml.dropped_city."  # of the registered model, followed by a digest of the city's name
+WOULD_DROP_TAG = "chaml.would_drop"  # of a held version: the cities that are dropped if it is promoted by hand
 MODELS_EXPERIMENT = "chaml-registered-models"
 NOT_JUDGED = "Not judged: its run is at the gate, or was stopped there. The same run, started again, judges it."
 

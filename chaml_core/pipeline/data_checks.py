@@ -201,7 +201,7 @@ def _moved_places(old: pa.Table, new: pa.Table) -> Iterator[Finding]:
         cities = connection.execute(statement("checks/moved_places"), {"km": MOVED_KM}).fetchall()
     for name, shared, moved, farthest, km in cities:
         message = (
-            f"{moved:,} of {counted(shared, 'place')} moved over {MOVED_KM:g} km from where the champion has them: "
+            f"{moved:,} of {counted(shared, 'place')} moved over {MOVED_KM:g} km from where the model has them: "
             f"{farthest!r} by {km:,.1f} km."
         )
         remedy = "Check the coordinates, and that no id was reused."
@@ -211,7 +211,7 @@ def _moved_places(old: pa.Table, new: pa.Table) -> Iterator[Finding]:
 def _early_end(now: Cities, before: Cities) -> Iterator[Finding]:
     end, old_end = end_of(now), end_of({name: city for name, city in before.items() if name in now})
     if old_end - end > HOUR_US:
-        message = f"The log ends at {to_iso(end)}, before the champion's, which ends at {to_iso(old_end)}."
+        message = f"The log ends at {to_iso(end)}, before the model's data, which ends at {to_iso(old_end)}."
         remedy = "Give the whole log, with its latest files."
         yield _finding("log_ends_early", None, old_end - end > DAY_US, message, remedy)
 

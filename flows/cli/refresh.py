@@ -48,7 +48,7 @@ def refresh(
     settings = merged(read_config_file(file) if file else {}, {"reading": reading}, parse_assignments(assignments))
     config, folder, sources = make_config(settings), Home.at(home), absolute(events)
     source_files(sources)
-    if not folder.path.is_dir():
+    if not folder.exists:
         raise ChamlError(f"There is no home folder {folder.path}. Check --home, or run `chaml train` first.")
     verdict = run_flow(folder, _load_flow, sources, config, str(folder.path), list(drop), list(restore))
     click.echo("\n".join(map(printable, verdict.lines())))

@@ -12,7 +12,7 @@ from prefect import tags
 import faults
 from chaml.flows.training import train
 from chaml.tasks.home import HOME_TAG, Home
-from chaml.tasks.registry import fetched
+from chaml.tasks.registry import dropped_cities, fetched
 from chaml_core.data.simulator import CitySpec, simulate
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.serving.saved_model import SavedModel
@@ -218,6 +218,14 @@ def test_a_dropped_city_stays_out_and_blocks_nothing_until_it_is_restored(servic
     assert (champion(services.home), served(services)) == (15, CITIES - {"Simulated 2"})
     night("refresh", 0, "--restore-city", "Simulated 2")
     assert served(services) == CITIES
+
+
+def test_a_city_is_dropped_by_a_held_refresh_only_if_that_is_promoted_by_hand(services, night):
+    client = store(services.home)
+    night("refresh", 10, "--drop-city", "Simulated 1", status=2)
+    assert dropped_cities(client, "chaml") == {}
+    services.chaml("promote", newest(services).version)
+    assert list(dropped_cities(client, "chaml")) == ["Simulated 1"]
 
 
 def test_a_damaged_champion_fails_every_run_until_it_is_rolled_back(services, night):
