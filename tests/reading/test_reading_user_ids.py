@@ -5,6 +5,7 @@ import json
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from prefect.logging import disable_run_logger
 
 from chaml.flows.cli.main import main
 from chaml.tasks import serving
@@ -89,8 +90,9 @@ def test_commands_and_their_tasks_read_the_log_as_if_the_forgotten_were_not_in_i
     assert not no_home.exists()
 
     out, settings = tmp_path / "task.parquet", (ReadConfig(), str(home.path))
-    serving.recommend.fn(str(model), [str(whole)], str(asked), 10, out, *settings, {}, False)
-    serving.adapt.fn(str(model), [str(whole)], tmp_path / "task", *settings, True)
+    with disable_run_logger():
+        serving.recommend.fn(str(model), [str(whole)], str(asked), 10, out, *settings, {}, False)
+        serving.adapt.fn(str(model), [str(whole)], tmp_path / "task", *settings, True)
     assert (pd.read_parquet(out).to_dict("list"), visits(tmp_path / "task")) == (
         expected["recommend"],
         expected["adapt"],

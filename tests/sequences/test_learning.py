@@ -10,7 +10,6 @@ from click.testing import CliRunner
 
 from chaml.flows.cli.main import main
 from chaml.tasks.home import Home
-from chaml.tasks.sequences import read_file
 from chaml_core.data.forgotten import ForgottenUsers
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.models.gru_encoder import Sequences
@@ -21,7 +20,8 @@ from chaml_core.sequences.predictors import FORMS, NAMES, CountingRule
 from chaml_core.sequences.report import render_report
 from chaml_core.sequences.results import Results
 from chaml_core.sequences.saved import WEIGHTS, SequenceManifest, SequenceModel
-from chaml_core.sequences.stages import ROWS
+from chaml_core.sequences.stages import ROWS, read_file
+from chaml_core.storage.cache import Cache
 from sequences.support import FLAGS, config_of, run_stages, trips
 
 TRIPS = trips().replace({"lodging": {"inn": "<b>inn</b>"}})
@@ -134,7 +134,9 @@ def test_forgotten_users_are_neither_cached_nor_predicted_for(fits, tmp_path):
     TRIPS.to_csv(file, index=False)
 
     def cached_users():
-        return set(pd.read_parquet(read_file.fn(home, str(file), config).folder / ROWS)["user_id"])
+        return set(
+            pd.read_parquet(read_file(Cache(home.cache), str(file), config, home.forgotten()).folder / ROWS)["user_id"]
+        )
 
     everybody = cached_users()
     home.set_forgotten(ForgottenUsers(salt="pepper").including(["u007"]))
