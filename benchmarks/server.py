@@ -226,9 +226,22 @@ def costs(work: Path, release: dict[str, str], parts: list[str], seconds: float)
             now, then = (pd.concat(map(server.lists, bodies)) for server in (today, earlier))
             figures["rows_compared"], figures["other_places"] = len(now), int((now["poi_id"] != then["poi_id"]).sum())
             figures["largest_score_change_ppm"] = 1e6 * (now["score"] - then["score"]).abs().max()
+            figures |= cpu_under_load({"plain": today, "release": earlier}, plain, seconds)
         cpu = cpu_milliseconds(trials, seconds)
     ratios = {f"{name}_over_plain": cpu[name] / cpu["plain"] for name in cpu if name != "plain"}
     return figures | {f"{name}_cpu_ms": cpu[name] for name in ("plain", "release") if name in cpu} | ratios
+
+
+def cpu_under_load(servers: dict[str, Server], bodies: list[bytes], seconds: float) -> dict[str, float]:
+    """The CPU for a request when many connections ask at once, so that a server's threads take turns."""
+    spent: dict[str, list[float]] = {name: [] for name in servers}
+    for _ in range(ROUNDS):
+        for name, server in servers.items():
+            before = server.cpu_seconds()
+            count = requests_a_second(server, bodies, seconds / ROUNDS) * seconds / ROUNDS + CONNECTIONS
+            time.sleep(0.3)  # the last request of each connection is still being answered
+            spent[name].append(1000 * (server.cpu_seconds() - before) / count)
+    return {f"{name}_cpu_ms_under_load": np.mean(values) for name, values in spent.items()}
 
 
 def heavy_request(work: Path) -> dict[str, float]:

@@ -16,7 +16,7 @@ OWN_NAME, OWN_MODULES = "chaml", ("chaml_core", "chaml.sql")
 SERVING_LIBRARIES = (
     *("cachetools", "chardet", "duckdb", "filelock", "mlflow", "numba", "numpy", "optree", "pandas", "pyarrow"),
     *("pydantic", "pydantic-core", "pyproj", "pyyaml", "rich", "safetensors", "scipy", "threadpoolctl"),
-    *("torch", "tzdata", "tzfpy"),
+    *("torch", "typing-extensions", "tzdata", "tzfpy"),
 )
 
 

@@ -19,8 +19,13 @@ MLFLOW_TYPES = {pa.string(): "string", pa.int64(): "long", pa.float64(): "double
 
 def signature() -> ModelSignature:
     """With any input schema, MLflow would drop unknown columns, and a misspelt control would go unnoticed."""
+    from chaml.tasks.pyfunc_model import NO_CONTROLS  # mlflow.pyfunc is slow to import
+
     outputs = [ColSpec(MLFLOW_TYPES[kind], name, required=name in LISTS) for name, kind in (LISTS | DETAILS).items()]
     params = [ParamSpec("k", "long", 10), ParamSpec("details", "boolean", False)]
+    for name, default in NO_CONTROLS.items():  # MLflow drops a param that is not declared
+        kind = {list: "string", float: "double", bool: "boolean"}[type(default)]
+        params.append(ParamSpec(name, kind, default, (-1,) if kind == "string" else None))
     return ModelSignature(outputs=Schema([*outputs]), params=ParamSchema(params))
 
 

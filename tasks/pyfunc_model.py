@@ -1,9 +1,9 @@
 """The MLflow model, logged as this source file and so with no pickle. One input row is one request with its history.
 
-chaml may not be importable until `load_context` has run, so it is imported inside the methods.
+chaml may not be importable until `load_context` has run, so it is imported inside the methods. A logged version
+keeps this file for ever, so it imports only the public API.
 """
 
-import logging
 import sys
 from datetime import date
 from importlib.util import find_spec
@@ -16,7 +16,8 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel, PythonModelContext
 
-_log = logging.getLogger("chaml")
+# MLflow gives every param a default, which cannot be None, so these values stand for "not given".
+NO_CONTROLS = {"candidates": ["*"], "exclude": [], "only_categories": ["*"], "within_km": 40075.0, "new_only": False}
 
 
 def _is_missing(value: Any) -> bool:
@@ -52,36 +53,26 @@ def _records(model_input: Any) -> Any:
 
 
 class Recommender(PythonModel):
-    # MLflow would read type hints on `predict` as a schema, and chaml's own reader checks the requests.
-    _skip_type_hint_validation = True
-
     def load_context(self, context: PythonModelContext) -> None:
         # A process has one chaml: its own if it has any, and else the one that this model carries.
         if find_spec("chaml_core") is None:
             sys.path.append(str(Path(context.artifacts["code"]).absolute()))
-        from chaml_core.serving.saved_model import SavedModel
+        from chaml_core.api import load_model
 
-        self._model = SavedModel(Path(context.artifacts["model"]))
-        self._model.load_all()
+        self._model = load_model(context.artifacts["model"])
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """Lists and dicts are taken too, but MLflow would try to make an input schema of a hint that said so."""
-        from chaml_core.runtime.errors import ChamlError
-        from chaml_core.serving.recommending import recommend_records
+        from chaml_core.api import ChamlError
 
-        k, details = (params or {}).get("k", 10), (params or {}).get("details", False)
+        given = {name: value for name, value in _as_json(params or {}).items() if value != NO_CONTROLS.get(name)}
         try:
-            lists = recommend_records(self._model, _records(model_input), k, details=details)
+            lists = self._model.recommend_records(_records(model_input), **given)
         except ChamlError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
-        for note in lists.notes:
-            _log.warning("%s", note)
-        table = lists.table
-        frame = table.to_pandas()
-        for name in table.column_names:
-            if table[name].null_count:  # MLflow's server would write NaN, which is not JSON
-                frame[name] = pd.Series(table[name].to_pylist(), dtype=object)
-        return frame
+        for name in lists.columns[lists.isna().any()]:  # MLflow's server would write NaN, which is not JSON
+            lists[name] = lists[name].astype(object).where(lists[name].notna(), None)
+        return lists
 
 
 set_model(Recommender())

@@ -89,9 +89,14 @@ def zone_offsets(zone: str | int, time_us: np.ndarray) -> np.ndarray:
     return offsets[changes_us.searchsorted(time_us, "right")]
 
 
+@lru_cache(maxsize=4096)
+def _zone_at(lat: float, lon: float) -> str:
+    return zones_at([lat], [lon])[0]
+
+
 def utc_offsets(lat: float, lon: float, time_us: np.ndarray) -> np.ndarray:
     """Return the seconds to add to each UTC time, in epoch microseconds, for local time at the point."""
-    return zone_offsets(zones_at([lat], [lon])[0], np.asarray(time_us))
+    return zone_offsets(_zone_at(lat, lon), np.asarray(time_us))
 
 
 def offsets_at(lat: np.ndarray, lon: np.ndarray, time_us: np.ndarray) -> np.ndarray:

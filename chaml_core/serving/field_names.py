@@ -68,16 +68,18 @@ class FieldReader:
         if not isinstance(given, dict):
             raise ValueError("must be an object")
         layout = self._layout(tuple(given))
-        found = {field: given[key] if given[key] == given[key] else None for field, key in layout.fields.items()}
+        found: dict[str, Any] = {
+            field: given[key] if given[key] == given[key] else None for field, key in layout.fields.items()
+        }
         if layout.time_name.startswith("utc"):
             found["is_utc"] = True
         elif layout.time_name == "localtime" and found.get("timezone") is None:
             found["timezone"] = "local"
         if layout.signals or "context" in found:
-            nested = found.get("context")
-            found["context"] = {name: given[key] for name, key in layout.signals.items()}
+            nested, context = found.get("context"), {name: given[key] for name, key in layout.signals.items()}
+            found["context"] = context
             if isinstance(nested, dict):
-                found["context"] |= {name: nested[key] for name, key in _signal_keys(nested, self._signals).items()}
+                context |= {name: nested[key] for name, key in _signal_keys(nested, self._signals).items()}
             elif nested is not None and layout.fields["context"] not in layout.signals.values():
                 return found, [*layout.unknown, "context"]
         return found, layout.unknown

@@ -1,7 +1,7 @@
 """Turns matched visits into a history: in order, each visit once, and with its local time."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -34,16 +34,18 @@ class VisitColumns(NamedTuple):
     @classmethod
     def of(cls, table: pa.Table) -> Self:
         """Take the rows of `match_places`, with user_id, time_us, user_lat, user_lon and any event signals."""
-        return cls(
-            **{name: Labels.from_arrow(table[name]) for name in ("city", "user_id", "poi_id", "problem")},
-            **{name: table[name].fill_null(0).to_numpy().astype(np.int64) for name in ("place", "time_us")},
-            **{name: floats(table[name]) for name in ("lat", "lon", "user_lat", "user_lon", "sent_lat", "sent_lon")},
-            **{name: objects(table[name]) for name in ("category", "sent_category")},
-            signals=table[EVENT_SIGNALS] if EVENT_SIGNALS in table.column_names else None,
-        )
+        columns: dict[str, Any] = {"signals": table[EVENT_SIGNALS] if EVENT_SIGNALS in table.column_names else None}
+        columns |= {name: Labels.from_arrow(table[name]) for name in ("city", "user_id", "poi_id", "problem")}
+        columns |= {name: table[name].fill_null(0).to_numpy().astype(np.int64) for name in ("place", "time_us")}
+        columns |= {
+            name: floats(table[name]) for name in ("lat", "lon", "user_lat", "user_lon", "sent_lat", "sent_lon")
+        }
+        columns |= {name: objects(table[name]) for name in ("category", "sent_category")}
+        return cls(**columns)
 
-    def take(self, rows: np.ndarray) -> Self:
-        return self._make(None if column is None else column.take(rows) for column in self)
+    def take(self, rows: np.ndarray) -> "VisitColumns":
+        columns: list[Any] = [None if column is None else column.take(rows) for column in self]
+        return VisitColumns(*columns)
 
 
 @dataclass(frozen=True)

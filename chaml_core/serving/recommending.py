@@ -48,7 +48,7 @@ class Recommendations:
 def recommend_records(
     model: SavedModel, records: Any, k: int, controls: Controls = NO_CONTROLS, details: bool = False
 ) -> Recommendations:
-    """For parsed JSON: a list of requests, each with its own `history`. Logged models call it, so it must stay."""
+    """Rank for parsed JSON: requests that each hold their `history`. Versions logged by earlier releases call this."""
     check_length(k)
     return rank_batch(read_records(model, records, controls), k, details)
 
@@ -62,9 +62,12 @@ def check_length(k: int) -> None:
 def rank_batch(batch: RequestBatch, k: int, details: bool = False) -> Recommendations:
     names = [*LISTS, *(DETAILS if details else [])]
     lists: list[Columns] = [{}] * len(batch)
+    cold = 0
     for group in progress(batch.cities, "recommending"):
-        for ranker, row, places, scores in _best_places(group, k):
-            source = "model" if group.requests.end[row] > group.requests.start[row] else "fallback"
+        lengths = group.requests.length.tolist()
+        cold += lengths.count(0)
+        for ranker, row, places, scores in _best_places(group, lengths, k):
+            source = "model" if lengths[row] else "fallback"
             lists[group.positions[row]] = {
                 "request_id": [group.request_ids[row]] * len(places),
                 "rank": list(range(1, len(places) + 1)),
@@ -82,7 +85,7 @@ def rank_batch(batch: RequestBatch, k: int, details: bool = False) -> Recommenda
             "Each is recommended only to those who have been there."
         )
     notes += control_notes(batch)
-    if cold := sum(group.requests.length.tolist().count(0) for group in batch.cities):
+    if cold:
         notes.append(
             f"Requests with no earlier visit in their city: {cold:,} of {len(batch):,}. Their source is fallback."
         )
@@ -91,10 +94,12 @@ def rank_batch(batch: RequestBatch, k: int, details: bool = False) -> Recommenda
     return Recommendations({name: [value for one in lists for value in one[name]] for name in names}, notes)
 
 
-def _best_places(group: CityRequests, k: int) -> Iterator[tuple[Ranker, int, list[int], list[float]]]:
+def _best_places(
+    group: CityRequests, lengths: list[int], k: int
+) -> Iterator[tuple[Ranker, int, list[int], list[float]]]:
     """Each request's ranker, its row in `group`, and its best places with their scores. Equal scores go by place id."""
     city, by_kind = group.city, defaultdict(list)
-    for row, (length, controls) in enumerate(zip(group.requests.length.tolist(), group.controls, strict=True)):
+    for row, (length, controls) in enumerate(zip(lengths, group.controls, strict=True)):
         # Candidates that the caller gives are all scored, however many they are.
         given = len(controls.candidates or ())
         by_kind[length > 0, max(given, k) if given > city.shortlist else k].append(row)

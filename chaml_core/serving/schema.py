@@ -182,7 +182,7 @@ class Visit(TypedDict):
     is_utc: NotRequired[SkipJsonSchema[bool]]  # the time came as `utc_time`
 
 
-def _visit_fields(given: Any, info: ValidationInfo) -> Any:
+def _visit_fields(given: Any, info: ValidationInfo[dict[str, FieldReader]]) -> Any:
     return info.context["visit"].read_all(given)
 
 
@@ -219,7 +219,7 @@ class Request(ControlFields):
 
     @model_validator(mode="before")
     @classmethod
-    def _fields(cls, given: Any, info: ValidationInfo) -> Any:
+    def _fields(cls, given: Any, info: ValidationInfo[dict[str, FieldReader]]) -> Any:
         found, unknown = info.context["request"].read(given)
         if "context" in unknown:
             raise ValueError("has a context that is not an object")
@@ -348,7 +348,7 @@ class Body(BaseModel):
     def _has_one_form_and_no_stray_control(cls, given: Any) -> Any:
         if not isinstance(given, dict) or sum(form in given for form in FORMS) != 1:
             raise MalformedError(f"The body must be an object with exactly one of {', '.join(FORMS)}.")
-        for name in list(given.keys() - cls.model_fields.keys())[:100]:
+        for name in [name for name in given if name not in cls.model_fields][:100]:
             if difflib.get_close_matches(name[:80].lower(), [*CONTROLS, "params", "radius_km"], cutoff=0.75):
                 raise ChamlError(f"The body has {name[:80]!r} at its top level; controls go in params or a request.")
         return given

@@ -37,7 +37,7 @@ Prediction = create_model("Prediction", __doc__="The optional fields come with `
 
 
 class Answer(BaseModel):
-    predictions: list[Prediction]  # type: ignore[valid-type]
+    predictions: list[Prediction]
     model_version: str = Field(description="The registry's version, or a digest of a folder's manifest.")
     warnings: list[str] = Field([], description="What was assumed or dropped. Absent if nothing was.")
 

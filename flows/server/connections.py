@@ -18,7 +18,8 @@ _connections: dict[tuple[str, int], "ClosingProtocol"] = {}  # by the client's a
 class ClosingProtocol(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._peer, self._abort = (transport.get_extra_info("peername") or ())[:2], transport.abort
+        self._peer: tuple[str, int] = (transport.get_extra_info("peername") or ("", 0))[:2]
+        self._abort = transport.abort
         _connections[self._peer] = self
         self.close_after(FIRST_CALL_SECONDS)
 

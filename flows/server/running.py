@@ -85,7 +85,7 @@ def _listen(settings: ServerSettings) -> socket.socket:
             )
         listener = socket.create_server(address, family=family)
     except OSError as error:
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise ChamlError(f"Port {port} of {host} cannot be used ({cause}). Give another --port or --host.") from None
     # Connections inherit this. asyncio would not set it on them, and each answer would wait 40 ms for an ACK.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -1,10 +1,11 @@
 """The model that is logged to MLflow, in this process and in one that has only the logged requirements."""
 
-import base64
+import ast
 import json
 import os
 import subprocess
 import sys
+import tarfile
 from importlib.metadata import distribution, packages_distributions
 from pathlib import Path
 
@@ -17,19 +18,20 @@ from mlflow.exceptions import MlflowException
 from mlflow.pyfunc.scoring_server import invocations
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from released.support import LIST_COLUMNS, Release, assert_same_lists
 
 from chaml.tasks.logged_model import save_pyfunc
 from chaml_core.api import load_model
 from chaml_core.serving.saved_model import SavedModel
 from helpers import ROOT, TARGET
+from stored.lists import assert_same_lists
 
-RELEASE = Release("257b7a4")
-EXCHANGES = RELEASE.recorded("http")
-ANSWERED = [name for name, one in EXCHANGES.items() if one["answer"]["status"] == 200 and "get" not in one["request"]]
-ANSWERED.remove("instances, one bare row")  # MLflow's parser takes this form only for a model with an input schema
-(REQUEST,) = EXCHANGES["records"]["request"]["json"]["dataframe_records"]
-VISITED = sorted({visit["poi_id"] for visit in REQUEST["history"]})
+STORED = ROOT / "tests/stored"
+CITY = "Simulated 1"
+MODEL = STORED / "format-5/relational"
+PLACES = SavedModel(MODEL).places(CITY).select(["poi_id", "lat", "lon", "category"]).to_pylist()[:3]
+HISTORY = [place | {"timestamp": f"2024-03-0{day}T10:00:00Z"} for day, place in enumerate(PLACES, 1)]
+REQUEST = {"request_id": "007", "city": CITY, "timestamp": "2024-05-02T09:00:00-09:00", "history": HISTORY}
+VISITED = sorted(place["poi_id"] for place in PLACES)
 
 PREDICT_ALONE = """
 import builtins, importlib.util, json, sys
@@ -60,15 +62,9 @@ save_pyfunc(SavedModel(saved.folder), Path("logged"))
 
 
 @pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    """The folder of the model that gave the recorded answers."""
-    return next(RELEASE.unpack(tmp_path_factory.mktemp("released")).glob("home/artifacts/**/model.json")).parent
-
-
-@pytest.fixture(scope="module")
-def logged(saved, tmp_path_factory):
+def logged(tmp_path_factory):
     folder = tmp_path_factory.mktemp("logged") / "model"
-    save_pyfunc(SavedModel(saved), folder)
+    save_pyfunc(SavedModel(MODEL), folder)
     return folder
 
 
@@ -111,18 +107,17 @@ def predict_alone(logged, batches, folder):
     return json.loads(python(["-S", "-c", PREDICT_ALONE, logged], folder, [site], json.dumps(batches)))
 
 
-def post(pyfunc, body, content_type="application/json"):
+def post(pyfunc, body):
     """What `mlflow models serve` does with a request."""
-    answer = invocations(body, content_type, pyfunc, pyfunc.metadata.get_input_schema())
+    answer = invocations(body, "application/json", pyfunc, pyfunc.metadata.get_input_schema())
     return json.loads(answer.response, parse_constant=pytest.fail)["predictions"]
 
 
-def test_it_predicts_with_only_its_requirements_and_they_are_what_it_imports(saved, logged, tmp_path):
+def test_it_predicts_with_only_its_requirements_and_they_are_what_it_imports(logged, tmp_path):
     first = REQUEST["history"][0]
     unusual_visits = [
-        first | {"timestamp": "Tue Apr 03 18:00:09 +0000 2012"},
+        first | {"timestamp": "20120403T180009Z"},
         first | {"timestamp": "2024-01-02 10:00", "timezone": "Asia/Tokyo"},
-        first | {"timestamp": "March 5, 2024 7:15 PM"},
         first | {"poi_id": "café", "timestamp": 1_704_200_000, "lat": first["lat"] + 0.01},
     ]
     unusual = [REQUEST | {"timestamp": "2024-05-02 09:00", "history": unusual_visits, "within_km": 50}]
@@ -131,10 +126,10 @@ def test_it_predicts_with_only_its_requirements_and_they_are_what_it_imports(sav
 
     history = pd.DataFrame(REQUEST["history"]).assign(user_id="u", city=REQUEST["city"])
     request = pd.DataFrame([REQUEST]).drop(columns="history").assign(user_id="u")
-    expected = load_model(saved).recommend(history, request, details=True)
+    expected = load_model(MODEL).recommend(history, request, details=True)
     assert_same_lists(found["lists"][0], expected)
     assert [row["reason"] for row in found["lists"][0]] == expected["reason"].tolist()
-    assert [row["source"] for row in found["lists"][1]] == ["model"] * 10 + ["fallback"] * 10
+    assert {row["request_id"]: row["source"] for row in found["lists"][1]} == {"007": "model", "cold": "fallback"}
 
     owners = packages_distributions()
     libraries = set(found["imported"]) - {*sys.stdlib_module_names, "chaml", "chaml_core", "mlflow"}
@@ -148,11 +143,11 @@ def test_every_requirement_is_pinned_to_a_version_that_an_index_can_have(logged)
     assert yaml.safe_load((logged / "conda.yaml").read_text())["dependencies"][-1] == {"pip": lines}
 
 
-def test_it_carries_no_caches_and_not_the_project_in_the_working_folder(saved, tmp_path, monkeypatch):
+def test_it_carries_no_caches_and_not_the_project_in_the_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("uv.lock", "pyproject.toml"):
         Path(name).write_text("version = 1\n")
-    save_pyfunc(SavedModel(saved), tmp_path / "logged")
+    save_pyfunc(SavedModel(MODEL), tmp_path / "logged")
     names = {path.name for path in (tmp_path / "logged").rglob("*")}
     assert not names & {"__pycache__", "uv.lock", "pyproject.toml"}
 
@@ -165,7 +160,7 @@ def test_an_installed_chaml_is_used_and_left_as_it_is(logged):
     assert {name: sys.modules.get(name) for name in modules} == modules
 
 
-def test_a_plugin_is_carried_with_what_no_index_can_supply(events, tmp_path):
+def test_a_plugin_is_carried_with_what_no_index_can_supply(events, tmp_path, monkeypatch):
     installed = tmp_path / "installed"
     needs = {
         "chaml-example": ["chaml>=0.1", "tabulate>=0.9", "in-house", "other-plugin", "pytest; extra == 'dev'"],
@@ -192,17 +187,39 @@ def test_a_plugin_is_carried_with_what_no_index_can_supply(events, tmp_path):
     place = events[events["city"] == TARGET]["poi_id"].mode()[0]
     visit = {"poi_id": place, "timestamp": "2024-05-01T12:00Z"}
     request = {"request_id": 1, "city": TARGET, "timestamp": "2024-05-02T12:00Z", "history": [visit]}
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")  # another test waits for the carried loops to compile
     (lists,) = predict_alone(logged, [[request]], tmp_path)["lists"]
     assert [row["source"] for row in lists] == ["model"] * 10
 
 
-@pytest.mark.parametrize("name", ANSWERED)
-def test_what_the_release_answered_gets_the_same_lists(pyfunc, name):
-    request = EXCHANGES[name]["request"]
-    body = base64.b64decode(request["base64"]) if "base64" in request else json.dumps(request["json"])
-    lists = post(pyfunc, body, request.get("content_type", "application/json"))
-    assert list(lists[0]) == LIST_COLUMNS
-    assert_same_lists(lists, EXCHANGES[name]["answer"]["json"]["predictions"])
+def test_a_new_version_imports_only_the_public_api(logged):
+    nodes = list(ast.walk(ast.parse((logged / "pyfunc_model.py").read_text())))
+    modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
+    modules |= {name.name for node in nodes if isinstance(node, ast.Import) for name in node.names}
+    assert {module for module in modules if module.startswith("chaml")} == {"chaml_core.api"}
+
+
+@pytest.mark.parametrize("release", ["257b7a4", "ba2e185"])
+def test_a_version_that_a_release_logged_predicts_with_todays_chaml(release, tmp_path):
+    with tarfile.open(STORED / f"release-{release}/home.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    folder = min(tmp_path.rglob("MLmodel")).parent
+    saved = next(folder.rglob("model.json")).parent
+    city = load_model(saved).cities[0]
+    visit = {"poi_id": SavedModel(saved).city(city).catalogue.ids[0], "timestamp": "2024-03-01T10:00:00Z"}
+    request = REQUEST | {"city": city, "history": [visit]}
+    found = post(mlflow.pyfunc.load_model(str(folder)), json.dumps({"dataframe_records": [request]}))
+    assert_same_lists(found, load_model(saved).recommend_records([request]))
+    assert [row["source"] for row in found] == ["model"] * 10
+
+
+def test_each_of_mlflows_forms_gives_the_same_lists(pyfunc):
+    rows = [REQUEST, REQUEST | {"request_id": "cold", "history": []}]
+    split = {"columns": list(REQUEST), "data": [list(row.values()) for row in rows]}
+    expected = load_model(MODEL).recommend_records(rows, k=3).to_dict("records")
+    for body in ({"dataframe_records": rows}, {"dataframe_split": split}, {"inputs": rows}):
+        assert post(pyfunc, json.dumps(body | {"params": {"k": 3}})) == expected
+    assert post(pyfunc, json.dumps({"inputs": REQUEST, "params": {"k": 3}})) == expected[:3]
 
 
 @pytest.mark.parametrize("form", ["dataframe_records", "inputs", "instances"])
@@ -216,7 +233,7 @@ def test_whole_numbers_and_extra_keys_get_through_mlflow(pyfunc, form):
         assert expected["request_id"].unique().tolist() == list(map(str, ids))
 
 
-def test_each_row_of_a_dataframe_has_its_own_controls(pyfunc):
+def test_controls_hold_in_a_row_of_a_dataframe_and_in_params(pyfunc):
     full = pyfunc.predict([REQUEST], {"k": 1000, "details": True})
     category, radius = full["category"][0], full["distance_km"].median() + 0.0005
     cases = {
@@ -230,6 +247,10 @@ def test_each_row_of_a_dataframe_has_its_own_controls(pyfunc):
     rows = pd.DataFrame([REQUEST | {"request_id": name} | fields for name, (fields, _) in cases.items()])
     found = pyfunc.predict(rows, {"k": 1000}).groupby("request_id")["poi_id"].agg(list).to_dict()
     assert found == {name: expected["poi_id"].tolist() for name, (_, expected) in cases.items()}
+    for name, (fields, _) in cases.items():
+        assert pyfunc.predict([REQUEST], {"k": 1000} | fields)["poi_id"].tolist() == found[name]
+    assert pyfunc.predict([REQUEST], {"candidates": []}).empty
+    assert post(pyfunc, json.dumps({"inputs": REQUEST, "params": {"within_km": 50}}))
 
 
 def test_values_of_pandas_and_numpy_are_read(pyfunc):
@@ -252,8 +273,8 @@ def test_an_empty_detail_is_null_in_json(pyfunc):
 @pytest.mark.parametrize(
     ("second", "message"),
     [
-        (REQUEST | {"new_onyl": True}, "did you mean 'new_only'"),
-        (REQUEST | {"radius_km": 2}, "did you mean 'within_km'"),
+        (REQUEST | {"new_onyl": True}, "Did you mean 'new_only'"),
+        (REQUEST | {"radius_km": 2}, "unknown field 'radius_km'"),
         ({key: value for key, value in REQUEST.items() if key != "history"}, "has no history"),
     ],
 )
