@@ -225,6 +225,7 @@ def main() -> None:
     unscheduled = "--cron", "0 0 29 2 *", "--refresh-cron", "off"
     with running("up", soak.log, *unscheduled, "--prefect-port", prefect_port, "--mlflow-port", free_port()):
         os.environ["PREFECT_API_URL"] = f"http://127.0.0.1:{prefect_port}/api"
+        os.environ["PREFECT_API_AUTH_STRING"] = (soak.home / "password").read_text().strip()
         soak.first_night()
         with running("serve", "--port", soak.port):
             nights, asked, served = [], [], []

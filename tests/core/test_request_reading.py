@@ -1,6 +1,7 @@
 """Files, DataFrames and parsed JSON are read into the same requests."""
 
 import random
+import re
 import subprocess
 import sys
 from dataclasses import fields, replace
@@ -19,8 +20,8 @@ from chaml_core.runtime.errors import ChamlError
 from chaml_core.serving.reading import read_records
 from chaml_core.serving.recommending import rank_batch
 from chaml_core.serving.saved_model import SavedModel
-from chaml_core.serving.schema import read_requests
-from helpers import BASE, TARGET
+from chaml_core.serving.schema import read_body, read_requests
+from helpers import BASE, ROOT, TARGET
 
 START = datetime(2024, 3, 1, tzinfo=UTC)
 SPELLINGS = [
@@ -189,6 +190,23 @@ def test_json_may_use_the_column_names_of_files(saved, record):
     other = {"query_id": "r1", "City Name": TARGET, "time": record["timestamp"], "History": visits, "poi_id": {}}
     other |= {"member_id": 3, "Latitude": 1.5, "category": "bar"}  # as in a copy of an event
     assert contents(read_records(saved, [other])) == contents(read_records(saved, [record]))
+
+
+def test_the_manuals_example_and_its_other_names_for_fields_are_accepted():
+    page = (ROOT / "docs/http.md").read_text()
+    body = read_body(re.search(r"-d '(.*?)'", page, re.DOTALL)[1].encode(), SignalConfig())
+    assert (body.params.k, body.params.new_only, body.requests[0].within_km) == (5, True, 2)
+    table = page.partition("| Field | Other names |")[2].partition("\n\n")[0]
+    rows = {names[0]: names[1:] for line in table.splitlines() if (names := re.findall(r"`(\w+)`", line))}
+    visit = {"poi_id": "p", "timestamp": "2024-03-01T10:00Z", "timezone": "UTC", "city": "Lyon", "category": "bar"}
+    request = {"request_id": "r", "user_id": "u", "timestamp": visit["timestamp"]}
+    for field in visit | request:
+        for name in rows[field]:
+            one, first = (
+                {name if key == field else key: value for key, value in row.items()} for row in (request, visit)
+            )
+            (found,) = read_requests([one | {"history": [first]}], SignalConfig())
+            assert found.request_id == "r" and visit.keys() <= found.history[0].keys(), name
 
 
 def refusal(saved, records):
