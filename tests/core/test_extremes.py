@@ -132,3 +132,8 @@ def test_a_tiny_catalogue_uses_what_exists_and_reports_the_real_counts(name, tmp
 def test_a_named_city_with_too_few_users_is_refused_before_training(tmp_path):
     with pytest.raises(ChamlError, match="'Hamlet 0' is too small: it has 3 of 3 users"):
         run_stages(tmp_path, hamlets(), quick_config("roles={base: [Hamlet 0], valid: [], target: [Hamlet 2]}"))
+
+
+def test_a_huge_catalogue_has_only_as_many_episodes_as_stay_in_memory(metropolis):
+    episodes = make_recommender(quick_config("relational.episodes=72"), 0).episodes(metropolis(0)[0], seed=1)
+    assert 6 <= len(episodes) <= 1_200_000_000 / sum(table.nbytes for table in episodes[0].statistics.values())

@@ -18,7 +18,7 @@ class RelationalConfig(Settings):
         default=0.2, ge=0, lt=1, description="Share of a training request's features that is hidden."
     )
     candidates: int = Field(default=32, ge=2, description="Places in each training list, the answer included.")
-    episodes: int = Field(default=72, ge=1, description="Episodes (a cut and a share of the users) of each city.")
+    episodes: int = Field(default=72, ge=1, description="Most episodes (a cut and a share of the users) of a city.")
     day_zero_share: float = Field(
         default=0.125,
         ge=0,

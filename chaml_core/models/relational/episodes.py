@@ -23,6 +23,8 @@ from chaml_core.runtime.allocator import release_freed_memory
 from chaml_core.runtime.randomness import choose, make_rng
 
 STATISTICS_BYTES = 1_200_000_000
+BYTES_A_PLACE = 1500  # about, in one episode's statistics
+FEWEST_EPISODES = 6
 EVENTS_KEPT = 2_000_000  # a city keeps as many episodes as have masks over this many events
 MIN_THINNED_USERS = 40
 CUT_RANGE = (0.15, 0.85)  # as shares of the events
@@ -175,7 +177,10 @@ class DayZeroEpisode(CutEpisode):
 
 
 class CutEpisodes(Sequence[CutEpisode]):
-    """Cuts spread over the city's time, each made when it is first asked for."""
+    """Cuts spread over the city's time, each made when it is first asked for.
+
+    A large catalogue gets only as many as the cache has room for. Otherwise every step would count the city again.
+    """
 
     def __init__(
         self,
@@ -188,9 +193,11 @@ class CutEpisodes(Sequence[CutEpisode]):
         self._city, self._config, self._seed, self._signals = city, config, seed, signals
         self._cache = cache or StatisticsCache()
         self._made: LRUCache[int, CutEpisode | None] = LRUCache(max(EVENTS_KEPT // len(city.visits), 2))
-        self._day_zero_count = round(config.day_zero_share * config.episodes)
-        has_requests = any(map(self._episode, range(config.episodes)))
-        self._count = config.episodes + self._day_zero_count if has_requests else 0
+        room = STATISTICS_BYTES / BYTES_A_PLACE / len(city.visits.places) / (1 + config.day_zero_share)
+        self._ordinary_count = min(config.episodes, max(int(room), FEWEST_EPISODES))
+        self._day_zero_count = round(config.day_zero_share * self._ordinary_count)
+        has_requests = any(map(self._episode, range(self._ordinary_count)))
+        self._count = self._ordinary_count + self._day_zero_count if has_requests else 0
 
     def __len__(self) -> int:
         return self._count
@@ -202,7 +209,7 @@ class CutEpisodes(Sequence[CutEpisode]):
 
     def _episode(self, index: int) -> CutEpisode | None:
         if index not in self._made:
-            ordinary = self._config.episodes
+            ordinary = self._ordinary_count
             self._made[index] = self._thinned(index) if index < ordinary else self._day_zero(index - ordinary)
         return self._made[index]
 
@@ -214,7 +221,7 @@ class CutEpisodes(Sequence[CutEpisode]):
         draw = torch.rand(users, generator=make_rng(self._seed, "episode", city.name, index))
         included = city.seen & (draw < kept).index_select(0, user)
         return CutEpisode.at_share(
-            city, included, _cut_share(index, self._config.episodes), self._config, self._cache, self._signals
+            city, included, _cut_share(index, self._ordinary_count), self._config, self._cache, self._signals
         )
 
     def _day_zero(self, index: int) -> CutEpisode | None:
