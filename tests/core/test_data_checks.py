@@ -11,8 +11,6 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from click.testing import CliRunner
-from released.record_lists import events_with_a_home
-from released.support import RELEASES
 
 from chaml.flows.cli.main import main
 from chaml_core.data.forgotten import ForgottenUsers
@@ -22,7 +20,8 @@ from chaml_core.ingest.events import read_events
 from chaml_core.ingest.report import ReadReport
 from chaml_core.pipeline.data_checks import check_cities, check_data, slow_changes
 from chaml_core.serving.saved_model import SavedModel
-from helpers import ROOT, shared
+from helpers import ROOT, shared, small_cities
+from stored.homes import unpacked
 
 CITY, OTHER = "Simulated 1", "Simulated 5"
 END = pd.Timestamp("2024-04-30T09:00Z")
@@ -202,6 +201,15 @@ def test_cities_may_be_dropped_on_purpose_but_not_all_be_others(events, clean):
     assert kinds(others.against(clean)) == {("other_data_set", None, True)}
 
 
+def events_with_a_home():
+    """What the release's stored model was trained on. One user goes to one place every evening."""
+    events = small_cities().query("city in ['Simulated 5', 'Simulated 1']").groupby("city").head(200)
+    first = events[events["city"] == "Simulated 5"].iloc[0]
+    evenings = pd.date_range("2024-02-01T05:30Z", periods=40, freq="D", unit=events["timestamp"].dt.unit)
+    home = first.to_dict() | {"poi_id": "a-home", "category": "Homes", "lat": first["lat"] + 0.002}
+    return pd.concat([events, pd.DataFrame(home | {"timestamp": evenings})], ignore_index=True)
+
+
 def test_the_profile_and_the_points_are_the_catalogues_whatever_the_order(events, tmp_path):
     places = log_of(events_with_a_home()).places
     catalogue = SavedModel(RELEASE / "model").known_places.select(places.column_names)
@@ -242,7 +250,7 @@ def test_inspect_shows_findings_against_a_folder_and_creates_no_home(one_city, t
 
 
 def test_inspect_finds_the_homes_champion(one_city, tmp_path):
-    home = RELEASES[0].unpack(tmp_path) / "home"
+    home = unpacked("257b7a4", tmp_path) / "home"
     shown = json.loads(inspect(one_city, "--json", "--home", home).stdout)
     assert shown["checked_against"] == "models:/chaml@champion"
     assert {"kind": "vanished_city", "city": CITY, "serious": True}.items() <= shown["findings"][0].items()
