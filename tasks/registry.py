@@ -37,7 +37,6 @@ from chaml_core.storage.files import file_digest
 from chaml_core.storage.urls import without_secrets
 
 CHAMPION = "champion"
-REPLACED_TAG = "chaml.replaced"  # the version that was champion before this one
 CHAMPION_AT_TAG = "chaml.champion_at"  # when it was last known to be champion, in microseconds since 1970
 LOGGED_MODEL_TAG = "chaml.logged_model"  # holds the version's files on a server
 OUTCOME_TAG = "gate"
@@ -170,7 +169,6 @@ def promote(client: MlflowClient, challenger: ModelVersion, champion: ModelVersi
     name, now = challenger.name, time.time_ns() // 1000
     if champion:  # which may have got the alias in MLflow's UI
         client.set_model_version_tag(name, champion.version, CHAMPION_AT_TAG, now - 1)
-        client.set_model_version_tag(name, challenger.version, REPLACED_TAG, champion.version)
     client.set_registered_model_alias(name, CHAMPION, challenger.version)
     client.set_model_version_tag(name, challenger.version, CHAMPION_AT_TAG, now)
 
