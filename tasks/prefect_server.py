@@ -64,7 +64,8 @@ def uses_own_server(home: Home) -> bool:
     """Tell whether Prefect's client now talks to a server over the home's own database."""
     from prefect.settings import get_current_settings
 
-    return get_current_settings().home == home.prefect_database.parent
+    settings = get_current_settings()
+    return bool(settings.api.url) and settings.home == home.prefect_database.parent
 
 
 def _own_login(home: Home) -> str:
@@ -148,14 +149,13 @@ def prefect_server(home: Home, while_starting: Callable[[], object] = lambda: No
 def standing_server(home: Home, port: int) -> Iterator[Service | None]:
     """Start the server of `chaml up`, unless the user's settings name another address or one that is in use."""
     api = users_settings(home).api.url
-    with loopback_unproxied(api):
-        if api and not (_loopback_port(api) == port and is_free(port)):
-            _require_answer()
-            yield None
-        else:
-            require_free(port, "--prefect-port")
-            with own_server(home, port) as server, FileLock(home.lock(f"up-{port}")):
-                yield server
+    if api and not (_loopback_port(api) == port and is_free(port)):
+        _require_answer()
+        yield None
+    else:
+        require_free(port, "--prefect-port")
+        with own_server(home, port) as server, FileLock(home.lock(f"up-{port}")):
+            yield server
 
 
 def _send_records() -> None:

@@ -28,7 +28,7 @@ COMMANDS = {
     "up": "Start Prefect, a worker and the MLflow UI on this machine.",
     "promote": "Make a version champion, whatever the gate decided.",
     "rollback": "Give the alias champion back to the previous champion.",
-    "prune": "Delete cached results that have not been used lately, or set what is kept.",
+    "prune": "Delete what is past the home's limits, and change those limits.",
     "forget": "Remove users from the home folder, and keep them out of later runs.",
 }
 

@@ -17,6 +17,7 @@ from chaml.flows.cli.settings import settings_options
 from chaml.tasks.home import Home
 from chaml.tasks.path_lists import shortened
 from chaml.tasks.prefect_server import standing_server, users_settings
+from chaml.tasks.proxies import loopback_unproxied
 from chaml.tasks.services import Service, mlflow_ui, password_file
 from chaml.tasks.tracking import experiment_id, open_client, runs_url
 from chaml_core.ingest.sources import source_files
@@ -83,7 +84,7 @@ def up(
     make_config(settings)
     if prefect_port == mlflow_port:
         raise ChamlError("--prefect-port and --mlflow-port must differ.")
-    has_chosen_login = bool(users_settings(folder).server.api.auth_string)
+    users_prefect = users_settings(folder)
 
     from prefect.client.orchestration import get_client
     from prefect.settings import get_current_settings
@@ -92,8 +93,7 @@ def up(
     from chaml.tasks.flow_runs import crash_dead_runs, end_dead_mlflow_runs
 
     check_schedules(cron, refresh_cron)
-    with _until_stopped(folder), ExitStack() as running:
-        # Opening MLflow's store also points a moved home's databases at it, so it comes before the servers.
+    with _until_stopped(folder), loopback_unproxied(users_prefect.api.url), ExitStack() as running:
         mlflow_client, ui, services = _mlflow_client(folder), without_secrets(folder.tracking_uri), {}
         if not ui.startswith("http"):
             services["mlflow"] = running.enter_context(mlflow_ui(folder, mlflow_port))
@@ -113,18 +113,16 @@ def up(
         prefect_ui = without_secrets(get_current_settings().ui_url or "")  # runs log it
         # Prefect's own interval suits a fleet. On one machine it keeps a click waiting.
         environment = {"PREFECT_WORKER_QUERY_SECONDS": "2"} | os.environ
-        environment |= get_current_settings().to_environment_variables(exclude_unset=True) | {
-            "PREFECT_UI_URL": prefect_ui
-        }
-        environment |= {"CHAML_HOME": str(folder.path), "CHAML_MLFLOW_URL": ui, "CHAML_WORK_POOL": deployments.pool}
+        environment |= get_current_settings().to_environment_variables(exclude_unset=True)
+        environment |= {"PREFECT_UI_URL": prefect_ui, "CHAML_MLFLOW_URL": ui}
+        environment |= {"CHAML_HOME": str(folder.path), "CHAML_WORK_POOL": deployments.pool}
         services["worker"] = running.enter_context(Service(folder, "prefect-worker", environment))
 
         click.echo(f"Prefect UI: {prefect_ui}")
-        if server:
-            login = (
-                "your PREFECT_SERVER_API_AUTH_STRING" if has_chosen_login else f"the line in {password_file(folder)}"
-            )
-            click.echo(f"            Its password is {login}")
+        if server and users_prefect.server.api.auth_string:
+            click.echo("            Its password is your PREFECT_SERVER_API_AUTH_STRING")
+        elif server:
+            click.echo(f"            Its password is the whole line in {password_file(folder)}")
         # MLflow's front page is about traces, so this is the page of the retraining's experiment.
         page = runs_url(ui, experiment_id(mlflow_client, folder, deployments.model_name())) if mlflow_client else ui
         click.echo(f"MLflow UI:  {page}")

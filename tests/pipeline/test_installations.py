@@ -13,6 +13,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from unittest.mock import patch
 
+from chaml.tasks.flow import flow
+
 import httpx
 import psutil
 import pytest
@@ -144,7 +146,7 @@ def test_a_call_from_python_has_a_guarded_server_over_the_homes_database_and_lea
 
 def test_retention_deletes_only_this_homes_runs_and_the_users_password_is_the_one_asked_for(tmp_path):
     home, other = Home.at(migrated_home(tmp_path / "home")), tmp_path / "other"
-    refresh = small_flow.load_flow("chaml-refresh", within=lambda: create_markdown_artifact("text", key="verdict"))
+    refresh = flow("chaml-refresh")(lambda home: create_markdown_artifact("text", key="verdict"))
     of_the_user = users_flow(lambda home: None, name="chaml-nightly")
     with temporary_settings({"server.api.auth_string": SECRET}), prefect_server(home):
         assert_guarded(get_current_settings().api.url.removesuffix("/api"), "/api/hello", tuple(SECRET.split(":")))
@@ -153,7 +155,7 @@ def test_retention_deletes_only_this_homes_runs_and_the_users_password_is_the_on
                 client.create_flow_run(of_the_user, parameters={"home": str(home.path)}, state=Completed())
                 client.create_flow_run(refresh, parameters={"home": str(other)}, state=Completed())
             others = {run.id for run in client.read_flow_runs()}
-            ours = [refresh([__file__], home=home.path, return_state=True).state_details.flow_run_id for _ in range(3)]
+            ours = [refresh(home=home.path, return_state=True).state_details.flow_run_id for _ in range(3)]
 
             def kept():
                 return [run for run in ours if run in {found.id for found in client.read_flow_runs()}]
