@@ -74,3 +74,13 @@ def test_on_a_shared_server_only_this_homes_past_is_deleted_and_only_once_a_limi
         assert site.versions == [1, 2, 4]
         assert [site.client.get_run(run).info.lifecycle_stage for run in of_the_copy] == ["active", "active"]
         assert len(list((tmp_path / "served").rglob("MLmodel"))) == 5  # three versions, and a run of each home
+
+
+def test_with_a_database_as_the_tracking_uri_a_deleted_version_leaves_no_files(site, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{shutil.copy(site.home.database, tmp_path / 'team.db')}")
+    for weights in "abc":
+        site.run(weights=weights, promote=weights == "a")
+    site.chaml("prune", "--keep-trainings", 1)
+    assert site.versions == [1, 3]
+    assert len(list(site.home.artifacts.glob("models/*"))) == 2
+    site.load_champion()

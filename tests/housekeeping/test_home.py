@@ -12,6 +12,7 @@ from chaml.tasks.home import Home
 from chaml_core.runtime.errors import ChamlError
 from helpers import last_requests
 from housekeeping.support import contents, write_project
+from stored.homes import STORED
 
 
 def test_every_command_refuses_somebodys_project_and_leaves_it_untouched(events, trained, tmp_path, monkeypatch):
@@ -26,7 +27,7 @@ def test_every_command_refuses_somebodys_project_and_leaves_it_untouched(events,
         "evaluate": ["events.csv", *model],
         "adapt": ["events.csv", *model, "--export", "adapted"],
         "sequence": ["events.csv", "--user=user_id", "--time=timestamp", "--item=poi_id", "--target=category"],
-        "predict": ["events.csv", "--model", "models:/chaml-sequence/1", "--out", "labels.csv"],
+        "predict": ["events.csv", "--model", STORED / "sequence-format-1/last-item", "--out", "labels.csv"],
         "promote": [1],
         "prune": ["--days", 0, "--keep-days", 1],
         "forget": ["somebody"],

@@ -23,6 +23,7 @@ from chaml.flows.training import train
 from chaml.tasks import home_migration
 from chaml.tasks.home import Home
 from chaml.tasks.prefect_server import prefect_server
+from chaml.tasks.registry import fetched
 from chaml.tasks.retention import apply_retention
 from chaml.tasks.retention_setting import KEEP_EVERYTHING, Retention
 from chaml.tasks.tracking import open_client
@@ -30,7 +31,7 @@ from chaml_core.runtime.errors import ChamlError
 from housekeeping.support import contents, rows, write_project
 from pipeline.support import champion, parent_runs
 from stored.homes import STORED, unpacked
-from stored.lists import assert_same_lists
+from stored.lists import SCORE_TOLERANCE
 
 # In the home of ba2e185: two bots whose ids reached its records, and a user whom it has forgotten.
 BOTS, FORGOTTEN = ["bot_<o'neil>_77310", "-77311"], "leaver-77312"
@@ -83,7 +84,8 @@ def test_its_versions_load_and_its_deployments_take_their_parameters(release, he
     client = open_client(home)
     for version in client.search_model_versions():
         assert version.source.startswith(home.models.as_uri())
-        run("evaluate", "events.csv", "--model", f"models:/chaml/{version.version}")
+        with fetched(home, f"models:/chaml/{version.version}") as model:
+            model.load_all()
         assert "gate.json" in [file.path for file in client.list_artifacts(version.run_id)]
 
     flows = {"retrain": train, "refresh": refresh, "compare": compare, "adapt": adapt, "recommend": recommend}
@@ -105,7 +107,12 @@ def test_the_first_releases_home_gives_its_lists_and_goes_on(here):
     def assert_its_lists():
         inputs = ["--history", "events.csv", "--requests", "requests.csv"]
         run("recommend", "--model", "models:/chaml@champion", *inputs, "--out", "lists.csv")
-        assert_same_lists(pd.read_csv("lists.csv", dtype={"request_id": str, "poi_id": str}), recorded["lists"])
+        lists = pd.DataFrame(recorded["lists"]).merge(pd.read_csv("lists.csv"), "left", on=["request_id", "poi_id"])
+        kept, hidden = lists.dropna(), lists[lists["score_y"].isna()]
+        assert kept["score_y"].tolist() == pytest.approx(kept["score_x"].tolist(), abs=SCORE_TOLERANCE)
+        # Opening it hides the places that fewer than three people have visited.
+        assert pd.read_csv("earlier.csv").groupby("poi_id")["user_id"].nunique()[hidden["poi_id"]].max() < 3
+        assert len(kept) > len(hidden)
 
     assert_its_lists()
     assert mlflow.pyfunc.load_model(client.get_model_version_download_uri("chaml", "1")).metadata.signature
