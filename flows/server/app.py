@@ -3,7 +3,6 @@
 import gc
 import multiprocessing
 import signal
-import sys
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -16,6 +15,7 @@ import pyarrow as pa
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel, Field, create_model
+from pydantic.json_schema import models_json_schema
 from starlette.exceptions import HTTPException
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
@@ -30,6 +30,7 @@ from chaml_core.serving.recommending import LISTS
 from chaml_core.serving.schema import EXAMPLE, Body
 
 REFRESH_SECONDS = 0.5
+_REFERENCE = "#/components/schemas/{model}"
 _TYPES: dict[pa.DataType, Any] = {pa.string(): str, pa.int64(): int, pa.float64(): float}
 _COLUMNS: dict[str, Any] = {name: _TYPES[kind] for name, kind in LISTS.items()}
 _COLUMNS |= {name: (_TYPES[kind] | None, None) for name, kind in DETAILS.items()}
@@ -66,10 +67,8 @@ def make_app(folder: Path, limits: Limits, hosts: list[str]) -> Edge:
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=hosts, www_redirect=False)
     edge = Edge(app, current, limits, metrics)
 
-    @app.post("/invocations", responses={200: {"model": Answer}, "4XX": {"model": Error}})
-    async def recommend(request: Request) -> Response:
-        """The best places for each request, given its history."""
-        return await invocations.respond(request)
+    # A plain route, since FastAPI's own would validate the body on the event loop, and costs each call 0.2 ms more.
+    app.add_route("/invocations", invocations.respond, methods=["POST"], include_in_schema=False)
 
     @app.get("/ping")
     @app.get("/health")
@@ -96,16 +95,26 @@ def make_app(folder: Path, limits: Limits, hosts: list[str]) -> Edge:
         response.headers.update(error.headers or {})
         return response
 
-    _describe_body_and_key(app)
+    _describe_invocations_and_key(app)
     return edge
 
 
-def _describe_body_and_key(app: FastAPI) -> None:
-    """FastAPI describes only what it checks itself, and it would validate a body on the event loop."""
-    body, document = Body.model_json_schema(ref_template="#/components/schemas/{model}"), app.openapi()
-    document["components"]["schemas"] |= body.pop("$defs") | {"Body": body}
-    content = {JSON: {"schema": {"$ref": "#/components/schemas/Body"}, "example": EXAMPLE}}
-    document["paths"]["/invocations"]["post"]["requestBody"] = {"required": True, "content": content}
+def _describe_invocations_and_key(app: FastAPI) -> None:
+    def json_of(model: type[BaseModel], **more: Any) -> dict[str, Any]:
+        return {"content": {JSON: {"schema": {"$ref": _REFERENCE.format(model=model.__name__)}, **more}}}
+
+    _, schemas = models_json_schema([(one, "validation") for one in (Body, Answer, Error)], ref_template=_REFERENCE)
+    operation = {
+        "summary": "The best places for each request, given its history",
+        "requestBody": json_of(Body, example=EXAMPLE) | {"required": True},
+        "responses": {
+            "200": json_of(Answer) | {"description": "The lists, in the order of the requests."},
+            "4XX": json_of(Error) | {"description": "Why the call was refused."},
+        },
+    }
+    document = app.openapi()
+    document["paths"] = {"/invocations": {"post": operation}} | document["paths"]
+    document["components"] = {"schemas": schemas["$defs"]}
     if api_key():
         document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         for path in document["paths"].keys() - OPEN_PATHS:
@@ -117,7 +126,6 @@ def _describe_body_and_key(app: FastAPI) -> None:
 @asynccontextmanager
 async def _lifespan(current: CurrentModel) -> AsyncIterator[None]:
     """uvicorn takes connections once this has yielded, and stops the whole server if it fails."""
-    sys.setswitchinterval(0.00002)  # the event loop waits so long for the interpreter's lock while a thread ranks
     gc.freeze()  # a full collection over the imported modules would stall a request by a tenth of a second
     with one_thread():  # for the worker's whole life, so that no call has to set it and set it back
         current.load()

@@ -5,6 +5,7 @@ large ones, so that no kind waits for a slower kind, and only one large body is 
 """
 
 import asyncio
+import sys
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +27,8 @@ JSON = "application/json"
 SMALL_BODY_BYTES = 128 << 10
 SHORT_LIST = 100
 UPLOAD_SECONDS = 60
+# How long a thread waits for the interpreter's lock. Taking turns very often costs CPU, so only slow calls bring it on.
+USUAL_SWITCH_SECONDS, FAST_SWITCH_SECONDS = 0.0005, 0.00002
 _CONTAINERS_PER_ITEM = 5  # a visit or a request is one object, and may hold a few of the client's own
 # The codes of MLflow's scoring server, which clients already know.
 ERROR_CODES = {401: "UNAUTHENTICATED", 404: "ENDPOINT_NOT_FOUND", 413: "RESOURCE_EXHAUSTED", 500: "INTERNAL_ERROR"}
@@ -40,6 +43,8 @@ class Invocations:
     def __init__(self, current: CurrentModel, limits: Limits, metrics: Metrics) -> None:
         self._current, self._limits, self._metrics = current, limits, metrics
         self._short_thread, self._small_thread, self._large_thread = (ThreadPoolExecutor(1) for _ in range(3))
+        self._slow_calls = 0
+        sys.setswitchinterval(USUAL_SWITCH_SECONDS)
 
     async def respond(self, request: Request) -> Response:
         _check_content_type(request.headers.get("content-type", ""), request.headers.get("content-encoding", ""))
@@ -53,9 +58,19 @@ class Invocations:
                 message = f"The body took over {UPLOAD_SECONDS} seconds to arrive."
                 raise HTTPException(408, message, {"Connection": "close"}) from None
             if upload.tell() > SMALL_BODY_BYTES:
-                return await _run_on(self._large_thread, self._answer, upload)
+                return await self._answer_slow(self._large_thread, upload)
             short = await _run_on(self._short_thread, self._answer, upload, True)
-            return short or await _run_on(self._small_thread, self._answer, upload)
+            return short or await self._answer_slow(self._small_thread, upload)
+
+    async def _answer_slow(self, thread: ThreadPoolExecutor, upload: IO[bytes]) -> Response:
+        self._slow_calls += 1
+        sys.setswitchinterval(FAST_SWITCH_SECONDS)
+        try:
+            return await _run_on(thread, self._answer, upload)
+        finally:
+            self._slow_calls -= 1
+            if not self._slow_calls:
+                sys.setswitchinterval(USUAL_SWITCH_SECONDS)
 
     def _answer(self, upload: IO[bytes], only_if_short: bool = False) -> Response | None:
         """Errors become responses here, since an error that left the thread would keep the parsed body alive."""
