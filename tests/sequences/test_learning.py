@@ -109,7 +109,9 @@ def test_a_damaged_or_newer_model_is_refused_and_an_export_deletes_nothing_else(
     (folder / SequenceManifest.FILE).write_text(json.dumps({"format_version": 99}))
     with pytest.raises(ChamlError, match="format version 99.*Upgrade"):
         SequenceModel.read(folder)
-    model.export(folder)
+    with pytest.raises(ChamlError, match="which is no part"):
+        model.export(folder)
+    model.export(folder := tmp_path / "other")
     (folder / "notes.txt").touch()
     with pytest.raises(ChamlError, match="'notes.txt', which is no part"):
         model.export(folder)
