@@ -28,7 +28,8 @@ RIVAL = "champion"
 CHALLENGER, CHAMPION = f"{MODEL}/full", f"{RIVAL}/full"
 REQUESTS_IN_ALL = 20_000
 CITY_REQUESTS = 200  # enough to show harm in one city
-COMPARE_SETTINGS = "Compare the runs in MLflow, and try other settings. `chaml refresh` keeps the champion up to date."
+TRY_AGAIN = "Try other settings, and compare the runs in MLflow."
+KEEP_REFRESHING = "`chaml refresh` keeps the champion up to date."
 
 
 class Score(BaseModel):
@@ -145,7 +146,7 @@ def decide(
         large = (rows for rows in cities if len(rows) >= min(config.min_requests, CITY_REQUESTS))
         decision.lead_by_city = {rows["city"].iloc[0]: compare(rows, CHALLENGER, CHAMPION) for rows in large}
     if objection := _objection(decision, figures.lead, config.margin, may_trail):
-        decision.reason, decision.remedy = objection, COMPARE_SETTINGS
+        decision.reason, decision.remedy = objection, f"{TRY_AGAIN} {KEEP_REFRESHING}" if has_champion else TRY_AGAIN
         return decision
     lead = decision.lead_over_champion
     decision.promote = True

@@ -244,7 +244,7 @@ def test_a_damaged_champion_fails_every_run_until_it_is_rolled_back(services, ni
     [
         (lambda log, day: log.drop(columns="poi_id"), [], "poi_id"),
         (lambda log, day: log.head(0), [], "no events"),
-        (lambda log, day: log.head(20), [], "No city is large enough"),
+        (lambda log, day: log[log["city"] == "Simulated 3"].head(20), [], "No city is large enough"),
         (None, ["--target", "Simulated3"], "Did you mean 'Simulated 3'"),
     ],
 )
