@@ -43,6 +43,4 @@ class AtstLstmNetwork(nn.Module):
 
 class AtstLstm(BaselineRecommender):
     config_class = AtstLstmConfig
-
-    def __init__(self, config: AtstLstmConfig, categories: int) -> None:
-        super().__init__(AtstLstmNetwork(config, categories), config)
+    network_class = AtstLstmNetwork

@@ -46,7 +46,7 @@ class Episode(Protocol):
     def query(self, users: Tensor, rng: torch.Generator) -> Batch: ...
 
     def mixed(self, users: Tensor, rng: torch.Generator) -> Batch:
-        """Samples of both kinds, for training that has no local step."""
+        """Draw both support and query samples, for training that has no local step."""
 
 
 class Recommender(ABC):
@@ -69,7 +69,7 @@ class Recommender(ABC):
         self._of_thread = threading.local()
 
     def use_signals(self, signals: SignalConfig) -> None:
-        """Called once, before anything else, if the run has any."""
+        """Receive the user's own columns. It is called once, first of all, and only if the run has any."""
         raise NotImplementedError
 
     def initial_weights(self, rng: torch.Generator) -> Weights:
@@ -77,25 +77,25 @@ class Recommender(ABC):
 
     @abstractmethod
     def statistics(self, city: City) -> Statistics:
-        """Everything about a city, besides its places, that scoring reads. It is saved with the model."""
+        """Return all that scoring reads of a city, besides its places. It is saved with the model."""
 
     @abstractmethod
     def inputs(self, statistics: Statistics, visits: Visits, requests: Requests, candidates: Tensor) -> Any:
-        """The network's inputs for `candidates` [R, C]. Unless it `ranks_newcomers`, every request has a history."""
+        """Build the network's inputs for `candidates` [R, C]. Each request has a history, unless `ranks_newcomers`."""
 
     @abstractmethod
     def episodes(self, city: City, seed: int) -> Sequence[Episode]: ...
 
     @abstractmethod
     def adaptation_batch(self, city: City, rng: torch.Generator) -> Batch | None:
-        """The support set on which local steps adapt the starting weights to a whole city."""
+        """Draw the support set on which local steps adapt the starting weights to a whole city."""
 
     @abstractmethod
     def loss(self, scores: Tensor, batch: Batch) -> Tensor: ...
 
     @abstractmethod
     def hardness(self, scores: Tensor, batch: Batch) -> Tensor:
-        """[R] from 0, served well, to 1."""
+        """Return how hard each request is, [R], from 0 (served well) to 1."""
 
     def feature_names(self) -> dict[str, Sequence[str]]:
         """For each weight or statistic whose last axis runs over features, their names.
@@ -105,7 +105,7 @@ class Recommender(ABC):
         return {}
 
     def task_weight(self, query: Batch) -> float:
-        """A task's part in the sum of Eq. 6."""
+        """Return a task's weight in the sum of Eq. 6."""
         return 1.0
 
     def adapted_names(self, scope: str) -> list[str]:
@@ -114,7 +114,7 @@ class Recommender(ABC):
         return [name for name, _ in self.network.named_parameters() if name.startswith(prefix)]
 
     def scores(self, weights: Weights, inputs: Any, rng: torch.Generator | None = None) -> Tensor:
-        """[R, C], higher is better. Dropout is on only when `rng` is given. Only the network runs on the device."""
+        """Return scores [R, C] on the CPU, where higher is better. Dropout is on only when `rng` is given."""
         device = self.hardware.device
         with untransformed():
             return self.scores_on_device(
@@ -133,7 +133,7 @@ class Recommender(ABC):
         return _at_least_fp32(scores)
 
     def scorer(self, weights: Weights) -> Callable[[Any], Tensor]:
-        """`scores` for ranking: with the weights put in place once and not at each call, and with no gradient."""
+        """Return a faster `scores` for ranking, which has its weights in place and takes no gradient."""
         network, device = copy.deepcopy(self.network), self.hardware.device
         for name, value in to_device(network_weights(weights), device).items():
             layer, _, attribute = name.rpartition(".")
@@ -155,7 +155,7 @@ def network_weights(weights: Weights) -> Weights:
 
 
 def rows_of(table: Tensor, index: Tensor) -> Tensor:
-    """[..., width]. As `embedding`, whose gradient takes over twice as long on a CPU."""
+    """Look up rows as `embedding` does, whose gradient takes over twice as long on a CPU."""
     return table.index_select(0, index.flatten()).view(*index.shape, table.shape[1])
 
 
@@ -171,8 +171,3 @@ def xavier_weights(network: nn.Module, rng: torch.Generator) -> Weights:
         if value.dim() > 1 and value.numel():
             nn.init.xavier_normal_(value, generator=rng)
     return weights
-
-
-def estimated_rank(scores: Tensor, batch: Batch) -> Tensor:
-    """[R] the answer's rank among all the places that the candidates stand for. Ties count against it."""
-    return 1 + ((scores[:, 1:] >= scores[:, :1]) * batch.importance_weight[:, 1:]).sum(1)

@@ -1,5 +1,7 @@
 """The inputs that the baselines of Table 2 share: a short history, and candidates measured from its last visit."""
 
+from typing import ClassVar
+
 import torch
 from pydantic import Field
 from torch import Tensor, nn
@@ -44,18 +46,19 @@ class BaselineInputs:
 
 
 class BaselineRecommender(PairwiseRecommender):
-    """A baseline is this, with its own network."""
+    """A baseline subclasses this, and names its config and its network."""
 
+    network_class: ClassVar[type[nn.Module]]  # built as `Network(config, number of categories)`
     city_bias = "user.project.bias"
     embedding_tables: tuple[str, ...] = "categories", "categories.table", "hours", "weekdays", "distances"
 
-    def __init__(self, network: nn.Module, config: BaselineConfig) -> None:
-        super().__init__(network, config.vector_width)
-        self.max_history = config.history
+    def __init__(self, config: BaselineConfig, categories: int) -> None:
+        super().__init__(self.network_class(config, categories), config.vector_width)
+        self.config = config
         self.support_samples, self.query_samples = config.support_samples, config.query_samples
 
     def statistics(self, city: City) -> Statistics:
-        """[2, 2] the mean and the deviation of `PlaceFeatures.move` before it is standardised."""
+        """Return the mean and the deviation, [2, 2], with which `PlaceFeatures.move` is standardised."""
         visits = city.visits
         rows = (city.seen & (visits.previous >= 0)).nonzero()[:, 0]
         xy = visits.places.xy
@@ -76,7 +79,7 @@ class BaselineRecommender(PairwiseRecommender):
                 places.vectors[place], places.category[place], hour.expand_as(place), day.expand_as(place), km, move
             )
 
-        rows, is_real = requests.window(min(self.max_history, int(requests.length.max())))
+        rows, is_real = requests.window(min(self.config.history, int(requests.length.max())))
         place, time = visits.place[rows], visits.time[rows]
         xy = places.xy[place]
         km, gap = (

@@ -45,7 +45,7 @@ class ContextGruInputs:
 
 
 def doubling_bins(amount: Tensor) -> Tensor:
-    """1 for an `amount` below 1, 2 below 3, 3 below 7 and so on. 0 where it is unknown."""
+    """Return bin 1 for an `amount` below 1, bin 2 below 3, bin 3 below 7 and so on, and bin 0 for NaN."""
     return ((1 + amount.clamp(min=0)).log2() + 1).nan_to_num(0).clamp(max=BINS - 1).long()
 
 

@@ -137,7 +137,7 @@ class DinNetwork(nn.Module):
         return AttentionLayer(key_weight, product_weight, shared)
 
     def attention_logits(self, units: Tensor) -> Tensor:
-        """From the layer's `units` [..., A], after their ReLU."""
+        """Map the attention layer's `units` [..., A], after their ReLU, to logits."""
         return (units @ self.attention_out.weight.T).squeeze(-1) + self.attention_out.bias
 
     def attend(self, logits: Tensor, is_real: Tensor) -> Tensor:
@@ -202,7 +202,7 @@ class DinNetwork(nn.Module):
 
 
 def _linear_of_fields(records: Fields, weight: Fields, addend: Tensor | None = None) -> Tensor:
-    """[records, units] from all but the hour."""
+    """Apply a linear layer to every field but the hour, giving [records, units]."""
     total = linear(records.frozen.flatten(0, -2), weight.frozen, addend)
     return linear(records.category.flatten(0, -2), weight.category, total)
 

@@ -44,10 +44,8 @@ class HgnNetwork(nn.Module):
 
 class Hgn(BaselineRecommender):
     config_class = HgnConfig
+    network_class = HgnNetwork
     embedding_tables = ()  # it scales the place vectors down
-
-    def __init__(self, config: HgnConfig, categories: int) -> None:
-        super().__init__(HgnNetwork(config, categories), config)
 
     def initial_weights(self, rng: torch.Generator) -> Weights:
         """The item-item term starts as a plain similarity."""

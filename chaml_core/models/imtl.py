@@ -1,6 +1,5 @@
 """iMTL (Zhang et al., IJCAI 2020): an activity channel and a location channel, and the next category as a task."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding, pad, softplus
 
 from chaml_core.data.city import City
-from chaml_core.models.base import Batch, Episode, category_vectors
+from chaml_core.models.base import Batch, Statistics, category_vectors
 from chaml_core.models.baseline import HOURS, BaselineConfig, BaselineInputs, BaselineRecommender, PlaceFeatures
 from chaml_core.models.layers import Head, Lstm, dots
 from chaml_core.runtime.kernels import dropout
@@ -96,39 +95,18 @@ def with_activity_task(batch: Batch) -> Batch:
     return replace(batch, inputs=both, importance_weight=pad(batch.importance_weight, (0, count)))
 
 
-class TwoTaskEpisode:
-    def __init__(self, episode: Episode) -> None:
-        self._episode, self.users = episode, episode.users
-
-    def support(self, users: Tensor, rng: torch.Generator) -> Batch | None:
-        batch = self._episode.support(users, rng)
-        return batch and with_activity_task(batch)
-
-    def query(self, users: Tensor, rng: torch.Generator) -> Batch:
-        return with_activity_task(self._episode.query(users, rng))
-
-    def mixed(self, users: Tensor, rng: torch.Generator) -> Batch:
-        return with_activity_task(self._episode.mixed(users, rng))
-
-
 class Imtl(BaselineRecommender):
+    config: ImtlConfig
     config_class = ImtlConfig
+    network_class = ImtlNetwork
     city_bias = "location_lstm.0.input.bias"
 
-    def __init__(self, config: ImtlConfig, categories: int) -> None:
-        super().__init__(ImtlNetwork(config, categories), config)
-        self.activity_weight = config.activity_weight
-
-    def episodes(self, city: City, seed: int) -> Sequence[Episode]:
-        return [TwoTaskEpisode(episode) for episode in super().episodes(city, seed)]
-
-    def adaptation_batch(self, city: City, rng: torch.Generator) -> Batch | None:
-        batch = super().adaptation_batch(city, rng)
-        return batch and with_activity_task(batch)
+    def training_batch(self, city: City, statistics: Statistics, rows: Tensor, rng: torch.Generator) -> Batch:
+        return with_activity_task(super().training_batch(city, statistics, rows, rng))
 
     def loss(self, scores: Tensor, batch: Batch) -> Tensor:
         """Cross-entropy of the places, and a share of that of the categories."""
         label = batch.inputs.activity_label
         weight = label.abs() * batch.weight[:, None]
         activity = (softplus(-label * scores) * weight).sum() / weight.sum().clamp(min=1)
-        return super().loss(scores, batch) + self.activity_weight * activity
+        return super().loss(scores, batch) + self.config.activity_weight * activity

@@ -15,13 +15,13 @@ def dots(vectors: Tensor, query: Tensor) -> Tensor:
 
 
 def weighted_mean(values: Tensor, weight: Tensor) -> Tensor:
-    """[R, w] from `values` [R, H, w] and `weight` [R, H]; zeros where all weights are 0."""
+    """Average `values` [R, H, w] under `weight` [R, H]. The result is zeros where all weights are 0."""
     weight = weight.to(values.dtype)
     return (values * weight[..., None]).sum(1) / weight.sum(1, keepdim=True).clamp(min=1e-12)
 
 
 def attend(logits: Tensor, values: Tensor, is_real: Tensor) -> Tensor:
-    """[R, w] the sum of `values` [R, H, w] under the softmax of `logits` [R, H] over the real visits."""
+    """Sum `values` [R, H, w] under the softmax of `logits` [R, H] over the real visits."""
     return (values * logits.masked_fill(~is_real, MASKED_LOGIT).softmax(1)[..., None]).sum(1)
 
 

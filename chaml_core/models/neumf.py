@@ -42,6 +42,4 @@ class NeumfNetwork(nn.Module):
 
 class Neumf(BaselineRecommender):
     config_class = NeumfConfig
-
-    def __init__(self, config: NeumfConfig, categories: int) -> None:
-        super().__init__(NeumfNetwork(config, categories), config)
+    network_class = NeumfNetwork

@@ -1,6 +1,7 @@
 """The paper's training samples (Eq. 1): each answer with one negative, under binary cross-entropy."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -8,7 +9,7 @@ from torch.nn.functional import softplus
 
 from chaml_core.data.city import City
 from chaml_core.data.history import RowsByUser, ragged
-from chaml_core.models.base import Batch, Episode, Recommender, Weights
+from chaml_core.models.base import Batch, Episode, Recommender, Statistics, Weights
 
 NEGATIVE_TRIES = 8
 MAX_ADAPTATION_SAMPLES = 4096
@@ -16,7 +17,7 @@ FULL_TASK_USERS = 256  # the paper's B_u
 
 
 def draw_negatives(city: City, rows: Tensor, rng: torch.Generator) -> tuple[Tensor, Tensor]:
-    """One place of the city for each sample, neither its answer nor in its history, and whether one was found.
+    """Draw a place for each sample that is neither its answer nor in its history, and say whether one was found.
 
     The tries are counted, so a user who has been everywhere costs a negative and not an endless loop.
     """
@@ -34,7 +35,7 @@ class PairwiseRecommender(Recommender):
     embedding_tables: tuple[str, ...] = ()  # weights whose rows are read beside the place vectors
 
     def initial_weights(self, rng: torch.Generator) -> Weights:
-        """Embeddings start with a place vector's variance of 1. At Xavier's, its squared norm is 50 times theirs."""
+        """Start embeddings at a place vector's variance of 1. At Xavier's scale the place vectors drown them out."""
         weights = super().initial_weights(rng)
         for name in self.embedding_tables:
             if name in weights:
@@ -48,7 +49,14 @@ class PairwiseRecommender(Recommender):
     def adaptation_batch(self, city: City, rng: torch.Generator) -> Batch | None:
         rows = (city.seen & (city.is_support | city.is_query)).nonzero()[:, 0]
         rows = rows[torch.randperm(len(rows), generator=rng)[:MAX_ADAPTATION_SAMPLES]]
-        return SampleEpisode(self, city).batch(rows, rng) if len(rows) else None
+        return self.training_batch(city, self.statistics(city), rows, rng) if len(rows) else None
+
+    def training_batch(self, city: City, statistics: Statistics, rows: Tensor, rng: torch.Generator) -> Batch:
+        """Pair the answer of each of the events `rows` with one negative."""
+        visits, ones = city.visits, torch.ones(len(rows))
+        negative, found = draw_negatives(city, rows, rng)
+        inputs = self.inputs(statistics, visits, visits.requests[rows], torch.stack([visits.place[rows], negative], 1))
+        return Batch(inputs, visits.user[rows], ones, torch.stack([ones, found.float()], 1))
 
     def loss(self, scores: Tensor, batch: Batch) -> Tensor:
         """Cross-entropy, as the mean over positive and negative rows."""
@@ -60,7 +68,7 @@ class PairwiseRecommender(Recommender):
         return ((_margins(scores) <= 0) * batch.importance_weight).sum(1) / batch.importance_weight.sum(1)
 
     def task_weight(self, query: Batch) -> float:
-        """Every sample counts alike, as in the relay. A tiny city that counted as much would be learnt by heart."""
+        """Weigh a task by its samples. A tiny city that counted as much as a large one would be memorised."""
         return len(query) / (FULL_TASK_USERS * self.query_samples)
 
 
@@ -72,8 +80,8 @@ class SampleEpisode:
     """A whole city, with each user's samples split into support and query."""
 
     def __init__(self, recommender: PairwiseRecommender, city: City) -> None:
-        self._recommender, self._city = recommender, city
-        self._statistics = recommender.statistics(city)
+        self._recommender = recommender
+        self._batch = partial(recommender.training_batch, city, recommender.statistics(city))
         # Under the paper's split a target city has only support samples, and trains on those.
         is_query = city.is_query if city.is_query.any() else city.is_support
         self._support, self._query = (RowsByUser(city.visits, rows) for rows in (city.is_support, is_query))
@@ -81,27 +89,18 @@ class SampleEpisode:
 
     def support(self, users: Tensor, rng: torch.Generator) -> Batch | None:
         rows = self._draw(self._support, users, self._recommender.support_samples, rng)
-        return self.batch(rows, rng) if len(rows) else None
+        return self._batch(rows, rng) if len(rows) else None
 
     def query(self, users: Tensor, rng: torch.Generator) -> Batch:
-        return self.batch(self._draw(self._query, users, self._recommender.query_samples, rng), rng)
+        return self._batch(self._draw(self._query, users, self._recommender.query_samples, rng), rng)
 
     def mixed(self, users: Tensor, rng: torch.Generator) -> Batch:
         support = self._draw(self._support, users, self._recommender.support_samples, rng)
-        return self.batch(
-            torch.cat([support, self._draw(self._query, users, self._recommender.query_samples, rng)]), rng
-        )
-
-    def batch(self, rows: Tensor, rng: torch.Generator) -> Batch:
-        visits = self._city.visits
-        negative, found = draw_negatives(self._city, rows, rng)
-        candidates = torch.stack([visits.place[rows], negative], 1)
-        inputs = self._recommender.inputs(self._statistics, visits, visits.requests[rows], candidates)
-        ones = torch.ones(len(rows))
-        return Batch(inputs, visits.user[rows], ones, torch.stack([ones, found.float()], 1))
+        query = self._draw(self._query, users, self._recommender.query_samples, rng)
+        return self._batch(torch.cat([support, query]), rng)
 
     def _draw(self, rows: RowsByUser, users: Tensor, count: int, rng: torch.Generator) -> Tensor:
-        """Up to `count` of each user's `rows`: a run that starts anywhere and wraps around."""
+        """Draw up to `count` of each user's `rows`, as a run that starts at random and wraps around."""
         have = rows.counts[users]
         user, within = ragged(have.clamp(max=count))
         start = torch.randint(2**31, (len(users),), generator=rng)

@@ -65,9 +65,7 @@ class PlsplNetwork(nn.Module):
 
 class Plspl(BaselineRecommender):
     config_class = PlsplConfig
-
-    def __init__(self, config: PlsplConfig, categories: int) -> None:
-        super().__init__(PlsplNetwork(config, categories), config)
+    network_class = PlsplNetwork
 
     def initial_weights(self, rng: torch.Generator) -> Weights:
         """Every user starts with the same mixture."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from chaml_core.data.city import Visits
 from chaml_core.models.base import Statistics
-from chaml_core.models.relational.top_k import insert_ranked
+from chaml_core.models.relational.arithmetic import insert_ranked
 from chaml_core.models.rules import NEAR_KM, REACH_FLOOR, smoothed_popularity
 from chaml_core.runtime.compiled import array, compiled
 from chaml_core.runtime.randomness import priority_sample, uniform
@@ -122,7 +122,7 @@ def _draw(
 
 @compiled
 def _weigh_pool(weight: np.ndarray, pool: _Pool, x: f32, y: f32) -> None:
-    """As `rules.near_and_popular`, for a user at (x, y), which may be NaN."""
+    """Weigh the pool as `rules.near_and_popular` does, for a user at (x, y), which may be NaN."""
     if np.isnan(x):
         weight[: len(pool.place)] = pool.popularity
         return

@@ -19,7 +19,7 @@ def columns_of(names: Names) -> Any:
 
     Compiled loops take it as a constant, so a name costs no more than a number.
     """
-    return namedtuple("Columns", names)(*range(len(names)))
+    return namedtuple("FeatureColumns", names)(*range(len(names)))
 
 
 def positions(wanted: Iterable[str], names: Names) -> np.ndarray:

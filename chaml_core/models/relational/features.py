@@ -8,13 +8,13 @@ from chaml_core.data.city import Requests, Visits
 from chaml_core.data.signal_config import NO_SIGNALS, SignalConfig
 from chaml_core.models.base import Statistics
 from chaml_core.models.relational import pair_features
-from chaml_core.models.relational.columns import positions, prefixed
+from chaml_core.models.relational.columns import prefixed
 from chaml_core.models.relational.history_features import REQUEST_FEATURES, walk_histories
 from chaml_core.models.relational.occasions import add_occasions
 from chaml_core.models.relational.outings import add_outings
-from chaml_core.models.relational.pair_features import PAIR, CityTables, Lists
+from chaml_core.models.relational.pair_features import PAIR, Candidates, CityTables
 from chaml_core.models.relational.place_spread import SPREAD_TRAITS
-from chaml_core.models.relational.place_traits import ARRIVAL_TRAITS, PLACE_TRAITS, USAGE_TRAITS
+from chaml_core.models.relational.place_traits import ARRIVAL_TRAITS, USAGE_TRAITS
 from chaml_core.models.relational.relations import RECENT_PLACES, relations_to_recent
 from chaml_core.models.relational.signal_features import SignalFeatures
 from chaml_core.models.relational.statistics import CITY_FEATURES
@@ -22,12 +22,6 @@ from chaml_core.models.relational.taste_features import USER_FEATURES, add_taste
 from chaml_core.runtime.compiled import array
 from chaml_core.runtime.tensor_trees import tensor_dataclass
 
-_CONTEXT_BY_GROUP = (
-    *REQUEST_FEATURES,
-    *prefixed("city_", CITY_FEATURES),
-    *prefixed("last_place_", PLACE_TRAITS),
-    *USER_FEATURES,
-)
 CONTEXT_FEATURES = (
     *REQUEST_FEATURES,
     *prefixed("city_", CITY_FEATURES),
@@ -37,7 +31,6 @@ CONTEXT_FEATURES = (
 )
 # The weights of the context features from this one on start at zero.
 FIRST_OPTIONAL_CONTEXT = CONTEXT_FEATURES.index(f"last_place_{ARRIVAL_TRAITS[0]}")
-_CONTEXT_ORDER = positions(CONTEXT_FEATURES, _CONTEXT_BY_GROUP)
 
 
 @tensor_dataclass
@@ -66,10 +59,10 @@ def relational_inputs(
     history_limit: int,
     signals: SignalConfig = NO_SIGNALS,
 ) -> RelationalInputs:
-    """For `candidates` [R, C]."""
+    """Compute every feature of the `requests` and their `candidates` [R, C]."""
     places = visits.places
     city = CityTables(*(array(statistics[name]) for name in CityTables._fields))
-    lists = _lists(visits, requests, array(candidates), unseen_row=len(city.visits) - 1)
+    lists = _candidate_lists(visits, requests, array(candidates), unseen_row=len(city.visits) - 1)
     histories = walk_histories(visits, requests, lists.origin, int(statistics["last_time"]), history_limit)
     relations = relations_to_recent(statistics, places, lists.place, histories)
 
@@ -84,10 +77,10 @@ def relational_inputs(
     of_user = add_tastes(pair, lists, statistics, places, histories, requests)
 
     of_city = array(statistics["city"])[None].repeat(len(pair), 0)
-    context = np.concatenate([histories.request, of_city, city.traits[lists.last_row], of_user], 1)
+    traits, spread = city.traits[lists.last_row], len(SPREAD_TRAITS)
     parts = {
         "pair": pair,
-        "context": context.take(_CONTEXT_ORDER, 1),
+        "context": np.concatenate([histories.request, of_city, traits[:, :-spread], of_user, traits[:, -spread:]], 1),
         "is_own": pair[..., PAIR.is_own] > 0,
         "category": lists.category,
         "last_category": lists.last_category,
@@ -97,25 +90,22 @@ def relational_inputs(
         "visit_recent": (histories.visit_own + 1) * (histories.visit_own < RECENT_PLACES),
         "relations": relations.to_each,
     }
-    of_pair, of_context = SignalFeatures(
-        signals, statistics, visits, requests, candidates, history_limit
-    ).pair_and_context()
+    signal_features = SignalFeatures(signals, statistics, visits, requests, candidates, history_limit)
+    of_pair, of_context = signal_features.pair_and_context()
     tensors = {name: torch.from_numpy(values) for name, values in parts.items()}
     return RelationalInputs(**tensors, signal_pair=of_pair, signal_context=of_context)
 
 
-def _lists(visits: Visits, requests: Requests, candidates: np.ndarray, unseen_row: int) -> Lists:
+def _candidate_lists(visits: Visits, requests: Requests, candidates: np.ndarray, unseen_row: int) -> Candidates:
     def row_of(place: np.ndarray) -> np.ndarray:
         """No place (-1), and one that the statistics never saw, read the tables' last row."""
         return np.where(place < 0, unseen_row, np.minimum(place, unseen_row))
 
     has_history, category = array(requests.length) > 0, array(visits.places.category)
     last_visit, (last, before_last) = array(requests.end)[has_history] - 1, np.full((2, len(requests)), -1)
-    last[has_history], before_last[has_history] = (
-        array(visits.place)[last_visit],
-        array(visits.previous_place)[last_visit],
-    )
-    return Lists(
+    last[has_history] = array(visits.place)[last_visit]
+    before_last[has_history] = array(visits.previous_place)[last_visit]
+    return Candidates(
         place=candidates,
         row=np.minimum(candidates, unseen_row),
         category=category[candidates],

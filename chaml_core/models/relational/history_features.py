@@ -11,8 +11,8 @@ from numpy import float32 as f32
 
 from chaml_core.data.city import Requests, Visits
 from chaml_core.data.clock import DAY_US, HOUR_US
+from chaml_core.models.relational.arithmetic import DAY_STARTS_US, SATURDAY, clock_angle, log_hours, log_km, weekday
 from chaml_core.models.relational.columns import columns_of, positions, prefixed
-from chaml_core.models.relational.scales import DAY_STARTS_US, SATURDAY, clock_angle, log_hours, log_km, weekday
 from chaml_core.runtime.compiled import array, compiled
 
 # How a past visit relates to the request, for the attention. Formulas: `_describe_visits`.

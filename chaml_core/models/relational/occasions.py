@@ -10,9 +10,9 @@ from torch import Tensor
 from chaml_core.data.city import Requests, Visits
 from chaml_core.data.clock import DAY_US, HOUR_US
 from chaml_core.models.base import Statistics
+from chaml_core.models.relational.arithmetic import SATURDAY, log_count, weekday
 from chaml_core.models.relational.columns import columns_of
-from chaml_core.models.relational.pair_features import PAIR, Lists
-from chaml_core.models.relational.scales import SATURDAY, log_count, weekday
+from chaml_core.models.relational.pair_features import PAIR, Candidates
 from chaml_core.runtime.compiled import array, compiled
 
 GAP_EDGES = np.array([0.3, 1.5, 6, 30, 150])  # hours between the classes of gaps
@@ -24,7 +24,7 @@ PROFILE = columns_of(("first_visits", "newcomers", "returns", "weekdays", "weeke
 CLOCK_POINTS = 8
 
 
-class _Tables(NamedTuple):
+class _OccasionTables(NamedTuple):
     gaps: np.ndarray  # [places, classes of gaps]
     city_gaps: np.ndarray  # its sum over the places
     hour_profiles: np.ndarray  # [places, PROFILE, CLOCK_POINTS]
@@ -32,21 +32,23 @@ class _Tables(NamedTuple):
 
 
 def occasion_statistics(visits: Visits, rows: Tensor, size: int) -> Statistics:
-    """The tables that `_Tables` names, from the events `rows`."""
+    """Count the tables of `_OccasionTables` from the events `rows`."""
     place, local_time = array(visits.place[rows]), array(visits.requests.local_time[rows])
     gap_class = _gap_class(array(visits.gap[rows]))
     gaps = np.bincount(place * (NEWCOMER + 1) + gap_class, minlength=size * (NEWCOMER + 1)).reshape(size, -1)
     profiles = _count_around_the_clock(place, local_time, gap_class, array(visits.visit_number[rows]) == 0, size)
-    tables = _Tables(gaps, gaps.sum(0), profiles, profiles.sum(0))
+    tables = _OccasionTables(gaps, gaps.sum(0), profiles, profiles.sum(0))
     return {name: torch.from_numpy(table).float() for name, table in tables._asdict().items()}
 
 
-def add_occasions(pair: np.ndarray, lists: Lists, statistics: Statistics, visits: Visits, requests: Requests) -> None:
-    """Fill in their columns of `pair`."""
+def add_occasions(
+    pair: np.ndarray, lists: Candidates, statistics: Statistics, visits: Visits, requests: Requests
+) -> None:
+    """Fill in the columns of `pair` that compare the request's gap and hour with those of a place's visits."""
     has_history, gap = array(requests.length) > 0, np.full(len(requests), np.nan, f32)
     last_time = array(visits.time)[array(requests.end)[has_history] - 1]
     gap[has_history] = (array(requests.time)[has_history] - last_time) / HOUR_US
-    _add(pair, lists, _Tables(*(array(statistics[name]) for name in _Tables._fields)), _gap_class(gap))
+    _add(pair, lists, _OccasionTables(*(array(statistics[name]) for name in _OccasionTables._fields)), _gap_class(gap))
 
 
 def _gap_class(hours: np.ndarray) -> np.ndarray:
@@ -55,7 +57,7 @@ def _gap_class(hours: np.ndarray) -> np.ndarray:
 
 @compiled
 def _on_the_clock(local_time: int) -> tuple[int, int, f32]:
-    """The points before and after this time, and the share of the latter."""
+    """Return the clock points before and after this time, and the weight of the later one."""
     position = local_time % DAY_US * CLOCK_POINTS / DAY_US
     before = int(position)
     return before, (before + 1) % CLOCK_POINTS, f32(position - before)
@@ -87,7 +89,7 @@ def _near_this_hour(profiles: np.ndarray, kind: int, clock: tuple[int, int, f32]
 
 
 @compiled
-def _add(pair: np.ndarray, lists: Lists, tables: _Tables, gap_class: np.ndarray) -> None:
+def _add(pair: np.ndarray, lists: Candidates, tables: _OccasionTables, gap_class: np.ndarray) -> None:
     for r in range(len(pair)):
         clock, gap = _on_the_clock(lists.local_time[r]), gap_class[r]
         day_type = PROFILE.weekends if weekday(lists.local_time[r]) >= SATURDAY else PROFILE.weekdays

@@ -11,13 +11,12 @@ from torch import Tensor
 from chaml_core.data.city import Visits
 from chaml_core.data.clock import DAY_US
 from chaml_core.models.base import Statistics
+from chaml_core.models.relational.arithmetic import insert_ranked, log_count
 from chaml_core.models.relational.columns import columns_of
 from chaml_core.models.relational.history_features import WEIGHTING, Histories
-from chaml_core.models.relational.pair_features import PAIR, Lists
+from chaml_core.models.relational.pair_features import PAIR, Candidates
 from chaml_core.models.relational.relations import NEXT_DOOR_KM2
-from chaml_core.models.relational.scales import log_count
 from chaml_core.models.relational.taste_features import OWN_PLACES
-from chaml_core.models.relational.top_k import insert_ranked
 from chaml_core.runtime.compiled import array, compiled
 
 NEIGHBOURS = 24
@@ -29,14 +28,14 @@ START = columns_of(("last", "recent", "own"))  # where a walk starts: three weig
 
 
 class _Graph(NamedTuple):
-    """[places, NEIGHBOURS], strongest first."""
+    """Each place's neighbours, [places, NEIGHBOURS], strongest first."""
 
     outing_places: np.ndarray  # -1 for none
     outing_strengths: np.ndarray  # a link's weight over the geometric mean of its two places' degrees
 
 
 def outing_graph(visits: Visits, rows: Tensor, size: int) -> Statistics:
-    """The tables that `_Graph` names, from the events `rows`."""
+    """Build the tables of `_Graph` from the events `rows`."""
     user, place, time = (array(values[rows]) for values in (visits.user, visits.place, visits.time))
     links = sparse.csr_array((size, size), dtype=f32)
     for apart in range(1, VISITS_APART + 1):
@@ -65,13 +64,13 @@ def _strongest(
     return places, strengths
 
 
-def add_outings(pair: np.ndarray, lists: Lists, statistics: Statistics, histories: Histories, xy: Tensor) -> None:
-    """Fill in their columns of `pair`. `xy` [P, 2] is in km."""
+def add_outings(pair: np.ndarray, lists: Candidates, statistics: Statistics, histories: Histories, xy: Tensor) -> None:
+    """Fill in the columns of `pair` that come from walks on the graph. `xy` [P, 2] is in km."""
     _walk(pair, lists, _Graph(*(array(statistics[name]) for name in _Graph._fields)), histories, array(xy))
 
 
 @compiled
-def _walk(pair: np.ndarray, lists: Lists, graph: _Graph, histories: Histories, xy: np.ndarray) -> None:
+def _walk(pair: np.ndarray, lists: Candidates, graph: _Graph, histories: Histories, xy: np.ndarray) -> None:
     """The first step goes out from the user's places. The second goes back from each candidate, to meet it."""
     reached, weight = np.zeros((len(graph.outing_places), len(START)), f32), np.empty(len(START), f32)
     for r in range(len(pair)):

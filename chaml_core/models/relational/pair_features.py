@@ -9,12 +9,12 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from chaml_core.data.clock import DAY_US, HOUR_US
+from chaml_core.models.relational.arithmetic import log_count, log_hours, log_km, weekday
 from chaml_core.models.relational.columns import columns_of, positions, prefixed
 from chaml_core.models.relational.history_features import WEIGHTING, WEIGHTINGS, Histories
 from chaml_core.models.relational.place_spread import SPREAD_TRAITS
 from chaml_core.models.relational.place_traits import ARRIVAL_TRAITS, PLACE_TRAITS, USAGE_TRAITS
 from chaml_core.models.relational.relations import RELATION, Relations
-from chaml_core.models.relational.scales import log_count, log_hours, log_km, weekday
 from chaml_core.runtime.compiled import compiled
 
 # What is counted for each pair of places. Formulas: `statistics._moves`.
@@ -105,7 +105,7 @@ CATEGORY_HOUR_PRIOR, HOUR_PRIOR, WEEKDAY_PRIOR = f32(10), f32(5), f32(7)
 MOVE_PRIOR, OWN_SHARE_PRIOR = f32(2), f32(0.1)
 
 
-class Lists(NamedTuple):
+class Candidates(NamedTuple):
     """R requests with C candidates. A `row` is a place's in `CityTables`."""
 
     place: np.ndarray  # [R, C]
@@ -138,7 +138,9 @@ class CityTables(NamedTuple):
 
 
 @compiled
-def add_own_visits(pair: np.ndarray, lists: Lists, city: CityTables, histories: Histories, places: int) -> np.ndarray:
+def add_own_visits(
+    pair: np.ndarray, lists: Candidates, city: CityTables, histories: Histories, places: int
+) -> np.ndarray:
     """The user's own visits to each candidate. Returns each past visit's candidate [E], counted from 1; 0 for none."""
     own_of, visit_candidate = np.full(places, -1, np.int32), np.empty(len(histories.visit), np.int64)
     for r in range(len(pair)):
@@ -154,10 +156,8 @@ def add_own_visits(pair: np.ndarray, lists: Lists, city: CityTables, histories: 
                 for k in range(len(OWN_VISITS_COLUMNS)):
                     pair[r, c, OWN_VISITS_COLUMNS[k]] = log_count(histories.own_sums[at, k])
                 for k in range(len(OWN_SHARE_COLUMNS)):
-                    here, anywhere = (
-                        histories.own_sums[at, OWN_SHARE_SOURCES[k]],
-                        histories.sums[r, OWN_SHARE_SOURCES[k]],
-                    )
+                    here = histories.own_sums[at, OWN_SHARE_SOURCES[k]]
+                    anywhere = histories.sums[r, OWN_SHARE_SOURCES[k]]
                     pair[r, c, OWN_SHARE_COLUMNS[k]] = f32(2) * here / (anywhere + OWN_SHARE_PRIOR)
                 hours_ago = histories.own_hours_ago[at]
                 pair[r, c, PAIR.is_own] = 1
@@ -176,7 +176,7 @@ def add_own_visits(pair: np.ndarray, lists: Lists, city: CityTables, histories: 
 
 
 @compiled
-def add_place_and_time(pair: np.ndarray, lists: Lists, city: CityTables) -> None:
+def add_place_and_time(pair: np.ndarray, lists: Candidates, city: CityTables) -> None:
     """A place's traits, and its lifts: the log of its share of visits at this hour, or weekday, over the city's."""
     category_visits = np.zeros(len(city.category_keys), f32)
     for at in range(len(category_visits)):
@@ -202,7 +202,7 @@ def add_place_and_time(pair: np.ndarray, lists: Lists, city: CityTables) -> None
 
 
 @compiled
-def add_moves(pair: np.ndarray, lists: Lists, city: CityTables) -> None:
+def add_moves(pair: np.ndarray, lists: Candidates, city: CityTables) -> None:
     """Everybody's moves from the last place, back to it, from the one before it, and between the categories."""
     size = len(city.moves_out)
     for r in range(len(pair)):
@@ -231,7 +231,7 @@ def add_moves(pair: np.ndarray, lists: Lists, city: CityTables) -> None:
 
 
 @compiled
-def add_geography(pair: np.ndarray, lists: Lists, relations: Relations, xy: np.ndarray) -> None:
+def add_geography(pair: np.ndarray, lists: Candidates, relations: Relations, xy: np.ndarray) -> None:
     """Distances, and the relations to the last place and to the recent ones as a whole. `xy` [P, 2] is in km."""
     for r in range(len(pair)):
         last, to_last, to_recent = relations.recent[r, 0], relations.to_each[r, 0], relations.mean[r]
@@ -254,7 +254,7 @@ def add_geography(pair: np.ndarray, lists: Lists, relations: Relations, xy: np.n
                 pair[r, c, PAIR.log_km_from_position] = from_origin
 
 
-def add_vector_cosines(pair: np.ndarray, lists: Lists, relations: Relations, vectors: Tensor) -> None:
+def add_vector_cosines(pair: np.ndarray, lists: Candidates, relations: Relations, vectors: Tensor) -> None:
     """Cosines of the place `vectors` [P, d] keep their meaning when each city has its own axes."""
     if not vectors.shape[1]:
         return

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from chaml_core.data.city import Visits
 from chaml_core.data.clock import DAY_US
+from chaml_core.models.relational.arithmetic import DAY_STARTS_US
 from chaml_core.models.relational.columns import columns_of
-from chaml_core.models.relational.scales import DAY_STARTS_US
 from chaml_core.runtime.compiled import array, compiled
 
 # Formulas: `spread_traits`. An *age* is the share of the city's events that came later, so it suits any pace of growth.
@@ -35,7 +35,7 @@ LEAVING_HOURS = 300  # a user who stays away so long has left
 
 
 class _Events(NamedTuple):
-    """[n] in the order of time."""
+    """Columns [n] of the events, in the order of time."""
 
     place: np.ndarray
     day: np.ndarray
@@ -79,7 +79,7 @@ def spread_traits(visits: Visits, included: Tensor, size: int) -> dict[str, Tens
 
 @compiled
 def _tally(events: _Events, size: int) -> np.ndarray:
-    """[size, _TALLY]"""
+    """Count the columns of `_TALLY` for each place, in one pass over the events."""
     tally, count = np.zeros((size, len(_TALLY)), np.float32), len(events.place)
     tally[:, _TALLY.age_of_latest] = 1
     latest_day, latest_spell = np.full(size, np.inf), np.full(size, np.inf)

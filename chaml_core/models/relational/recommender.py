@@ -7,7 +7,7 @@ from torch import Tensor
 
 from chaml_core.data.city import City, Requests, Visits
 from chaml_core.data.signal_config import NO_SIGNALS, SignalConfig
-from chaml_core.models.base import Batch, Episode, Recommender, Statistics, Weights, estimated_rank, xavier_weights
+from chaml_core.models.base import Batch, Episode, Recommender, Statistics, Weights, xavier_weights
 from chaml_core.models.relational.config import RelationalConfig
 from chaml_core.models.relational.episodes import SUPPORT_CUT, CutEpisode, CutEpisodes, StatisticsCache
 from chaml_core.models.relational.features import (
@@ -93,8 +93,10 @@ class Relational(Recommender):
 
     def hardness(self, scores: Tensor, batch: Batch) -> Tensor:
         """One minus the answer's discounted gain. Accuracy against one negative would be near 1 for everybody."""
-        return 1 - 1 / (1 + estimated_rank(scores, batch)).log2()
+        # The answer's rank among all the places that the candidates stand for. Ties count against it.
+        rank = 1 + ((scores[:, 1:] >= scores[:, :1]) * batch.importance_weight[:, 1:]).sum(1)
+        return 1 - 1 / (1 + rank).log2()
 
     def task_weight(self, query: Batch) -> float:
-        """A city of a few hundred events would be learnt by heart if it counted as much as a large one."""
+        """Weigh a task by its requests. A tiny city that counted as much as a large one would be memorised."""
         return len(query) / self.config.query_requests

@@ -10,7 +10,7 @@ from torch import Tensor
 from chaml_core.data.city import Visits
 from chaml_core.data.history import ragged
 from chaml_core.models.base import Statistics
-from chaml_core.models.relational.top_k import insert_ranked
+from chaml_core.models.relational.arithmetic import insert_ranked
 from chaml_core.runtime.compiled import compiled
 
 RELATED_PLACES = 32

@@ -22,7 +22,7 @@ UNRELATED_KM2 = f32(1e8)  # stands for a place's distance from itself
 
 
 class Relations(NamedTuple):
-    """Of R requests with C candidates. Recent places are the user's latest distinct places, latest first."""
+    """The relations of R requests' C candidates to each user's latest distinct places, latest first."""
 
     recent: np.ndarray  # [R, RECENT_PLACES] -1 for none
     recency: np.ndarray  # [R, RECENT_PLACES] their shares of the recent visits
@@ -60,7 +60,7 @@ def relations_to_recent(
 
 @compiled
 def _recent_places(histories: Histories) -> tuple[np.ndarray, np.ndarray]:
-    """`Relations.recent` and `Relations.recency`."""
+    """Compute `Relations.recent` and `Relations.recency`."""
     shape = len(histories.own_count), RECENT_PLACES
     recent, recency = np.full(shape, -1, np.int64), np.zeros(shape, f32)
     for r in range(len(recent)):

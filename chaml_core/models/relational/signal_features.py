@@ -26,13 +26,13 @@ HALF_LIFE = 10  # visits
 
 
 def signal_widths(signals: SignalConfig) -> tuple[int, int]:
-    """Of `signal_pair` and of `signal_context`."""
+    """Return the widths of the inputs `signal_pair` and `signal_context`."""
     places, contexts, weights = len(signals.place_features), len(signals.context_features), signals.weight is not None
     return places * PLACE_WIDTH + contexts * CONTEXT_WIDTH + weights * WEIGHT_WIDTH, contexts * CELL_WIDTH + weights
 
 
 def _cells(signals: Tensor, index: int) -> Tensor:
-    """[N, 2]. An input that lacks the signal has it missing."""
+    """Return one signal's cells [N, 2]. They are all missing if the input lacks the signal."""
     return signals[:, index] if index < signals.shape[1] else no_signals(len(signals), 1)[:, 0]
 
 
@@ -53,7 +53,7 @@ def _levels(statistics: Statistics, name: str, cells: Tensor) -> Tensor:
 
 
 def _describe(statistics: Statistics, name: str, cells: Tensor) -> Tensor:
-    """[..., CELL_WIDTH] a number's rank from -2 to 2, whether the cell has a value, and a label's code. Else zeros."""
+    """Encode cells as [..., CELL_WIDTH]: a number's rank from -2 to 2, whether there is a value, and a label's code."""
     number, label, quantiles = cells[..., NUMBER].contiguous(), cells[..., LABEL], statistics[f"{name}_quantiles"]
     rank = sum(torch.searchsorted(quantiles, number, right=right) for right in (False, True)) - len(quantiles)
     bits = label.nan_to_num().long()[..., None] >> torch.arange(CODE_WIDTH) & 1
@@ -71,7 +71,7 @@ def _count(statistics: Statistics, name: str, keys: Tensor) -> Tensor:
 
 
 def signal_statistics(city: City, included: Tensor, signals: SignalConfig) -> Statistics:
-    """From the events `included` [N]."""
+    """Count the signals' tables from the events `included` [N]."""
     visits, statistics = city.visits, Statistics()
     for index in range(len(signals.place_features)):
         statistics |= _scale(_cells(visits.places.signals, index), f"place{index}")
@@ -117,7 +117,7 @@ def _stated_weights(statistics: Statistics, cells: Tensor) -> Tensor:
 
 
 def event_weights(statistics: Statistics, cells: Tensor, signals: SignalConfig) -> Tensor:
-    """[N] from the events' `cells` [N, signals, 2]. The city's mean event, and one with no weight, counts 1."""
+    """Return the events' weights [N] from their `cells`. The city's mean event, and one with no weight, count 1."""
     if signals.weight is None:
         return torch.ones(len(cells))
     stated = _stated_weights(statistics, _cells(cells, len(signals.context_features)))
@@ -126,7 +126,7 @@ def event_weights(statistics: Statistics, cells: Tensor, signals: SignalConfig) 
 
 @dataclass(frozen=True)
 class SignalFeatures:
-    """For R requests, their `candidates` [R, C], and the E visits in their histories."""
+    """Computes the signals' features for R requests, their `candidates` [R, C], and the E visits before them."""
 
     signals: SignalConfig
     statistics: Statistics
@@ -136,7 +136,7 @@ class SignalFeatures:
     history_limit: int
 
     def pair_and_context(self) -> tuple[Tensor, Tensor]:
-        """[R, C, w] and [R, w'], for the widths `signal_widths`."""
+        """Return the inputs `signal_pair` [R, C, w] and `signal_context` [R, w']."""
         pair, context = [torch.empty(*self.candidates.shape, 0)], [torch.empty(len(self.requests), 0)]
         if not self.signals.columns:
             return pair[0], context[0]
@@ -165,7 +165,7 @@ class SignalFeatures:
         return sums.log1p(), 2 * sums / (self._by_request(values) + 0.1)
 
     def _of_place(self, index: int) -> Tensor:
-        """The cell, and how it matches those of the user's own visits."""
+        """Describe a place feature's value, and how it matches the values of the user's own visits."""
         name, cells, history = f"place{index}", _cells(self.visits.places.signals, index), self._history
         own, offered = cells[self.visits.place[history.row]], cells[self.candidates]
         described, of_own = _describe(self.statistics, name, offered), _describe(self.statistics, name, own)
@@ -182,7 +182,7 @@ class SignalFeatures:
         return torch.cat([described, matches * has_value[..., None]], -1)
 
     def _of_context(self, index: int) -> Tensor:
-        """The lift of the category and of the place at this level, a label that names the category, and own visits."""
+        """Describe how the category, the place and the user's own visits go with a context feature's level."""
         name, statistics, places = f"context{index}", self.statistics, self.visits.places
         cells = _cells(self.requests.signals, index)
         level = _levels(statistics, name, cells)[:, None]

@@ -8,7 +8,7 @@ from chaml_core.data.clock import DAY_US
 from chaml_core.data.elsewhere import HOURS_AGO, PLACES, VISITS
 from chaml_core.models.base import Statistics
 from chaml_core.models.relational.history_features import Histories
-from chaml_core.models.relational.pair_features import PAIR, Lists
+from chaml_core.models.relational.pair_features import PAIR, Candidates
 from chaml_core.models.relational.place_traits import PLACE_TRAITS
 from chaml_core.models.relational.relations import DISTRICT_KM2, NEXT_DOOR_KM2, PlaceTables
 from chaml_core.runtime.compiled import array, compiled
@@ -28,9 +28,14 @@ MOST_DAYS = 180
 
 
 def add_tastes(
-    pair: np.ndarray, lists: Lists, statistics: Statistics, places: Places, histories: Histories, requests: Requests
+    pair: np.ndarray,
+    lists: Candidates,
+    statistics: Statistics,
+    places: Places,
+    histories: Histories,
+    requests: Requests,
 ) -> np.ndarray:
-    """Fill in their columns of `pair`, and return [R, USER_FEATURES]."""
+    """Fill in the columns of `pair` that describe the user's taste, and return [R, USER_FEATURES]."""
     tables = PlaceTables.of(places, statistics)
     own_mean_log_visitors = _add_own_places(pair, lists, tables, array(statistics["traits"]), histories)
     if (category := array(requests.elsewhere_category)).any():
@@ -41,13 +46,12 @@ def add_tastes(
 
 
 def describe_user(requests: Requests, own_mean_log_visitors: np.ndarray, last_time: int) -> np.ndarray:
-    elsewhere = array(requests.elsewhere)
+    elsewhere, days = array(requests.elsewhere), (array(requests.time) - last_time) / DAY_US
     visits, has_visits = elsewhere[:, VISITS], elsewhere[:, VISITS] > 0
     features = {
         "is_newcomer": 2 * (array(requests.end) == array(requests.start)),
         "own_mean_log_visitors": own_mean_log_visitors,
-        "log_days_since_statistics": np.log1p(((array(requests.time) - last_time) / DAY_US).clip(0, MOST_DAYS)) / 2
-        - 1.5,
+        "log_days_since_statistics": np.log1p(days.clip(0, MOST_DAYS)) / 2 - 1.5,
         "elsewhere_log_visits": np.log1p(visits) / 2,
         "elsewhere_log_hours_ago": has_visits * (np.log1p(elsewhere[:, HOURS_AGO]) / 2 - 3),
         "elsewhere_new_place_share": has_visits * 3 * ((elsewhere[:, PLACES] + 1) / (visits + 2) - 0.5),
@@ -57,7 +61,7 @@ def describe_user(requests: Requests, own_mean_log_visitors: np.ndarray, last_ti
 
 @compiled
 def _add_own_places(
-    pair: np.ndarray, lists: Lists, places: PlaceTables, traits: np.ndarray, histories: Histories
+    pair: np.ndarray, lists: Candidates, places: PlaceTables, traits: np.ndarray, histories: Histories
 ) -> np.ndarray:
     """Each candidate's relations, summed over the user's other places. Returns their mean `log_visitors` [R]."""
     count, means = pair.shape[1], np.zeros(len(pair), f32)

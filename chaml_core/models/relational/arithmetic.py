@@ -1,4 +1,4 @@
-"""Scales and calendar arithmetic that the compiled feature loops share."""
+"""Small compiled functions that the feature loops share: scales, the calendar, and a running top k."""
 
 import numpy as np
 from numpy import float32 as f32
@@ -37,3 +37,15 @@ def weekday(local_time: int) -> int:
 def clock_angle(microseconds: int) -> f32:
     """Radians on a 24-hour dial."""
     return f32(microseconds % DAY_US * (2 * np.pi / DAY_US))
+
+
+@compiled
+def insert_ranked(scores: np.ndarray, items: np.ndarray, free: int, score: np.float32, item: int) -> None:
+    """Insert into the descending `scores` and their `items`, giving up the position `free`. Ties keep their order."""
+    at = free
+    while at and score > scores[at - 1]:
+        scores[at] = scores[at - 1]
+        items[at] = items[at - 1]
+        at -= 1
+    scores[at] = score
+    items[at] = item
