@@ -37,8 +37,8 @@ from chaml_core.runtime.cores import in_parallel, one_thread
 from chaml_core.runtime.hardware import has_bf16
 from chaml_core.runtime.randomness import make_rng
 from chaml_core.transfer.maml import query_loss
+from chaml_core.transfer.meta_learning import EpisodesOnDemand
 from chaml_core.transfer.meta_loop import MAX_GRADIENT_NORM
-from chaml_core.transfer.on_demand import EpisodesOnDemand
 from chaml_core.transfer.sampler import TaskSampler
 from chaml_core.transfer.weights import trainable
 

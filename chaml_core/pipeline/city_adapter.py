@@ -32,19 +32,19 @@ class CityAdapter:
         self.warnings: list[str] = []
 
     def sizes(self, connection: DuckDBPyConnection) -> dict[str, CityPlan]:
-        """Of the cities in the connection's `events`."""
+        """Measure the cities in the connection's `events`."""
         roles = RolesConfig.model_validate(self._model.settings["roles"])
         return {city.name: city for city in measure_cities(connection, roles, self._by_time, None)}
 
     def has_too_few_users(self, city: CityPlan) -> bool:
-        """Whether it may be served only with a place table, and the model has none for it."""
+        """Say whether the city has so few users that it needs a place table, and the model has none for it."""
         is_listed = city.name in self._model.manifest.cities and pc.any(self._model.places(city.name)["listed"]).as_py()
         return city.users < MIN_CITY_USERS and not is_listed
 
     def fit(
         self, name: str, histories: pa.Table, listed: pa.Table, before_us: int = END_OF_TIME_US, can_train: bool = True
     ) -> CityModel:
-        """On the events before `before_us`. Unless it `can_train`, it keeps the starting weights, and only counts."""
+        """Fit a city on its events before `before_us`. Without `can_train` it keeps the starting weights."""
         model, width = self._model, self._model.recommender.vector_width
         samples = mark_samples(histories, self._by_time, before_us, is_base=False)
         vectors = PlaceVectors.hashed(width)
@@ -54,7 +54,7 @@ class CityAdapter:
         return self.spec.fit(model.initial_weights, city, catalogue, adapt=can_train)
 
     def adapted(self, name: str, histories: pa.Table, listed: pa.Table, size: CityPlan | None) -> tuple[CityModel, str]:
-        """The city as it is to be served, and what became of it. `size` is None if it has no events."""
+        """Return the city as it is to be served, and a note of what was done. `size` is None if it has no events."""
         is_known = name in self._model.manifest.cities
         if is_known and not size:
             return self._with_places(name, listed)

@@ -29,7 +29,7 @@ from chaml_core.models.rules import count_visits
 from chaml_core.pipeline.event_tables import CachedFile, read_parquet
 from chaml_core.pipeline.later_events import newcomers_after
 from chaml_core.pipeline.learning import InitialWeights
-from chaml_core.pipeline.preparing import PreparedCity
+from chaml_core.pipeline.preparing import CityStage, PreparedCity
 from chaml_core.pipeline.stage import Stage
 from chaml_core.ranking.city_model import CityModel
 from chaml_core.serving.model_format import PLACES, ModelManifest, copy_city, write_city, write_model
@@ -45,17 +45,12 @@ def fit(city: PreparedCity, initial: InitialWeights, model: ModelSpec, samples: 
 
 
 @dataclass(frozen=True)
-class EvaluateRules(Stage):
+class EvaluateRules(CityStage):
     """The rules' ranks and the 1 + 100 lists, which every model and seed shares."""
 
     kind = "rules"
 
-    city: PreparedCity
     privacy: PrivacyConfig
-
-    @property
-    def title(self) -> str:
-        return f"rules: {self.city.name}"
 
     def build(self, folder: Path) -> None:
         samples = self.city.samples()
@@ -70,18 +65,13 @@ class EvaluateRules(Stage):
 
 
 @dataclass(frozen=True)
-class EvaluateModel(Stage):
+class EvaluateModel(CityStage):
     kind = "test"
 
-    city: PreparedCity
     rules: Entry
     initial: InitialWeights
     model: ModelSpec
     cut_us: int | None
-
-    @property
-    def title(self) -> str:
-        return f"test: {self.city.name}"
 
     def build(self, folder: Path) -> None:
         samples, cases = self.city.samples(), TestCases(**load_tensors(self.rules.folder / "cases.safetensors"))
@@ -98,7 +88,7 @@ class EvaluateModel(Stage):
         (folder / "example.json").write_text(example.model_dump_json(), encoding="utf-8")
 
     def _without(self, signal: str, model: CityModel, samples: pa.Table) -> tuple[CityModel, pa.Table]:
-        """The same weights, and the events, with one signal empty everywhere."""
+        """Return the model and the samples with one signal empty everywhere. The weights stay the same."""
         signals = self.model.recommender.signals
         samples, places = (with_signals(one, signals, signals, signal) for one in (samples, model.catalogue.table))
         city = self.city.build(self.initial.categories, samples)[0]
@@ -111,20 +101,15 @@ def example_in(test: Entry) -> Example:
 
 
 @dataclass(frozen=True)
-class Refit(Stage):
-    """The city as it is served: adapted on all of its events."""
+class Refit(CityStage):
+    """Adapts to all of a city's events, for serving."""
 
     kind = "refit"
 
-    city: PreparedCity
     role: Role
     samples: SampleConfig
     initial: InitialWeights
     model: ModelSpec
-
-    @property
-    def title(self) -> str:
-        return f"refit: {self.city.name}"
 
     def build(self, folder: Path) -> None:
         everything = self.city.samples_cut_at(END_OF_TIME_US, self.samples)
@@ -133,7 +118,7 @@ class Refit(Stage):
 
 @dataclass(frozen=True)
 class CountSmallCity(Stage):
-    """A city that is too small to train on, as it is served: with the starting weights, and its visits counted."""
+    """Serves a city that is too small to train on: it keeps the starting weights, and its visits are counted."""
 
     kind = "small-city"
 
@@ -155,26 +140,26 @@ class CountSmallCity(Stage):
 
 
 @dataclass(frozen=True)
-class PlaceTable:
+class RememberedPlaces:
     table: pa.Table
 
     @property
     def cache_key(self) -> object:
-        """Its other columns are those of the refit."""
+        """Only the columns of privacy count, since the others are the refit's."""
         return self.table.select(["private", "dwelling", "personal_visitors"]).to_pydict()
 
 
 def still_private(
     refits: Mapping[str, Entry], champion: SavedModel | None, privacy: PrivacyConfig
-) -> dict[str, PlaceTable]:
-    """The places of each city in which the champion knows more of their privacy than today's events tell."""
+) -> dict[str, RememberedPlaces]:
+    """Return the place table of each city in which the champion knows of private places that today's events miss."""
     tables = {}
     for city, refit in refits.items():
         if champion and city in champion.manifest.cities:
             places = read_parquet(refit.folder / PLACES)
             remembered = privacy.remembering(places, champion.places(city))
             if not remembered.equals(places):
-                tables[city] = PlaceTable(remembered)
+                tables[city] = RememberedPlaces(remembered)
     return tables
 
 
@@ -186,7 +171,7 @@ class SaveModel(Stage):
     manifest: ModelManifest
     initial: InitialWeights
     refits: dict[str, Entry]
-    places: dict[str, PlaceTable] = field(default_factory=dict)  # in place of the refits' own
+    places: dict[str, RememberedPlaces] = field(default_factory=dict)  # in place of the refits' own
 
     def build(self, folder: Path) -> None:
         write_model(

@@ -11,7 +11,7 @@ from chaml_core.data.city import City
 from chaml_core.data.city_files import cities_on_disk
 from chaml_core.models.base import Weights
 from chaml_core.models.registry import RecommenderSpec
-from chaml_core.pipeline.preparing import PreparedCity
+from chaml_core.pipeline.preparing import CityStage, PreparedCity
 from chaml_core.pipeline.stage import Stage
 from chaml_core.runtime.cores import one_thread
 from chaml_core.storage.cache import Cache, Entry
@@ -19,24 +19,18 @@ from chaml_core.storage.tensor_files import load_tensors, save_tensors
 from chaml_core.transfer.base import Pretraining
 from chaml_core.transfer.checkpointer import TrainingHistory
 from chaml_core.transfer.curriculum import Curriculum
-from chaml_core.transfer.model_spec import ModelSpec
+from chaml_core.transfer.model_spec import ModelSpec, Validator
 from chaml_core.transfer.teacher import Teacher, TeacherResult
-from chaml_core.transfer.validation import Validator
 
 _NAMES = TypeAdapter(list[str])
 
 
 @dataclass(frozen=True)
-class TrainTeacher(Stage):
+class TrainTeacher(CityStage):
     kind = "teacher"
 
-    city: PreparedCity
     recommender: RecommenderSpec
     teacher: Teacher
-
-    @property
-    def title(self) -> str:
-        return f"teacher: {self.city.name}"
 
     def build(self, folder: Path) -> None:
         categories = self.city.facts.categories  # its own, so that it depends on no other city
@@ -50,7 +44,7 @@ def teacher_result(entry: Entry) -> TeacherResult:
 
 @dataclass(frozen=True)
 class InitialWeights:
-    """What `Pretrain` left."""
+    """The starting weights, categories and history that `Pretrain` wrote."""
 
     entry: Entry
 
@@ -72,7 +66,7 @@ class InitialWeights:
 
 @dataclass(frozen=True)
 class Pretrain(Stage):
-    """It resumes from a checkpoint if there is one."""
+    """Trains the starting weights, and resumes from a checkpoint if there is one."""
 
     kind = "pretraining"
 

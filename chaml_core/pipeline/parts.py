@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from pydantic import create_model
 from pydantic.fields import FieldInfo
 
 from chaml_core.models.registry import RECOMMENDERS, section_of
@@ -21,7 +22,7 @@ Sections = dict[str, tuple[Any, FieldInfo]]  # name -> type and field, as pydant
 
 @dataclass(frozen=True)
 class Parts:
-    """None stands for a part that this run has no use for."""
+    """The parts that one config chooses. A part that the run has no use for is None."""
 
     model: ModelSpec
     pretraining: Pretraining
@@ -41,15 +42,17 @@ class Parts:
 
 
 def _declared_settings() -> Iterator[tuple[str | None, str, FieldInfo]]:
-    """The package, if it is a plug-in, and the name and field of each setting that any part reads."""
+    """Yield each setting that any part reads: the plug-in's package or None, its name and its field."""
 
-    def section(name: str, config_class: Any) -> tuple[str, FieldInfo]:
-        return name, FieldInfo.from_annotated_attribute(config_class, config_class())
+    def section(name: str, config_class: Any) -> type[Part]:
+        fields: dict[str, Any] = {name: (config_class, config_class())}
+        return create_model("Section", __base__=Part, **fields)
 
-    for name, recommender in RECOMMENDERS.loadable().items():
-        yield RECOMMENDERS.package_of(name), *section(section_of(name), recommender.config_class)
-    yield None, *section("curriculum", CurriculumConfig)
-    parts: list[tuple[str | None, type[Part]]] = [(None, PlaceVectorTraining), (None, Teacher)]
+    parts = [
+        (RECOMMENDERS.package_of(name), section(section_of(name), recommender.config_class))
+        for name, recommender in RECOMMENDERS.loadable().items()
+    ]
+    parts += [(None, part) for part in (section("curriculum", CurriculumConfig), PlaceVectorTraining, Teacher)]
     for registry in (PRETRAININGS, ADAPTATIONS, ORDERS, PACINGS):
         parts += [(registry.package_of(name), part) for name, part in registry.loadable().items()]
     for package, part in parts:
@@ -58,7 +61,7 @@ def _declared_settings() -> Iterator[tuple[str | None, str, FieldInfo]]:
 
 
 def settings_of_parts(taken: Mapping[str, FieldInfo]) -> tuple[Sections, Sections]:
-    """What the built-in parts, and what the plug-ins, add to the settings `taken`. Parts may share a section."""
+    """Return the settings that built-in parts, and that plug-ins, add to those `taken`. Parts may share a section."""
     known, built_in, of_plugins = dict(taken), Sections(), Sections()
     for package, name, info in sorted(_declared_settings(), key=lambda declared: declared[0] is not None):
         if name not in known and not info.is_required():

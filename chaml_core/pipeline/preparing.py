@@ -62,7 +62,7 @@ class PreparedCity:
         return samples
 
     def build(self, categories: Sequence[str], samples: pa.Table | None = None) -> tuple[City, Catalogue]:
-        """The city's training part: by the run's split, or by that of `samples`."""
+        """Build the tensors of the city's training part, by the run's split or by that of `samples`."""
         listed = read_parquet(self.samples_entry.folder / "listed.parquet")
         return build_city(
             self.name, self.samples() if samples is None else samples, listed, self._vectors(), categories
@@ -74,6 +74,15 @@ class PreparedCity:
         folder = self.vectors_entry.folder
         tensors, ids = load_tensors(folder / "vectors.safetensors"), read_parquet(folder / "ids.parquet")["poi_id"]
         return PlaceVectors(ids.combine_chunks(), tensors["values"], int(tensors["slice_end"]))
+
+
+@dataclass(frozen=True)
+class CityStage(Stage):
+    city: PreparedCity
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind}: {self.city.name}"
 
 
 @dataclass(frozen=True)

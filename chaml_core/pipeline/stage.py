@@ -37,7 +37,7 @@ class Runner:
         return stage.run(self.cache)
 
     def run_each(self, stages: Mapping[str, Stage]) -> dict[str, Entry]:
-        """`stages` are one for each city, and may run at once."""
+        """Run one stage for each city, several at once if there are threads for it."""
         if self._threads == 1:
             return {city: self.run(stage) for city, stage in stages.items()}
         with one_thread(), ThreadPoolExecutor(self._threads) as pool:

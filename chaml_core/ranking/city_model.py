@@ -34,7 +34,7 @@ class CityModel(Ranker):
 
     @cached_property
     def for_newcomers(self) -> Ranker:
-        """For requests with no history in the city."""
+        """The ranker for requests with no history in the city."""
         return self if self.recommender.ranks_newcomers else FallbackRanker(self.catalogue, self.counts)
 
     @cached_property
@@ -43,7 +43,7 @@ class CityModel(Ranker):
 
     @torch.no_grad()
     def score(self, visits: Visits, requests: Requests, places: Tensor) -> Tensor:
-        """[R, C]. Requests have a history, unless `for_newcomers` gave this model."""
+        """Score `places` [R, C]. Requests have a history, unless `for_newcomers` gave this model."""
         inputs = self.recommender.inputs(self.statistics, visits, requests, places)
         scores = self._scorer(inputs)
         if not np.isfinite(scores.numpy()).all():

@@ -13,7 +13,7 @@ LIST_LENGTH = 10
 
 
 def rank_of_answer(scores: Tensor, is_answer: Tensor) -> Tensor:
-    """[R] from `scores` and `is_answer` [R, C], where a score of -inf is padding. Ties count against the model."""
+    """Rank each answer [R] from `scores` and `is_answer` [R, C]. A score of -inf is padding, and ties count against."""
     if scores.isnan().any():
         raise ChamlError("A score is not a number, so the places cannot be ranked.")
     answer = scores.masked_fill(~is_answer, -torch.inf).amax(1, keepdim=True)

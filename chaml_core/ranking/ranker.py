@@ -31,11 +31,6 @@ class RankingConfig(Settings):
     )
 
 
-class Candidates(NamedTuple):
-    places: Tensor  # [R, C]
-    is_real: Tensor  # [R, C]
-
-
 class Scored(NamedTuple):
     rows: slice  # of the requests
     places: Tensor  # [r, C]
@@ -58,7 +53,7 @@ class Ranker(ABC):
 
     @abstractmethod
     def score(self, visits: Visits, requests: Requests, places: Tensor) -> Tensor:
-        """[R, C] for `places` [R, C]. Higher is better."""
+        """Score `places` [R, C]. Higher is better."""
 
     @property
     def max_candidates(self) -> int:
@@ -92,9 +87,8 @@ class Ranker(ABC):
     @cached_property
     def _popularity_and_xy(self) -> tuple[Tensor, Tensor]:
         """Each coordinate is contiguous, since the prior runs over every place."""
-        visits = pad(
-            self.counts["visits"][:-1], (0, len(self.catalogue) + 1 - len(self.counts["visits"]))
-        )  # new places
+        counted = self.counts["visits"][:-1]
+        visits = pad(counted, (0, len(self.catalogue) - len(counted)))  # places that were added since have none
         return rules.smoothed_popularity(visits), self.catalogue.places.xy.T.contiguous().T
 
     def visits_of_top(self, share: float) -> float:
@@ -105,16 +99,13 @@ class Ranker(ABC):
     def _sorted_visits(self) -> np.ndarray:
         return np.sort(self.counts["visits"].numpy())
 
-    def prior(self, visits: Visits, requests: Requests) -> Tensor:
-        """[R, P] popularity, discounted by distance where the user's position is known."""
-        return rules.near_and_popular(*self._popularity_and_xy, visits.origin(requests))
-
     def candidates(
         self, visits: Visits, requests: Requests, limit: int, restrict: Restriction | None = None
-    ) -> Candidates:
-        """Places of the catalogue, then those that only the request's history knows. The real ones may be offered.
+    ) -> tuple[Tensor, Tensor]:
+        """Return each request's candidates [R, C], and which of them may be offered [R, C].
 
-        Of a catalogue above `limit`: the user's own places, where people went from the last one, and the prior's best.
+        The catalogue's places come first, and then those that only the request's history knows. A catalogue above
+        `limit` is cut to a shortlist.
         """
         size, extra = len(self.catalogue), self._history_only_places(visits, requests)
         allowed = np.empty((len(requests), size + extra.shape[1]), bool)
@@ -129,14 +120,14 @@ class Ranker(ABC):
         else:
             most_allowed = max(int(np.count_nonzero(row)) for row in allowed[:, :size])
             count = min(limit, max(most_allowed, 1))
-            prior, moves = self.prior(visits, requests), self.counts["move_keys"]
-            listed = shortlist(prior, allowed[:, :size], moves, visits, requests, count).numpy()
+            prior = rules.near_and_popular(*self._popularity_and_xy, visits.origin(requests))
+            listed = shortlist(prior, allowed[:, :size], self.counts["move_keys"], visits, requests, count).numpy()
         places = np.concatenate([listed, np.where(extra >= 0, extra, listed[:, :1])], 1)
         is_real = np.concatenate([np.take_along_axis(allowed, listed, 1), allowed[:, size:]], 1)
-        return Candidates(torch.from_numpy(np.ascontiguousarray(places)), torch.from_numpy(is_real))
+        return torch.from_numpy(np.ascontiguousarray(places)), torch.from_numpy(is_real)
 
     def _history_only_places(self, visits: Visits, requests: Requests) -> np.ndarray:
-        """[R, E] among each request's latest visits; -1 is padding."""
+        """Return the places [R, E] among each request's latest visits that the catalogue lacks, padded with -1."""
         size = len(self.catalogue)
         if len(visits.places) == size:
             return np.empty((len(requests), 0), np.int64)

@@ -28,7 +28,7 @@ PLACES_AT_ONCE, VISITS_AT_ONCE = 512, 16_384  # in one call of the ranker, which
 
 
 def reasons(ranker: Ranker, visits: Visits, request: Requests, places: Tensor, km: Sequence[float]) -> list[str]:
-    """For the K `places` of one request, which lie `km` from the user. A NaN there rules nearness out as a reason."""
+    """Give a reason for each of one request's `places`, which lie `km` from the user. A NaN rules out nearness."""
     history = slice(int(request.start), int(request.end))
     hours_apart = (hour_of_day(visits.requests.local_time[history] - request.local_time + 12 * HOUR_US) - 12).abs()
     own_visits, at_this_hour = (

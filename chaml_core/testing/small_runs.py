@@ -45,7 +45,7 @@ def small_cities() -> pd.DataFrame:
 
 
 def small_config(*assignments: str) -> TrainConfig:
-    """`assignments` are written as for `--set`."""
+    """Return a quick config with `assignments`, which are written as for `--set`."""
     return make_config(parse_assignments([*SMALL_RUN, *assignments]))
 
 
@@ -55,7 +55,7 @@ def open_pipeline(
     config: TrainConfig,
     on_validation: Callable[[TrainingHistory], object] = lambda history: None,
 ) -> Pipeline:
-    """Its cache is in `folder`."""
+    """Open a pipeline whose cache is in `folder`."""
     folder.mkdir(exist_ok=True)
     if not isinstance(events, Path):
         events.to_parquet(folder / "events.parquet")

@@ -15,7 +15,7 @@ from chaml_core.runtime.settings import Part, Settings
 
 @dataclass(frozen=True)
 class CityProfile:
-    """What an order may go by. Counts are of the training part."""
+    """The facts that an order may sort by. Counts are of the city's training part."""
 
     name: str
     events: int
@@ -31,10 +31,10 @@ class CurriculumOrder(Part):
 
     @abstractmethod
     def sort_key(self, city: CityProfile) -> float:
-        """The lowest comes first."""
+        """Return a city's key. The city with the lowest comes first."""
 
     def sort(self, cities: Iterable[CityProfile]) -> list[str]:
-        """Ties go by name."""
+        """Return the cities' names in order. Ties go by name."""
         return [city.name for city in sorted(cities, key=lambda city: (self.sort_key(city), city.name))]
 
 

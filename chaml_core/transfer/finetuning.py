@@ -1,4 +1,4 @@
-"""Transfer by plain training with Adam: the relay of appendix A.1.3, and fine-tuning on a city."""
+"""Transfer by plain training with Adam: sequential pretraining (appendix A.1.3), and fine-tuning on a city."""
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
@@ -30,23 +30,25 @@ class FinetuneConfig(Settings):
         le=1,
         description="Under `none`, keep a moving average of the weights over this share of the steps so far.",
     )
-    relay_rate: float = Field(default=0.003, gt=0, description="Learning rate in the relay of `finetune`.")
+    relay_rate: float = Field(default=0.003, gt=0, description="Learning rate on the base cities under `finetune`.")
     relay_users: int = Field(default=64, ge=1, description="Users in a step under `finetune`; the paper has 256.")
-    after_relay_budget: float = Field(default=0.05, ge=0, description="Most steps after the relay, likewise.")
-    after_relay_rate: float = Field(default=0.003, gt=0, description="Learning rate after the relay.")
+    after_relay_budget: float = Field(
+        default=0.05, ge=0, description="Most steps on a target city under `finetune`, as a share of `steps`."
+    )
+    after_relay_rate: float = Field(default=0.003, gt=0, description="Learning rate on a target city under `finetune`.")
 
 
 def plan_legs(samples: Sequence[int], steps: int, rng: torch.Generator) -> list[tuple[int, int]]:
-    """(city, steps) in a random order. Steps go by a city's `samples`, as under a fixed number of epochs."""
+    """Return (city, steps) in a random order. A city's steps go by its `samples`, as under a fixed number of epochs."""
     order = torch.randperm(len(samples), generator=rng).tolist()
     ends = [round(steps * so_far / sum(samples)) for so_far in accumulate(samples[city] for city in order)]
     return [(city, end - start) for city, (start, end) in zip(order, pairwise([0, *ends]), strict=True) if end > start]
 
 
-class Relay(Pretraining):
+class SequentialPretraining(Pretraining):
     """Each base city trains in turn, and hands on the weights that its held-out users score best."""
 
-    title = "relay"
+    title = "sequential pretraining"
     finetune: FinetuneConfig = FinetuneConfig()
 
     def train(
@@ -83,8 +85,8 @@ class Finetune(Adaptation):
         return fit_city(recommender, network_weights(weights), city, self.schedule(), self.seed).weights
 
 
-class FinetuneAfterRelay(Finetune):
-    """One more leg of the relay."""
+class FinetuneAfterSequential(Finetune):
+    """Trains on the target city as sequential pretraining does on a base city."""
 
     def schedule(self) -> Schedule:
         config, steps = self.finetune, self.share_of_steps(self.finetune.after_relay_budget)
@@ -92,7 +94,7 @@ class FinetuneAfterRelay(Finetune):
 
 
 class TrainFromScratch(Finetune):
-    """Long and fast enough for random starting weights, and regularised as training on base cities is."""
+    """Trains long and fast enough for random starting weights, and is regularised as training on base cities is."""
 
     def schedule(self) -> Schedule:
         config = self.finetune

@@ -38,7 +38,7 @@ class LocalSteps(Adaptation):
     def adapt_to(self, city: City, recommender: Recommender, weights: Weights) -> Weights:
         rng = make_rng(self.seed, "adapt", city.name)
         support = recommender.adaptation_batch(city, rng) if self.adapt.steps else None
-        return local_steps(recommender, trainable(weights), support, self.adapt)
+        return local_steps(recommender, trainable(weights), support, self.adapt)[0]
 
 
 def with_learned_rates(recommender: Recommender, weights: Weights, config: AdaptConfig) -> Weights:
@@ -47,29 +47,23 @@ def with_learned_rates(recommender: Recommender, weights: Weights, config: Adapt
     return weights | {RATE_PREFIX + name: torch.zeros_like(weights[name]) for name in names}
 
 
-def local_steps(recommender: Recommender, weights: Weights, support: Batch | None, config: AdaptConfig) -> Weights:
-    """Eq. 5: θ' from θ."""
-    return _descend(recommender, weights, support, config, second_order=False, rng=None)[0]
-
-
-def _descend(
+def local_steps(
     recommender: Recommender,
     weights: Weights,
     support: Batch | None,
     config: AdaptConfig,
-    second_order: bool,
-    rng: torch.Generator | None,
+    second_order: bool = False,
+    rng: torch.Generator | None = None,
 ) -> tuple[Weights, list[Tensor]]:
-    """θ', still attached to θ, and the loss before each step. Without `second_order` gradients count as constants."""
+    """Eq. 5: return θ', still attached to θ, and the loss before each step. At first order gradients are constants."""
     if support is None:
         return weights, []
     names, losses = recommender.adapted_names(config.scope), []
     for _ in range(config.steps):
-        losses.append(
-            require_finite(recommender.loss(recommender.scores(weights, support.inputs, rng), support), RATE_SETTINGS)
-        )
+        loss = recommender.loss(recommender.scores(weights, support.inputs, rng), support)
+        losses.append(require_finite(loss, RATE_SETTINGS))
         gradients = torch.autograd.grad(
-            losses[-1],
+            loss,
             [weights[name] for name in names],
             create_graph=second_order,
             retain_graph=second_order or config.support_loss,
@@ -79,7 +73,7 @@ def _descend(
 
 
 def support_share(recommender: Recommender, support: Batch | None, query: Batch, config: AdaptConfig) -> float:
-    """The support set's part in a task's loss. In Eq. 6 it has none, so 2 samples in 5 would never be learnt from."""
+    """Return the support set's share of a task's loss. Eq. 6 gives it none, so 2 samples in 5 would go unused."""
     if support is None or not (config.steps and config.support_loss) or recommender.queries_cover_support:
         return 0.0
     return len(support) / (len(support) + len(query))
@@ -104,8 +98,8 @@ def query_loss(
     second_order: bool,
     rng: torch.Generator | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """One city's term of Eq. 6, whose gradient at `weights` is the meta-gradient; and the query's scores."""
-    adapted, support_losses = _descend(recommender, weights, support, config, second_order, rng)
+    """Return one city's term of Eq. 6, whose gradient at `weights` is the meta-gradient, and the query's scores."""
+    adapted, support_losses = local_steps(recommender, weights, support, config, second_order, rng)
     scores = recommender.scores(adapted, query.inputs, rng)
     loss = require_finite(recommender.loss(scores, query), RATE_SETTINGS)
     if share := support_share(recommender, support, query, config):

@@ -57,7 +57,7 @@ def batched_gradient(
     adapt: AdaptConfig,
     second_order: bool,
 ) -> tuple[list[TaskResult], list[Tensor]]:
-    """What `parallel_gradient` gives, from one pass of the network in which each city has its own adapted weights."""
+    """Compute what `parallel_gradient` does, in one pass of the network with each city's own adapted weights."""
     tasks = list(in_parallel(lambda draw: draw(), draws))
     losses, scores = (values.cpu() for values in stacked_losses(recommender, weights, tasks, adapt, second_order))
     total = (losses * torch.tensor([recommender.task_weight(task.query) for task in tasks])).sum()

@@ -1,6 +1,9 @@
 """Pooled training and the MAML family: one loop, with different samplers."""
 
 from collections.abc import Sequence
+from typing import Any
+
+from cachetools import LRUCache
 
 from chaml_core.data.city import City
 from chaml_core.models.base import Episode, Recommender, Weights
@@ -8,10 +11,39 @@ from chaml_core.transfer.base import PoolSize, Pretraining
 from chaml_core.transfer.checkpointer import Checkpointer
 from chaml_core.transfer.maml import AdaptConfig
 from chaml_core.transfer.meta_loop import MetaLearner
-from chaml_core.transfer.on_demand import EpisodesOnDemand
 from chaml_core.transfer.sampler import HardnessConfig, TaskSampler
+from chaml_core.transfer.single_city import training_episodes
+
+BYTES_IN_MEMORY = 1_500_000_000
+BYTES_AN_EVENT = 250  # its columns, what is derived from them, and its share of the episodes
 
 Episodes = Sequence[Sequence[Episode]]
+
+
+class EpisodesOnDemand(Sequence[Sequence[Episode]]):
+    """Keeps only the lately used cities' episodes in memory; it loads each city once first, to name an unusable one."""
+
+    def __init__(self, recommender: Recommender, cities: Sequence[City], seed: int) -> None:
+        self._recommender, self._cities, self._seed = recommender, cities, seed
+        self._kept: LRUCache[int, tuple[City, Sequence[Episode]]] = LRUCache(BYTES_IN_MEMORY, _bytes_held)
+        for index in range(len(cities)):
+            self._load(index)
+
+    def __len__(self) -> int:
+        return len(self._cities)
+
+    def __getitem__(self, index: Any) -> Any:
+        return (self._kept.get(index) or self._load(index))[1]
+
+    def _load(self, index: int) -> tuple[City, Sequence[Episode]]:
+        city = self._cities[index]
+        self._kept[index] = loaded = city, training_episodes(self._recommender, city, self._seed)
+        return loaded
+
+
+def _bytes_held(loaded: tuple[City, Sequence[Episode]]) -> int:
+    visits = loaded[0].visits
+    return min(BYTES_AN_EVENT * len(visits) + visits.places.vectors.nbytes, BYTES_IN_MEMORY)
 
 
 class Pooled(Pretraining):
@@ -24,7 +56,7 @@ class Pooled(Pretraining):
         return TaskSampler(episodes, pool_size, self.meta, *self.kept_shares(), rich_steps)
 
     def kept_shares(self) -> tuple[float | None, float | None]:
-        """Of the hardest users and cities. None turns that stage off."""
+        """Return the shares of the hardest users and cities that are kept. None turns that stage off."""
         return None, None
 
     def learner(self, recommender: Recommender, sampler: TaskSampler) -> MetaLearner:

@@ -61,7 +61,7 @@ class PlaceVectorTraining(TrainingPart):
     vectors: VectorConfig = VectorConfig()
 
     def slice_of(self, samples: pa.Table, split: str) -> tuple[pa.Table, int]:
-        """The earliest events, and their end. Under the paper's split, each user's records before the samples."""
+        """Return the earliest events and their end. Under the paper's split, each user's events before the samples."""
         events = samples.filter(pc.invert(samples["held_out"]))
         if split == "user":
             return events.filter(pc.invert(events["is_support"])), 0

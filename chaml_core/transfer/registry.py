@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from chaml_core.runtime.registry import Registry
-from chaml_core.transfer.base import Adaptation, Pretraining, TransferMethod
-from chaml_core.transfer.finetuning import Finetune, FinetuneAfterRelay, Relay, TrainFromScratch
+from chaml_core.transfer.base import Adaptation, NoAdaptation, Pretraining, RandomWeights, TransferMethod
+from chaml_core.transfer.finetuning import Finetune, FinetuneAfterSequential, SequentialPretraining, TrainFromScratch
 from chaml_core.transfer.maml import LocalSteps
 from chaml_core.transfer.meta_learning import Caml, Chaml, Haml, HardCity, HardUser, Maml, Pooled
-from chaml_core.transfer.no_transfer import NoAdaptation, RandomWeights
 from chaml_core.transfer.s2meta import ControlledSteps, S2Meta
 
 FROM_PRESET = "preset"
@@ -18,7 +17,7 @@ PRETRAININGS = Registry[type[Pretraining]](
     "pretraining",
     "chaml.pretrainings",
     Pretraining,
-    {"none": RandomWeights, "relay": Relay, "pooled": Pooled, **_MAML_FAMILY, "s2meta": S2Meta},
+    {"none": RandomWeights, "relay": SequentialPretraining, "pooled": Pooled, **_MAML_FAMILY, "s2meta": S2Meta},
 )
 ADAPTATIONS = Registry[type[Adaptation]](
     "adaptation",
@@ -28,7 +27,7 @@ ADAPTATIONS = Registry[type[Adaptation]](
         "none": NoAdaptation,
         "local-steps": LocalSteps,
         "finetune": Finetune,
-        "after-relay": FinetuneAfterRelay,
+        "after-relay": FinetuneAfterSequential,
         "from-scratch": TrainFromScratch,
         "s2meta": ControlledSteps,
     },
@@ -48,7 +47,7 @@ TRANSFER_METHODS = Registry[TransferMethod](
 
 
 def transfer_method(settings: Mapping[str, Any]) -> TransferMethod:
-    """The preset `transfer`, unless the settings `pretraining` and `adaptation` name others."""
+    """Return the preset that `transfer` names, with any part that `pretraining` or `adaptation` replaces."""
 
     def chosen(part: str) -> str:
         name = settings[part]

@@ -11,7 +11,8 @@ from torch import Tensor
 from chaml_core.models.base import Episode
 from chaml_core.runtime.randomness import draw_index, shuffled
 from chaml_core.runtime.settings import Settings
-from chaml_core.transfer.base import MetaConfig, PoolSize
+from chaml_core.transfer.base import PoolSize
+from chaml_core.transfer.checkpointer import MetaConfig
 
 MOST_EXTRA_EPISODES = 5
 
@@ -47,7 +48,7 @@ class Hardness:
 def keep_hardest(
     batch: Tensor, hardness: Tensor, share: float, everyone: Tensor, size: int, rng: torch.Generator
 ) -> Tensor:
-    """Keep the hardest `share` of `batch`, and fill up to `size` from outside it: from within, if none are left."""
+    """Keep the hardest `share` of `batch`, and fill up to `size` from outside it, or from its rest if none are left."""
     ranked = batch[hardness.argsort(descending=True, stable=True)]
     kept = int(share * len(batch))
     outside = shuffled(everyone[~torch.isin(everyone, batch)], rng)

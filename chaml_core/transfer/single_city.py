@@ -97,7 +97,7 @@ def train_until_level(
 def fit_city(
     recommender: Recommender, weights: Weights, city: City, schedule: Schedule, seed: int, may_stop: bool = True
 ) -> Fit:
-    """The score is minus the loss on held-out users."""
+    """Train on most of a city's users, and keep the weights with the lowest loss on the others."""
     rng = make_rng(seed, "fit", city.name)
     episodes = list(training_episodes(recommender, city, seed))
     everyone = shuffled(torch.cat([episode.users for episode in episodes]).bincount().nonzero()[:, 0], rng)

@@ -75,12 +75,12 @@ def auc(scores: Tensor, is_negative: Tensor) -> Tensor:
 
 
 def ndcg(scores: Tensor, is_negative: Tensor) -> Tensor:
-    """[R] with no cut-off. Ties count against the answer."""
+    """Return each answer's NDCG [R] with no cut-off. Ties count against the answer."""
     return 1 / (2 + ((scores[:, 1:] >= scores[:, :1]) & is_negative).sum(1)).log2()
 
 
 def split_latest(city: City, share: float) -> tuple[City, Tensor]:
-    """The city before the latest `share` of its samples, and the rows of those."""
+    """Return the city as it was before the latest `share` of its samples, and the rows of those samples."""
     time, is_sample = city.visits.time, city.is_support | city.is_query
     times = time[is_sample].sort().values
     before = time < times[min(int((1 - share) * len(times)), len(times) - 1)]
@@ -97,10 +97,8 @@ class Teacher(TrainingPart):
         config, visits, rng = self.teachers, city.visits, make_rng("held out", city.name)
         earlier, rows = split_latest(city, config.valid_share)
         rows = shuffled(rows, rng)[:MAX_REQUESTS].sort().values
-        answer, negatives = (
-            visits.place[rows, None],
-            torch.randint(len(visits.places), (len(rows), NEGATIVES), generator=rng),
-        )
+        answer = visits.place[rows, None]
+        negatives = torch.randint(len(visits.places), (len(rows), NEGATIVES), generator=rng)
         lists, statistics = torch.cat([answer, negatives], 1), recommender.statistics(earlier)
         inputs = [
             recommender.inputs(statistics, visits, visits.requests[rows[part]], lists[part])

@@ -16,7 +16,7 @@ def frozen(weights: Weights) -> Weights:
 
 
 def update_average(average: Weights, weights: Weights, steps: float) -> None:
-    """In place: an exponential moving average over about so many `steps`. With one or fewer, it is a copy."""
+    """Update in place an exponential moving average over about so many `steps`. With one or fewer, it is a copy."""
     for name, value in weights.items():
         average[name].lerp_(value.detach(), 1 / max(steps, 1))
 
@@ -28,7 +28,7 @@ def require_finite(loss: Tensor, setting: str) -> Tensor:
 
 
 def optimiser_state(optimiser: Optimizer) -> dict[str, Weights]:
-    """As groups of a checkpoint."""
+    """Return the optimiser's state as groups of tensors for a checkpoint."""
     return {f"optimiser.{index}": state for index, state in optimiser.state_dict()["state"].items()}
 
 

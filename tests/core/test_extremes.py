@@ -14,7 +14,7 @@ from chaml_core.data.catalogue import PlaceVectors, build_city
 from chaml_core.data.city_files import cities_on_disk
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.randomness import make_rng
-from chaml_core.transfer import on_demand
+from chaml_core.transfer import meta_learning
 from chaml_core.transfer.maml import local_steps
 from chaml_core.transfer.weights import trainable
 from helpers import BASE, make_recommender, pretrain, quick_config, run_stages, samples_of, visits_of
@@ -87,7 +87,8 @@ def test_adapting_for_serving_keeps_no_graph_of_its_earlier_steps(trained):
                 alive.add(self)
 
         with torch.autograd.graph.saved_tensors_hooks(Saved, lambda saved: saved.values):
-            adapted = local_steps(recommender, start, support, trained.config.adapt.model_copy(update={"steps": steps}))
+            config = trained.config.adapt.model_copy(update={"steps": steps})
+            adapted = local_steps(recommender, start, support, config)[0]
         assert adapted["head.weight"].isfinite().all()
         return sum(saved.values.nbytes for saved in alive)
 
@@ -108,7 +109,7 @@ def test_cities_that_are_dropped_and_loaded_again_give_the_same_weights(trained,
         [trained.cities[n].build(categories)[0] for n in BASE],
     )
     in_memory, _ = pretrain(recommender, cities, config, lambda weights: (0.0, 0.0))
-    monkeypatch.setattr(on_demand, "BYTES_IN_MEMORY", 1)
+    monkeypatch.setattr(meta_learning, "BYTES_IN_MEMORY", 1)
     with cities_on_disk([lambda city=city: city for city in cities], tmp_path) as on_disk:
         reloaded, _ = pretrain(recommender, on_disk, config, lambda weights: (0.0, 0.0))
     torch.testing.assert_close(reloaded, in_memory, atol=0, rtol=0)

@@ -14,7 +14,7 @@ from chaml_core.models.registry import RECOMMENDERS
 from chaml_core.pipeline.config import make_config
 from chaml_core.runtime.cores import one_thread
 from chaml_core.runtime.randomness import make_rng
-from chaml_core.transfer.checkpointer import Checkpointer, StepRecord
+from chaml_core.transfer.checkpointer import Checkpointer, MetaConfig, StepRecord
 from chaml_core.transfer.maml import AdaptConfig, query_loss
 from chaml_core.transfer.meta_gradient import TaskBatch, parallel_gradient
 from chaml_core.transfer.single_city import Schedule, train_until_level
@@ -153,7 +153,8 @@ def test_a_pretraining_stops_when_its_validations_run_out_of_patience_and_stays_
 
 
 def test_patience_starts_when_the_curriculum_has_let_every_city_in():
-    checkpointer = Checkpointer(["a", "b"], 20, 10, "ndcg", lambda _: (-checkpointer.step, 0), None, print, patience=2)
+    meta = MetaConfig(validations=10, select_by="ndcg", select_margin=0, patience=2)
+    checkpointer = Checkpointer(["a", "b"], 20, meta, lambda _: (-checkpointer.step, 0), None, id)
     for step in checkpointer.steps_left(""):
         checkpointer.record([StepRecord(loss=0, pool=1 + (step >= 10), cities=[0], users=1)], {}, dict)
     assert (checkpointer.step, checkpointer.history.best_step) == (14, 2)
@@ -162,7 +163,7 @@ def test_patience_starts_when_the_curriculum_has_let_every_city_in():
 @pytest.mark.parametrize(("last", "kept"), [(-2.67, 3), (-2.70, 1)])
 def test_an_early_checkpoint_must_win_by_more_than_noise(last, kept):
     figures = iter([-2.66, -2.75, last])
-    checkpointer = Checkpointer(["a"], 3, 3, "likelihood", lambda _: (0, next(figures)), None, id, margin=0.01)
+    checkpointer = Checkpointer(["a"], 3, MetaConfig(validations=3), lambda _: (0, next(figures)), None, id)
     for _ in checkpointer.steps_left("training"):
         checkpointer.record([StepRecord(loss=0, pool=1, cities=[0], users=1)], {}, dict)
     assert checkpointer.history.best_step == kept

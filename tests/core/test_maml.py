@@ -34,14 +34,14 @@ def test_a_local_step_is_one_step_of_gradient_descent(task):
     recommender.loss(recommender.scores(reference, support.inputs), support).backward()
     torch.optim.SGD(reference.values(), lr=0.1).step()
     torch.testing.assert_close(
-        local_steps(recommender, trainable(weights), support, adapting("adapt.steps=1")), reference
+        local_steps(recommender, trainable(weights), support, adapting("adapt.steps=1"))[0], reference
     )
 
 
 @pytest.mark.parametrize("scope", ["head", "city"])
 def test_a_narrow_scope_changes_its_own_weights_and_no_others(task, scope):
     recommender, weights, support, _ = task
-    adapted = local_steps(recommender, trainable(weights), support, adapting(f"adapt.scope={scope}"))
+    adapted = local_steps(recommender, trainable(weights), support, adapting(f"adapt.scope={scope}"))[0]
     changed = {name for name, value in weights.items() if not torch.equal(adapted[name], value)}
     assert set() < changed <= set(recommender.adapted_names(scope)) < set(weights)
 

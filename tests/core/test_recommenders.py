@@ -12,8 +12,8 @@ from chaml_core.evaluation.ranks import CityRanks
 from chaml_core.evaluation.summary import summarise
 from chaml_core.serving.model_format import write_city
 from chaml_core.serving.saved_model import SavedModel
+from chaml_core.transfer.model_spec import Validator
 from chaml_core.transfer.registry import TRANSFER_METHODS
-from chaml_core.transfer.validation import Validator
 from helpers import (
     BASE,
     TARGET,

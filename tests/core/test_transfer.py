@@ -1,4 +1,4 @@
-"""The relay and s2Meta."""
+"""Sequential pretraining and s2Meta."""
 
 import math
 import weakref
@@ -16,10 +16,17 @@ from chaml_core.pipeline.adapting import adapt_model
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.randomness import make_rng
 from chaml_core.serving.saved_model import SavedModel
-from chaml_core.transfer import controllers
-from chaml_core.transfer.controllers import STOP, UPDATE, controlled, controlled_steps, hinge, initial_controllers
 from chaml_core.transfer.finetuning import plan_legs
-from chaml_core.transfer.s2meta import objective
+from chaml_core.transfer.s2meta import (
+    STOP,
+    UPDATE,
+    UPDATE_WIDTH,
+    controlled,
+    controlled_steps,
+    hinge,
+    initial_controllers,
+    objective,
+)
 from chaml_core.transfer.weights import trainable
 from helpers import BASE, TARGET, in_float64, pretrain, quick_config, run_stages, simulated_city, untrained
 
@@ -46,13 +53,13 @@ def by_head(weights):
     return 0.0, -float(weights["head.weight"].norm())
 
 
-def test_a_citys_share_of_the_relay_is_its_share_of_the_samples():
+def test_a_citys_share_of_sequential_pretraining_is_its_share_of_the_samples():
     legs = plan_legs([100, 600, 1, 300], 20, make_rng(1))
     assert dict(legs) == {0: 2, 1: 12, 3: 6}
     assert len({tuple(plan_legs([5, 5, 5], 3, make_rng(seed))) for seed in range(9)}) > 1
 
 
-def test_each_leg_of_the_relay_goes_on_from_what_the_one_before_learnt():
+def test_each_leg_of_sequential_pretraining_goes_on_from_what_the_one_before_learnt():
     def first_losses(learning_rate):
         config = quick_config("transfer=finetune", "steps=60", f"finetune.relay_rate={learning_rate}")
         _, history = pretrain(recommender, OnDemand(recommender), config)
@@ -172,7 +179,7 @@ def test_both_controllers_equal_torchs_lstm_cells_and_the_update_written_out(tas
                 )
                 read = phi(g.square().mean().sqrt(), theta[name].square().mean().sqrt(), loss)
                 h, c = torch_cell(own["cell.weight"], own["cell.bias"])(read, states[index])
-                states[index] = layer_norm(h, [controllers.UPDATE_WIDTH]), c
+                states[index] = layer_norm(h, [UPDATE_WIDTH]), c
                 i, f = (own["gates.weight"] @ states[index][0] + own["gates.bias"]).sigmoid()
                 theta[name] = f * theta[name] - i * g
 
