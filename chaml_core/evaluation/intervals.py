@@ -71,7 +71,7 @@ class Noise:
         return next((seeds for seeds in range(2, most + 1) if self.detectable(seeds) <= difference), None)
 
     def _margin(self, seeds: int, levels: list[float]) -> float:
-        """A few seeds may agree by chance, so it is never less than over users alone."""
+        """A few seeds may agree by chance, so the margin is never narrower than that over users alone."""
         over_users = _student_margin(levels, (self.of_users + self.of_both / seeds, self.users))
         if self.of_seed is None:
             return over_users
@@ -79,7 +79,7 @@ class Noise:
 
 
 def over_users_and_seeds(differences: np.ndarray, user: np.ndarray) -> Difference:
-    """The mean of `differences`, as `Noise.of` takes them. With one seed the interval is over users alone."""
+    """Average `differences` [seeds, requests], with an interval. With one seed it is over users alone."""
     mean, noise = float(differences.mean()), Noise.of(differences, user)
     if noise is None:
         return Difference(mean=mean, low=None, high=None)
@@ -88,7 +88,7 @@ def over_users_and_seeds(differences: np.ndarray, user: np.ndarray) -> Differenc
 
 
 def _student_margin(levels: list[float], *terms: tuple[float, int]) -> float:
-    """Of a sum of variances, each estimated from so many values: Student's t at Satterthwaite's degrees of freedom."""
+    """Return Student's margin for a sum of `terms`, each a variance and its sample size (Welch-Satterthwaite)."""
     variance = sum(part for part, _ in terms)
     if variance < 1e-24:
         return 0.0

@@ -81,7 +81,7 @@ def most_requests(places: int) -> int:
 
 
 def thinned(city: str, asked: np.ndarray, share: float) -> np.ndarray:
-    """[N] a random `share` of the events that are `asked`, the same for every model and seed."""
+    """Keep a random `share` of the events that are `asked` [N]. Every model and seed gets the same ones."""
     rows = np.random.default_rng(make_seed("test sample", city)).permutation(np.flatnonzero(asked))
     kept = np.zeros(len(asked), bool)
     kept[rows[: round(share * len(rows))]] = True
@@ -189,7 +189,7 @@ def rank_with_rules(
 def rank_with_model(
     model: CityModel, events: pa.Table, of_rules: CityRanks, cases: TestCases, newcomers: np.ndarray | None = None
 ) -> CityRanks:
-    """What `rank_with_rules` gave, with the model's ranks added, and those of the `events` that are `newcomers` [N]."""
+    """Add the model's ranks to what `rank_with_rules` gave, and rank the `events` that are `newcomers` [N]."""
     visits = model.catalogue.encode(events).visits
     ranks, recommended = _rank_cases(model, visits, cases)
     facts = of_rules.facts.model_copy(update={"recommended": {MODEL: recommended} | of_rules.facts.recommended})
@@ -219,5 +219,5 @@ def with_rival(ranks: CityRanks, name: str, model: CityModel, events: pa.Table) 
 
 
 def candidate_digest(cities: Iterable[CityRanks]) -> str:
-    """Equal for two runs if they had the same 1 + 100 lists."""
+    """Return a digest that is equal for two runs if they had the same 1 + 100 lists."""
     return hashlib.sha256("".join(city.facts.candidate_digest for city in cities).encode()).hexdigest()

@@ -14,8 +14,8 @@ SAMPLED = ["sampled/hr_at_5", "sampled/hr_at_10", "sampled/ndcg_at_5", "sampled/
 Verdict = Literal["better", "worse", "cannot tell"]
 
 
-class Figure(BaseModel):
-    """`difference` is this row minus the reference, over the seeds that both finished."""
+class Estimate(BaseModel):
+    """One metric of a row. `difference` is this row minus the reference, over the seeds that both finished."""
 
     mean: float
     spread: float | None  # standard deviation over seeds
@@ -25,11 +25,11 @@ class Figure(BaseModel):
     over_users_alone: bool = False  # one seed, so the interval leaves out how much another would change
 
 
-class Row(BaseModel):
+class StudyRow(BaseModel):
     name: str
     seeds: list[int] = []  # those that finished
     settings: dict[str, str] = {}  # those that differ within the study
-    figures: dict[str, dict[str, Figure]] = {}  # valid or target -> metric
+    figures: dict[str, dict[str, Estimate]] = {}  # valid or target -> metric
     seconds: float | None = None  # of a run, on average
     curves: list[dict[int, float]] = []  # for each seed, step -> NDCG@10 on the validation cities
 
@@ -40,7 +40,7 @@ class Failure(BaseModel):
     error: str
 
 
-class Requests(BaseModel):
+class PartSize(BaseModel):
     cities: list[str]
     requests: int
     users: int
@@ -60,9 +60,9 @@ class Results(BaseModel):
     reference: str
     seeds: list[int]
     settings: dict[str, str]  # those that all rows share
-    parts: dict[str, Requests]
-    rows: list[Row]
-    rules: list[Row]
+    parts: dict[str, PartSize]
+    rows: list[StudyRow]
+    rules: list[StudyRow]
     best: str | None  # on the validation cities, among the rows that finished every seed
     as_good: list[str]  # rows that the validation cities cannot tell from the best
     identical: list[str] = []  # those of them that scored as the best does on every validation request

@@ -7,10 +7,9 @@ from pydantic import BaseModel
 
 from chaml_core.evaluation.intervals import Difference
 from chaml_core.evaluation.ranks import METHODS, MODEL, PROTOCOLS, CityRanks, candidate_digest
-from chaml_core.evaluation.traffic import Traffic, flat_traffic, lead, traffic_figures
+from chaml_core.evaluation.traffic import Traffic, compare, flat_traffic, traffic_figures
 from chaml_core.models.rules import RULES
 from chaml_core.ranking.metrics import mean_metrics
-from chaml_core.runtime.errors import ChamlError
 
 HISTORY_LENGTHS = {"1-2": (1, 2), "3-9": (3, 9), "10-49": (10, 49), "50+": (50, float("inf"))}
 WITHOUT = "without: "  # and a signal's name: the model with that column empty
@@ -77,15 +76,8 @@ def flat_metrics(figures: Figures) -> dict[str, float]:
     return flat | leads | {"test/requests": figures.requests}
 
 
-def compare(requests: pd.DataFrame, first: str, second: str) -> Difference:
-    """NDCG@10 of one column of ranks, such as `model/full`, minus another's. A user in two cities is one user."""
-    if first.split("/")[1] != second.split("/")[1]:
-        raise ChamlError(f"{first} and {second} rank different candidates, so they cannot be compared.")
-    return lead(requests, first, second)
-
-
 def figures_of(requests: pd.DataFrame) -> Figures:
-    """The best rule is picked on these same requests, which favours the rule."""
+    """Compute the figures of these requests. The best rule is picked on them too, which favours the rule."""
     metrics = {p: {m: mean_metrics(requests[f"{m}/{p}"].to_numpy()) for m in METHODS} for p in PROTOCOLS}
     best = max(RULES, key=lambda rule: metrics["full"][rule]["ndcg_at_10"])
     ahead = compare(requests, f"{MODEL}/full", f"{best}/full")
@@ -95,7 +87,7 @@ def figures_of(requests: pd.DataFrame) -> Figures:
 
 
 def summarise(cities: Sequence[CityRanks], rivals: Mapping[str, str] = {}) -> Summary:
-    """`rivals` maps a name to the start of its columns of ranks."""
+    """Summarise the cities' ranks. `rivals` maps each rival's name to the prefix of its columns."""
     cities = sorted(cities, key=lambda city: city.facts.name)
     requests = pd.concat([city.requests for city in cities], ignore_index=True)
 
@@ -110,7 +102,7 @@ def summarise(cities: Sequence[CityRanks], rivals: Mapping[str, str] = {}) -> Su
         by_visit=slices({"revisits": requests["is_revisit"], "first_visits": ~requests["is_revisit"]}),
         by_traffic=traffic_figures(cities, rivals),
         signal_gains={
-            name.removeprefix(WITHOUT).removesuffix("/full"): lead(requests, f"{MODEL}/full", name)
+            name.removeprefix(WITHOUT).removesuffix("/full"): compare(requests, f"{MODEL}/full", name)
             for name in requests
             if name.startswith(WITHOUT) and name.endswith("/full")
         },

@@ -45,7 +45,7 @@ def _best_rule(ranks: pd.DataFrame) -> str:
     return max(_rules_in(ranks), key=lambda rule: ndcg(ranks[rule].to_numpy(), 10).mean())
 
 
-def lead(ranks: pd.DataFrame, first: str, second: str) -> Difference:
+def compare(ranks: pd.DataFrame, first: str, second: str) -> Difference:
     """NDCG@10 of one column of ranks minus another's. A user in two cities is one user."""
     gains = [ndcg(ranks[column].to_numpy(), 10) for column in (first, second)]
     return paired_difference(gains[0] - gains[1], pd.factorize(ranks["user_id"], sort=True)[0])
@@ -70,7 +70,7 @@ class Traffic(BaseModel):
         """`rivals` maps a name to its column."""
 
         def rival(column: str) -> Rival:
-            return Rival(ndcg=ndcg(ranks[column].to_numpy(), 10).mean(), lead=lead(ranks, MODEL, column))
+            return Rival(ndcg=ndcg(ranks[column].to_numpy(), 10).mean(), lead=compare(ranks, MODEL, column))
 
         best = _best_rule(ranks)
         return cls(

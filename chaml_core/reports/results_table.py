@@ -20,7 +20,7 @@ def result_rows(summary: Summary) -> list[dict[str, str]]:
 
 
 def traffic_rows(summary: Summary) -> list[dict[str, str]]:
-    """NDCG@10 for each kind of traffic, against the best rule and against anybody's lists."""
+    """Return NDCG@10 for each kind of traffic, against the best rule and against any other recommender."""
     return [
         {
             "Traffic": TITLES[kind],
@@ -36,7 +36,7 @@ def traffic_rows(summary: Summary) -> list[dict[str, str]]:
 
 
 def sample_note(summary: Summary) -> str:
-    """Which cities were too large to test on every held-out request. Empty if none was."""
+    """Say which cities were too large to test on every held-out request. It is empty if none was."""
     return " ".join(
         f"{printable(city)} was tested on a sample of {summary.by_city[city].requests:,} of its {total:,} requests."
         for city, total in summary.sampled_from.items()

@@ -17,7 +17,7 @@ def conclusions(results: Results) -> list[str]:
 
 
 def outcome(results: Results) -> str:
-    """In a few words, for a run's name."""
+    """Say the outcome in a few words, for a run's name."""
     if results.best is None or sum(bool(row.figures) for row in results.rows) < 2:
         return "no choice"
     return "a tie" if results.as_good else f"choose {results.best}"

@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from chaml_core.evaluation.study_results import HEADLINE, TARGET, VALID, Results, Row
-from chaml_core.reports.figures import BLUE, GREY, ORANGE, svg
+from chaml_core.evaluation.study_results import HEADLINE, TARGET, VALID, Results, StudyRow
+from chaml_core.reports.pages import BLUE, GREY, ORANGE, svg
 from chaml_core.reports.study_tables import PART_TITLES
 
 PART_COLOURS = {VALID: ORANGE, TARGET: BLUE}
@@ -13,7 +13,7 @@ MOST_BANDS = 8
 LINE_STYLES = ["-", "--", ":", "-."]
 
 
-def _labels(rows: list[Row]) -> list[str]:
+def _labels(rows: list[StudyRow]) -> list[str]:
     """A long name loses its middle, because a grid's rows differ at the end."""
     return [row.name if len(row.name) <= 44 else f"{row.name[:16]}…{row.name[-27:]}" for row in rows]
 
@@ -63,7 +63,7 @@ def learning_curves(results: Results) -> str:
     return svg(draw, 9.2, max(3.8, 0.5 + 0.2 * len(rows)))
 
 
-def sweeps(results: Results) -> dict[str, dict[float, Row]]:
+def sweeps(results: Results) -> dict[str, dict[float, StudyRow]]:
     """For each number that alone sets two or more rows apart from the reference: its values, and their rows."""
     reference = next(row for row in results.rows if row.name == results.reference)
     found = {}
@@ -78,7 +78,7 @@ def sweeps(results: Results) -> dict[str, dict[float, Row]]:
     return found
 
 
-def sensitivity(results: Results, setting: str, rows: dict[float, Row]) -> str:
+def sensitivity(results: Results, setting: str, rows: dict[float, StudyRow]) -> str:
     """Figure 3 (c) and (d). The bars are one standard deviation over seeds."""
 
     def draw(axes: Axes) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from chaml_core.evaluation.study_results import HEADLINE, SAMPLED, TARGET, TRAFFIC, VALID, Figure, Results, Row
+from chaml_core.evaluation.study_results import HEADLINE, SAMPLED, TARGET, TRAFFIC, VALID, Estimate, Results, StudyRow
 from chaml_core.evaluation.traffic import TITLES
 from chaml_core.reports.results_table import COLUMNS
 from chaml_core.reports.study_conclusions import conclusions
@@ -21,11 +21,11 @@ class StudyTable:
     cells: list[list[str]]
 
 
-def _mean(figure: Figure) -> str:
+def _mean(figure: Estimate) -> str:
     return f"{figure.mean:.4f}" + ("" if figure.spread is None else f" ± {figure.spread:.4f}")
 
 
-def _difference(figure: Figure) -> str:
+def _difference(figure: Estimate) -> str:
     if (found := figure.difference) is None:
         return ""
     interval = "" if found.low is None else f" ({found.low:+.4f}, {found.high:+.4f})"
@@ -35,11 +35,11 @@ def _difference(figure: Figure) -> str:
 def tables(results: Results) -> list[StudyTable]:
     """The headline table, then the paper's metrics for each part, then the other kinds of traffic."""
 
-    def name(row: Row) -> str:
+    def name(row: StudyRow) -> str:
         missing = row in results.rows and row.seeds != results.seeds
         return row.name + (f" ({len(row.seeds)} of {counted(len(results.seeds), 'seed')})" if missing else "")
 
-    def headline(row: Row) -> list[str]:
+    def headline(row: StudyRow) -> list[str]:
         cells = [name(row)]
         for figures in row.figures.values():
             is_reference = row.name == results.reference

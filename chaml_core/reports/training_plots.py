@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from chaml_core.evaluation.example import Example
-from chaml_core.reports.figures import BLUE, GREY, ORANGE, shortened, svg
+from chaml_core.reports.pages import BLUE, GREY, ORANGE, shortened, svg
 from chaml_core.transfer.checkpointer import TrainingHistory
 
 TIME_BINS = 50
@@ -76,10 +76,10 @@ def request_map(example: Example) -> str:
 
 def draw_request(example: Example, axes: Axes) -> None:
     places, history, best = (np.array(points) for points in (example.places, example.history, example.recommended))
-    axes.scatter(*places.T, s=6, color=GREY, label="public places")
+    axes.scatter(places[:, 0], places[:, 1], s=6, color=GREY, label="public places")
     axes.plot(*history.T, color=BLUE, linewidth=0.6, marker="o", markersize=4, label="the made-up visits")
-    axes.scatter(*history[-1], s=45, marker="s", color=BLUE, label="the latest of them")
-    axes.scatter(*best.T, s=130, facecolor="none", edgecolor=ORANGE, label="recommended, by rank")
+    axes.scatter(history[-1, 0], history[-1, 1], s=45, marker="s", color=BLUE, label="the latest of them")
+    axes.scatter(best[:, 0], best[:, 1], s=130, facecolor="none", edgecolor=ORANGE, label="recommended, by rank")
     shown = np.vstack([history, best])
     (x, y), (wide, high) = (shown.max(0) + shown.min(0)) / 2, np.ptp(shown, axis=0)
     half = 0.6 * max(high, wide / 1.5, 0.5)

@@ -6,18 +6,20 @@ import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numba
 import numpy as np
 from numba.extending import is_jitted
-from torch import Tensor
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def compiled(function: Function) -> Function:
-    """A loop may use constants, named tuples and compiled functions of other files, if it imports them by name."""
+    """Compile a loop. It may use other files' constants, named tuples and compiled functions, imported by name."""
     # Numba builds those into the machine code, but notices a change only in the function's own file.
     # It names its cache files after the function, so a digest in the name sets each variant apart.
     function.__qualname__ += "_" + _digest_of_globals(function)
@@ -30,7 +32,7 @@ def compiled(function: Function) -> Function:
 
 
 def _digest_of_globals(function: Callable[..., Any]) -> str:
-    """Of the constants, named tuples' fields and other files' compiled functions that its module has so far."""
+    """Digest the constants, named tuples' fields and other files' compiled functions in the function's module."""
     facts: list[object] = []
     for value in function.__globals__.values():
         if isinstance(value, int | float | tuple | np.number):
@@ -49,6 +51,6 @@ def _source_of(module: str) -> bytes:
     return Path(inspect.getfile(sys.modules[module])).read_bytes()
 
 
-def array(values: Tensor) -> np.ndarray:
-    """Contiguous, because each layout of an argument would be compiled apart."""
+def array(values: "Tensor") -> np.ndarray:
+    """Return a contiguous array, because Numba would compile each layout of an argument apart."""
     return values.contiguous().numpy()

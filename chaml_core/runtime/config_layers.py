@@ -27,10 +27,11 @@ def from_layers(kind: type[Config], recipes: Mapping[str, Any], layers: Sequence
 
 
 def describe_invalid(error: ValidationError) -> str:
-    return " ".join(
-        f"{'.'.join(map(str, problem['loc'])) or 'config'}: {problem['msg'].removeprefix('Value error, ')}"
-        for problem in error.errors()
-    )
+    sentences = []
+    for problem in error.errors():
+        cause = problem["ctx"]["error"] if problem["type"] == "value_error" else problem["msg"]
+        sentences.append(f"{'.'.join(map(str, problem['loc']))}: {cause}" if problem["loc"] else str(cause))
+    return " ".join(sentences)
 
 
 def read_config_file(path: Path) -> dict[str, Any]:
@@ -85,9 +86,9 @@ def merged(*layers: Mapping[str, Any]) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for layer in layers:
         for key, value in layer.items():
-            earlier = result.get(key)
-            both = isinstance(value, Mapping) and isinstance(earlier, Mapping)
-            result[key] = merged(earlier, value) if both else value
+            if isinstance(value, Mapping) and isinstance(earlier := result.get(key), Mapping):
+                value = merged(earlier, value)
+            result[key] = value
     return result
 
 

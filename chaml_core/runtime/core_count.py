@@ -1,4 +1,4 @@
-"""Apart from `cores`, so that reading a file does not import PyTorch."""
+"""Counts the cores. It is apart from `cores`, so that reading a file does not import PyTorch."""
 
 import os
 

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 @contextmanager
 def default_variables(values: Mapping[str, str | None]) -> Iterator[None]:
-    """Set those that are not set, and remove them afterwards. None only removes what the block may set."""
+    """Set the variables that are not set, and remove them afterwards. One given as None is only removed."""
     missing = {name: value for name, value in values.items() if name not in os.environ}
     os.environ.update({name: value for name, value in missing.items() if value is not None})
     try:
@@ -18,5 +18,5 @@ def default_variables(values: Mapping[str, str | None]) -> Iterator[None]:
 
 
 def torch_variables_removed() -> AbstractContextManager[None]:
-    """PyTorch's first optimiser imports its compiler, which records a folder in the environment."""
+    """Remove the variable that PyTorch's compiler sets when the first optimiser imports it."""
     return default_variables({"TORCHINDUCTOR_CACHE_DIR": None})

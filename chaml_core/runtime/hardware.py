@@ -22,7 +22,7 @@ class Hardware:
         return cls(device, precision == "bf16" or (precision == "auto" and has_bf16(device)))
 
     def arithmetic(self) -> AbstractContextManager[object]:
-        """Without autocast's cache of weights, which all threads share, and any of them may clear."""
+        """Compute at this precision. Autocast's cache of weights is off, since any thread may clear it for all."""
         kind = torch.device(self.device).type
         return torch.autocast(kind, torch.bfloat16, cache_enabled=False) if self.bf16 else nullcontext()
 
@@ -49,7 +49,7 @@ def require_device(device: str) -> None:
 
 
 def has_bf16(device: str) -> bool:
-    """In hardware. Without it bf16 is emulated, at about a quarter of fp32's speed."""
+    """Say whether the hardware has bf16. Without it bf16 is emulated, at about a quarter of fp32's speed."""
     if device != "cpu":
         with torch.cuda.device(device):
             return torch.cuda.is_bf16_supported(including_emulation=False)
@@ -63,12 +63,12 @@ def _is_autocast(values: Tensor) -> bool:
 
 
 def in_working_precision(values: Tensor) -> Tensor:
-    """Autocast lowers only the inputs of matrix products. This is for large element-wise operations before one."""
+    """Lower `values` to autocast's precision, which autocast itself does only for the inputs of matrix products."""
     return values.bfloat16() if _is_autocast(values) else values
 
 
 def in_full_precision(layer: nn.Linear, values: Tensor) -> Tensor:
-    """For a last layer: bf16 has so few values that scores would tie."""
+    """Apply a last layer in fp32, since bf16 has so few values that scores would tie."""
     if not _is_autocast(values):
         return layer(values)
     with torch.autocast(values.device.type, enabled=False):

@@ -75,7 +75,7 @@ def _in_layout_of(model: Tensor, left: Tensor, right: Tensor) -> Tensor:
 
 
 def dropout(values: Tensor, probability: float, rng: torch.Generator | None) -> Tensor:
-    """Off without `rng`. The probability is rounded to a 256th."""
+    """Apply dropout, unless `rng` is None. The probability is rounded to a 256th."""
     if rng is None or not probability:
         return values
     dropped, count = min(round(probability * 256), 255), values.numel()
@@ -93,7 +93,7 @@ def _mask_pool(size: int, dropped: int, dtype: torch.dtype) -> Tensor:
 
 
 def _draw_mask(count: int, dropped: int, dtype: torch.dtype, device: torch.device, rng: torch.Generator) -> Tensor:
-    """[count] zeros, `dropped` in 256, and otherwise what keeps the mean. Each 64-bit draw decides eight."""
+    """Draw a mask [count] with `dropped` zeros in 256, scaled to keep the mean. One 64-bit draw gives eight values."""
     words = torch.randint(-(2**63), 2**63 - 1, (-(-count // 8),), generator=rng, device=device)
     kept = words.view(torch.uint8)[:count] >= dropped
     return kept.view(torch.uint8).to(dtype).mul_(256 / (256 - dropped))

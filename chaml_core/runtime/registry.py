@@ -30,7 +30,7 @@ def _package(point: EntryPoint) -> str:
 
 @dataclass(frozen=True)
 class Registry(Generic[Value]):
-    """A plug-in cannot replace a built-in name, since saved models rely on what it means."""
+    """The parts of one kind. A plug-in cannot replace a built-in name, since saved models rely on what it means."""
 
     kind: str  # as messages call it
     group: str  # of the entry points
@@ -41,7 +41,7 @@ class Registry(Generic[Value]):
         return iter(self.names())
 
     def names(self) -> list[str]:
-        """No plug-in is imported for this."""
+        """List the names, without importing any plug-in."""
         return list(dict.fromkeys([*self.built_in, *sorted(_installed().select(group=self.group).names)]))
 
     def __getitem__(self, name: str) -> Value:
@@ -58,7 +58,7 @@ class Registry(Generic[Value]):
         return value
 
     def loadable(self) -> dict[str, Value]:
-        """A broken plug-in is left out with a warning, so that it stops only the runs that choose it."""
+        """Load every part. A broken plug-in is left out with a warning, and stops only the runs that choose it."""
         found = {}
         for name in self.names():
             try:
@@ -68,11 +68,11 @@ class Registry(Generic[Value]):
         return found
 
     def package_of(self, name: str) -> str | None:
-        """None for a built-in."""
+        """Return the package of a plug-in, or None for a built-in part."""
         return None if name in self.built_in else _package(self._entry_point(name))
 
     def require(self, name: str, package: str | None) -> None:
-        """For a saved model, whose `name` came from `package` when it was trained."""
+        """Raise an error unless `name` still comes from `package`, as it did when a saved model was trained."""
         if package and (name not in self.names() or self.package_of(name) != package):
             raise ChamlError(
                 f"This model's {self.kind} {name!r} is a plug-in that is not installed. Install the package {package}."

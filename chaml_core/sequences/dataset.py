@@ -60,7 +60,7 @@ def _too_few(usable: int, users: int, config: SequenceConfig) -> ChamlError:
 
 
 @dataclass(frozen=True)
-class Dataset:
+class SequenceDataset:
     """Validation and test hold one target a user, the last. The vocabulary is the training users' alone."""
 
     vocabulary: Vocabulary

@@ -1,4 +1,4 @@
-"""Fits one of the seven on the training users. Validation users decide when a GRU stops."""
+"""Fits one of the seven predictors on the training users. Validation users decide when a GRU stops."""
 
 import math
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.progress import progress
 from chaml_core.runtime.randomness import make_rng
 from chaml_core.sequences.config import SequenceConfig
-from chaml_core.sequences.dataset import Dataset
+from chaml_core.sequences.dataset import SequenceDataset
 from chaml_core.sequences.predictors import RULES, SEQUENCES_AT_ONCE, Classifier, CountingRule, predictions
 from chaml_core.sequences.rows import UNSEEN, run_starts
 
@@ -38,7 +38,7 @@ class Fitted:
 class Windows:
     """W stretches of training users' rows. One pass of the GRU over a window predicts all the targets in it."""
 
-    def __init__(self, data: Dataset, history: int) -> None:
+    def __init__(self, data: SequenceDataset, history: int) -> None:
         self._data, self._history = data, history
         end = data.train.end
         start, context = data.rows.start[end - 1], data.rows.sequence_features[end - 1]
@@ -57,7 +57,7 @@ class Windows:
         return len(self._first)
 
     def draws(self, size: int, rng: torch.Generator) -> Iterator[Tensor]:
-        """Endless passes, in batches of similar lengths, which spare most of the padding."""
+        """Yield batches of windows without end. A batch's windows have similar lengths, which spares padding."""
         while True:
             pools = torch.randperm(len(self), generator=rng).split(size * BATCHES_SORTED_TOGETHER)
             batches = [batch for pool in pools for batch in pool[self._length[pool].argsort(stable=True)].split(size)]
@@ -86,8 +86,8 @@ def hidden_units(targets: int) -> int:
     return min(max(2 ** round(math.log2(targets**0.5 / 2)), 32), 512)
 
 
-def _validation_loss(classifier: Classifier, data: Dataset, history: int) -> float:
-    """A label that training never saw adds nothing: no weights could do better on it."""
+def _validation_loss(classifier: Classifier, data: SequenceDataset, history: int) -> float:
+    """Return the mean cross-entropy. A label that training never saw adds nothing, as no weights could predict it."""
     found = predictions(classifier, data.rows, data.valid.end, history)
     total = sum(
         -float(part[label >= 0, label[label >= 0]].clamp(min=1e-30).log().sum())
@@ -98,7 +98,7 @@ def _validation_loss(classifier: Classifier, data: Dataset, history: int) -> flo
     return total / len(data.valid)
 
 
-def _fit_gru(name: str, data: Dataset, config: SequenceConfig) -> Fitted:
+def _fit_gru(name: str, data: SequenceDataset, config: SequenceConfig) -> Fitted:
     settings, history, rng = config.fit, config.targets.history, make_rng(config.seed, "sequence", name)
     network = Classifier(name, data.vocabulary, config.network, config.network.hidden or hidden_units(len(data.train)))
     network.encoder.load_state_dict(network.encoder.initial_weights(rng))
@@ -130,7 +130,7 @@ def _fit_gru(name: str, data: Dataset, config: SequenceConfig) -> Fitted:
 
 
 @one_thread()
-def fit(name: str, data: Dataset, config: SequenceConfig) -> Fitted:
+def fit(name: str, data: SequenceDataset, config: SequenceConfig) -> Fitted:
     if name in RULES:
         return Fitted(CountingRule.count(name, data.rows.before(data.train.end, 1), data.train.label), [])
     return _fit_gru(name, data, config)

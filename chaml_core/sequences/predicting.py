@@ -19,7 +19,7 @@ from chaml_core.storage.urls import Location
 def predict(
     model: SequenceModel, source: Source, k: int, reading: ReadConfig, forgotten: ForgottenUsers = NOBODY
 ) -> tuple[pa.Table, list[str]]:
-    """(user_id, rank, label, probability) for what follows each user's last row; and what the user should know."""
+    """Return the `k` likeliest labels after each user's last row, with their probabilities, and notes for the user."""
     config, vocabulary = model.config, model.vocabulary
     log = read_rows(source, config.columns, reading, forgotten, with_target=False)
     text = TextRows.of(log.table, config)
@@ -39,7 +39,7 @@ def predict(
 def predict_to_file(
     model: SequenceModel, file: str, k: int, out: Location, reading: ReadConfig, forgotten: ForgottenUsers
 ) -> list[str]:
-    """Returns what the user should know."""
+    """Write what `predict` gives to `out`, and return the notes for the user."""
     check_output(out, [file], "--out")
     table, notes = predict(model, file, k, reading, forgotten)
     return [*notes, *write_lists(table, out)]

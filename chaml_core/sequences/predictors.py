@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Protocol
 
 import torch
 from torch import Tensor, nn
@@ -13,21 +12,16 @@ from chaml_core.runtime.kernels import dropout
 from chaml_core.sequences.config import NetworkConfig
 from chaml_core.sequences.rows import CodedRows, Vocabulary
 
-RULES = LAST_ITEM, SEQUENCE_FEATURES = "last-item", "sequence-features"
+RULES = "last-item", "sequence-features"
 ITEMS_ONLY = "items-only"
 FORMS = "tokens-concat", "tokens-multiply", "steps-concat", "steps-multiply"
 NAMES = *RULES, ITEMS_ONLY, *FORMS
 SEQUENCES_AT_ONCE = 512
 
 
-class Predictor(Protocol):
-    def probabilities(self, sequences: Sequences) -> Tensor:
-        """[B, labels] for what follows each sequence."""
-
-
 def condition(name: str, sequences: Sequences) -> Tensor:
     """[B, n] the codes that a rule looks at."""
-    if name == LAST_ITEM:
+    if name == "last-item":
         return sequences.items.gather(1, sequences.is_real.sum(1, keepdim=True) - 1)
     return sequences.sequence_features
 
@@ -74,6 +68,9 @@ class Classifier(nn.Module):
     @torch.no_grad()
     def probabilities(self, sequences: Sequences) -> Tensor:
         return self.head(self.encoder(sequences, None)[:, -1]).double().softmax(1)
+
+
+Predictor = CountingRule | Classifier
 
 
 def make_predictor(name: str, vocabulary: Vocabulary, config: NetworkConfig, weights: Weights) -> Predictor:

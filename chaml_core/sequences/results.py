@@ -16,7 +16,7 @@ from chaml_core.sequences.predictors import FORMS, ITEMS_ONLY, NAMES, RULES, Pre
 from chaml_core.sequences.rows import CodedRows
 
 CUTOFFS = {"precision_at_1": 1, "precision_at_4": 4, "precision_at_10": 10}
-# The paper's findings, each as the mean of some rows less the mean of others.
+# The paper's findings, each as the mean of some rows minus the mean of others.
 FINDINGS = {
     "context over items alone": (FORMS, [ITEMS_ONLY]),
     "concatenation over multiplication": (FORMS[::2], FORMS[1::2]),
@@ -48,7 +48,7 @@ def compare(ranks: Ranks, first: Sequence[str], second: Sequence[str], user: np.
 
 
 def best_of(valid: Precisions, names: Sequence[str]) -> str:
-    """By precision at 1, then at 4, then at 10. Of equals, the earlier row, which is the simpler."""
+    """Pick the best by precision at 1, then at 4, then at 10. Of equals it picks the earlier, which is simpler."""
     return max(names, key=lambda name: [valid[name][metric] for metric in CUTOFFS])
 
 

@@ -78,7 +78,7 @@ class TextRows:
 
     @classmethod
     def of(cls, table: pa.Table, config: SequenceConfig) -> Self:
-        """From `read_rows`, whose `cells` are the item, the features and, if it was read, the target."""
+        """Split the `cells` of `read_rows` into the item, the features and, if it was read, the target."""
         user, cells = table["user_id"].combine_chunks(), table["cells"].combine_chunks()
         time_us, start = table["time_us"].to_numpy(), run_starts(user.dictionary_encode().indices.to_numpy())
         is_first = start == np.arange(len(start))
@@ -130,7 +130,7 @@ class Vocabulary(BaseModel):
 
     @classmethod
     def of(cls, text: TextRows, inputs: np.ndarray, labels: pa.Array) -> Self:
-        """From the rows `inputs` alone."""
+        """Collect the values of the rows `inputs` alone."""
         steps, context = (
             {name: commonest_first(values.take(inputs)) for name, values in features.items()}
             for features in (text.step_features, text.sequence_features)

@@ -1,4 +1,4 @@
-"""The cached stages of `chaml sequence`: read the file, then fit and score each of the seven."""
+"""The cached stages of `chaml sequence`: read the file, then fit and score each of the seven predictors."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from chaml_core.data.forgotten import NOBODY, ForgottenUsers
 from chaml_core.ingest.sources import source_digests
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.sequences.config import SequenceConfig
-from chaml_core.sequences.dataset import Dataset
+from chaml_core.sequences.dataset import SequenceDataset
 from chaml_core.sequences.fitting import fit
 from chaml_core.sequences.predictors import make_predictor
 from chaml_core.sequences.results import Results, label_ranks
@@ -52,13 +52,13 @@ def read_file(cache: Cache, file: str, config: SequenceConfig, forgotten: Forgot
 @dataclass(frozen=True)
 class PreparedSequences:
     config: SequenceConfig
-    data: Dataset
+    data: SequenceDataset
     inputs: InputManifest
     digest: str  # of the rows, whatever the file's name, format and order
 
     @classmethod
     def of(cls, read: Entry, config: SequenceConfig) -> Self:
-        data = Dataset.of(pq.ParquetFile(read.folder / ROWS).read(), config)
+        data = SequenceDataset.of(pq.ParquetFile(read.folder / ROWS).read(), config)
         return cls(
             config, data, InputManifest.model_validate_json((read.folder / INPUTS).read_bytes()), read.files[ROWS]
         )
@@ -86,7 +86,7 @@ def fit_and_score(cache: Cache, prepared: PreparedSequences, name: str) -> Entry
 
 
 class Fits:
-    """What `fit_and_score` left for each of the seven."""
+    """The weights and scores that `fit_and_score` wrote for each predictor."""
 
     def __init__(self, prepared: PreparedSequences, entries: Mapping[str, Entry]) -> None:
         self.prepared = prepared

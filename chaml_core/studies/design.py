@@ -35,7 +35,7 @@ def with_seed(config: TrainConfig, seed: int) -> TrainConfig:
 
 @dataclass(frozen=True)
 class Design:
-    """A search has one row, the unchanged settings."""
+    """A study's rows as checked configs, with its seeds. A search has one row, the unchanged settings."""
 
     name: str
     study: Study
@@ -48,12 +48,12 @@ class Design:
 
     @property
     def common(self) -> TrainConfig:
-        """For the sections that all rows share."""
+        """The reference row's config, for reading the sections that all rows share."""
         return self.rows[self.reference]
 
     @property
     def run_count(self) -> int:
-        """At most, for a search: a pruned trial runs only its first seed."""
+        """The number of runs. A search may have fewer, since a pruned trial runs only its first seed."""
         return (len(self.rows) + (self.study.search.trials if self.study.search else 0)) * len(self.seeds)
 
     @property
@@ -76,7 +76,7 @@ class Design:
         return f"{self.name}: {runs}, {counted(len(self.rows), 'row')} by {seeds}"
 
     def runs(self) -> Iterator[tuple[str, int, TrainConfig]]:
-        """Seed by seed, so that the first runs in MLflow already cover every row."""
+        """Yield each run's row, seed and config, seed by seed, so that the first runs already cover every row."""
         for seed, (row, config) in itertools.product(self.seeds, self.rows.items()):
             yield row, seed, with_seed(config, seed + self.seed_offsets.get(row, 0))
 
@@ -88,7 +88,7 @@ class Design:
         return {k: v for k, v in first.items() if k != "seed" and all(other[k] == v for other in others)}
 
     def own_settings(self, row: str) -> dict[str, str]:
-        """Those that differ within the study."""
+        """Return the row's values of the settings that differ within the study."""
         return {k: v for k, v in flat_settings(self.rows[row]).items() if k != "seed" and k not in self.shared_settings}
 
 
@@ -121,7 +121,7 @@ def make_design(name: str, given: Mapping[str, Any], seeds: str | None = None, s
         for where, config in _corners(name, study.search, settings).items():
             _check_comparable(where, config, rows[UNCHANGED])
     chosen = own_seeds if seeds is None else seed_list(seeds)
-    notes = _overruled(given, [merged(nested(study.settings), change) for change in changes.values()])
+    notes = _overruled_notes(given, [merged(nested(study.settings), change) for change in changes.values()])
     return Design(Path(name).stem, study, settings, chosen, rows, reference, notes, seed_offsets)
 
 
@@ -133,7 +133,7 @@ def row_config(where: str, settings: Mapping[str, Any], changes: Mapping[str, An
 
 
 def _changes_by_row(study: Study) -> dict[str, dict[str, Any]]:
-    """Each named row at each point of the grid."""
+    """Return the changes of each named row at each point of the grid."""
     named = study.rows or {"": {}}
     count = len(named) * math.prod(map(len, study.grid.values()))
     if count > MAX_ROWS:
@@ -171,7 +171,7 @@ def _corners(name: str, search: Search, settings: Mapping[str, Any]) -> dict[str
     return corners
 
 
-def _overruled(given: Mapping[str, Any], rows: list[dict[str, Any]]) -> list[str]:
+def _overruled_notes(given: Mapping[str, Any], rows: list[dict[str, Any]]) -> list[str]:
     notes, flat_rows = [], [flatten(row) for row in rows]
     for key, value in flatten(given).items():
         if count := sum(row.get(key, value) != value for row in flat_rows):

@@ -32,7 +32,7 @@ class CurriculumRow(CurriculumConfig):
 
 
 def typed_study(rows: Sequence[CurriculumRow], grid: CurriculumGrid) -> Study | None:
-    """None if nothing was typed. The first row is the reference."""
+    """Return the study that was typed, whose first row is the reference, or None if nothing was."""
     points = {f"curriculum.{key}": values for key, values in grid if values}
     named = {}
     for row in rows:

@@ -13,12 +13,12 @@ from chaml_core.evaluation.study_results import (
     TARGET,
     TRAFFIC,
     VALID,
+    Estimate,
     Failure,
-    Figure,
-    Requests,
+    PartSize,
     Results,
-    Row,
     Sensitivity,
+    StudyRow,
     Verdict,
 )
 from chaml_core.evaluation.traffic import KNOWN
@@ -41,7 +41,7 @@ def _gains(runs: BySeed, method: str, part: str, metric: str) -> dict[int, np.nd
 
 
 def _differences(gains: Mapping[int, np.ndarray], others: Mapping[int, np.ndarray]) -> np.ndarray:
-    """[seeds that both finished, requests]."""
+    """Return `gains` minus `others`, [seeds that both finished, requests]."""
     return np.array([gains[seed] - others[seed] for seed in gains if seed in others])
 
 
@@ -58,12 +58,12 @@ def _paired(
 
 def _figures(
     runs: BySeed, method: str, reference: BySeed, users: Mapping[str, np.ndarray]
-) -> dict[str, dict[str, Figure]]:
-    def figure(gains: Mapping[int, np.ndarray], others: Mapping[int, np.ndarray], user: np.ndarray) -> Figure:
+) -> dict[str, dict[str, Estimate]]:
+    def figure(gains: Mapping[int, np.ndarray], others: Mapping[int, np.ndarray], user: np.ndarray) -> Estimate:
         means = [float(gain.mean()) for gain in gains.values()][: None if method == MODEL else 1]
         difference, verdict = _paired(gains, others, user)
         spread = float(np.std(means, ddof=1)) if len(means) > 1 else None
-        return Figure(
+        return Estimate(
             mean=float(np.mean(means)),
             spread=spread,
             by_seed=means,
@@ -72,7 +72,7 @@ def _figures(
             over_users_alone=len(runs.keys() & reference.keys()) == 1,
         )
 
-    def of_part(part: str) -> dict[str, Figure]:
+    def of_part(part: str) -> dict[str, Estimate]:
         figures = {
             metric: figure(_gains(runs, method, part, metric), _gains(reference, MODEL, part, metric), users[part])
             for metric in [HEADLINE, *SAMPLED]
@@ -90,11 +90,11 @@ def _traffic_gains(runs: BySeed, part: str, kind: str) -> dict[int, np.ndarray]:
     return {seed: ndcg(run.traffic[part][kind][MODEL].to_numpy(), 10) for seed, run in runs.items()}
 
 
-def _row(name: str, design: Design, runs: Mapping[str, BySeed], users: Mapping[str, np.ndarray]) -> Row:
+def _row(name: str, design: Design, runs: Mapping[str, BySeed], users: Mapping[str, np.ndarray]) -> StudyRow:
     own = runs[name]
     seconds = [sum(run.seconds.values()) for run in own.values()]
     curves = [{found.step: found.ndcg for found in run.history.validations} for run in own.values()]
-    return Row(
+    return StudyRow(
         name=name,
         seeds=list(own),
         settings=design.own_settings(name),
@@ -117,7 +117,7 @@ def _sensitivity(design: Design, runs: Mapping[str, BySeed], part: str, user: np
 
 
 def study_results(design: Design, runs: Mapping[str, BySeed], failures: list[Failure]) -> Results:
-    """`runs` has every row, with the seeds that finished."""
+    """Compute a study's results. `runs` has every row, with the seeds that finished."""
     finished = [run for by_seed in runs.values() for run in by_seed.values()]
     if not finished:
         raise ChamlError(f"Every run failed. The first was {failures[0].row!r}: {failures[0].error}")
@@ -143,11 +143,11 @@ def study_results(design: Design, runs: Mapping[str, BySeed], failures: list[Fai
         seeds=design.seeds,
         settings=design.shared_settings,
         parts={
-            part: Requests(cities=list(table["city"].unique()), requests=len(table), users=table["user_id"].nunique())
+            part: PartSize(cities=list(table["city"].unique()), requests=len(table), users=table["user_id"].nunique())
             for part, table in parts.items()
         },
         rows=rows,
-        rules=[Row(name=f"rule: {r}", figures=_figures(any_run, r, runs[design.reference], users)) for r in RULES],
+        rules=[StudyRow(name=f"rule: {r}", figures=_figures(any_run, r, runs[design.reference], users)) for r in RULES],
         best=best,
         as_good=as_good,
         identical=[name for name in as_good if best and not _differences(valid[name], valid[best]).any()],

@@ -37,7 +37,7 @@ class StudyData:
 def read_study_data(
     runner: Runner, events: Sequence[str], design: Design, forgotten: ForgottenUsers = NOBODY
 ) -> StudyData:
-    """A search gets no target city at all, so nothing that it does can depend on one."""
+    """Read the events and make the samples. A search gets no target city, so nothing in it can depend on one."""
     config = max(design.rows.values(), key=lambda row: row.parts.pretraining.uses_base_cities)  # asks most of the roles
     is_search, dataset = design.study.search is not None, read_dataset(runner, events, config, forgotten)
     roles: list[Role] = ["base", "valid"] if is_search else ["base", "valid", "target"]
@@ -88,7 +88,7 @@ def study_run(
     config: TrainConfig,
     on_validation: Callable[[TrainingHistory], object] = lambda history: None,
 ) -> Run:
-    """Its stages are shared with every study and training that has the same data and settings."""
+    """Train and test one config, sharing cached stages with any run that has the same data and settings."""
     pipeline = Pipeline(runner, data.dataset, config, on_validation, data.roles)
     tests, initial = pipeline.evaluate(list(data.ranked)), pipeline.initial_weights
     ranks = {name: CityRanks.read(test.folder) for name, test in tests.items()}

@@ -4,8 +4,8 @@ Optuna's own state stays in memory. Its sampler is seeded and every trial's outc
 replays the finished trials at once and goes on from there.
 """
 
-import functools
 from collections.abc import Callable
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
 
@@ -64,10 +64,9 @@ class SearchResults(BaseModel):
     def conclusions(self) -> list[str]:
         states, unchanged = [trial.state for trial in self.trials[1:]], self.trials[0].value
         changes = ", ".join(f"{key}={value}" for key, value in self.best.settings.items()) or "the unchanged settings"
+        counts = ", ".join(f"{states.count(state)} {state}" for state in ("complete", "pruned", "failed"))
         return [
-            "Trials: "
-            + ", ".join(f"{states.count(state)} {state}" for state in ("complete", "pruned", "failed"))
-            + ".",
+            f"Trials: {counts}.",
             f"Highest on the validation cities: trial {self.best.number}, {changes}.",
             f"Its NDCG@10 is {self.best.value:.4f}"
             + (f", against {unchanged:.4f} unchanged" if self.best.number and unchanged is not None else "")
@@ -87,7 +86,7 @@ class SearchResults(BaseModel):
 def score_trial(
     runner: Runner, data: StudyData, design: Design, number: int, config: TrainConfig, should_stop: ShouldStop
 ) -> Entry:
-    """The first seed's validations decide whether the trial is pruned."""
+    """Run one trial with every seed, or take it from the cache. The first seed's validations may prune it."""
 
     def build(folder: Path) -> None:
         seen: list[Validation] = []
@@ -112,7 +111,7 @@ def score_trial(
 
 
 def run_search(design: Design, search: Search, score: Callable[[int, TrainConfig, ShouldStop], Score]) -> SearchResults:
-    """`score` is `score_trial`, with whatever the caller records. A trial that raises has failed."""
+    """Run the trials through `score`, which wraps `score_trial`. A trial that raises an error has failed."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     pruner = optuna.pruners.MedianPruner(
         UNPRUNED_TRIALS, n_warmup_steps=design.common.parts.pretraining.meta.validations // 4
@@ -164,14 +163,10 @@ def _pruning(trial: optuna.Trial) -> ShouldStop:
     return should_stop
 
 
-def _setting(section: Any, key: str) -> Any:
-    return getattr(section, key) if hasattr(section, key) else section.model_dump()[key]  # the latter by its alias
-
-
 def _suggest(trial: optuna.Trial, key: str, values: list[Any] | Range, design: Design) -> Any:
     if not isinstance(values, Range):
         return values[trial.suggest_categorical(key, range(len(values)))]
-    low = functools.reduce(_setting, key.split("."), row_config(key, design.settings, {key: values.low}))
+    low = attrgetter(key)(row_config(key, design.settings, {key: values.low}))
     if isinstance(low, int):
         return trial.suggest_int(key, low, int(values.high), log=values.log)
     drawn = float(f"{trial.suggest_float(key, values.low, values.high, log=values.log):.4g}")

@@ -31,7 +31,7 @@ def seed_list(given: object) -> list[int]:
 
 
 class Range(Settings):
-    """Whole numbers if the setting takes only those."""
+    """A range to search. Whole numbers are drawn if the setting takes only those."""
 
     low: float
     high: float
@@ -77,7 +77,7 @@ class Study(Settings):
 
 
 def read_study(name: str) -> Study:
-    """`name` is a built-in study or a file."""
+    """Read the built-in study or the file that `name` names."""
     path = Path(str(files(__package__) / f"{name}.yaml")) if name in BUILT_IN else local_path(name, "A study's file")
     if not path.is_file():
         raise ChamlError(f"{name} is neither a file nor a built-in study. {suggestion(name, BUILT_IN)}")
@@ -86,7 +86,7 @@ def read_study(name: str) -> Study:
     try:
         return Study.model_validate(values)
     except ValidationError as error:
-        raise ChamlError(f"{name}: {describe_invalid(error).removeprefix('config: ')}") from None
+        raise ChamlError(f"{name}: {describe_invalid(error)}") from None
 
 
 def _refuse_repeats(node: yaml.Node | None, source: str, above: set[int]) -> None:

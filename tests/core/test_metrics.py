@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from chaml_core.evaluation.intervals import paired_difference
-from chaml_core.evaluation.summary import compare
+from chaml_core.evaluation.traffic import compare
 from chaml_core.ranking.metrics import mean_metrics, rank_of_answer
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.randomness import make_rng, priority_sample
@@ -63,13 +63,9 @@ def test_intervals_resample_users_and_not_requests():
     assert paired_difference(np.ones(5), np.zeros(5)).low is None
 
 
-def test_protocols_cannot_be_compared_with_each_other():
-    ranks = pd.DataFrame(
-        {"user_id": ["a", "b"], "model/full": [1.0, 1], "revisit/full": [3.0, 3], "revisit/sampled": 1.0}
-    )
+def test_two_columns_of_ranks_are_compared_by_ndcg():
+    ranks = pd.DataFrame({"user_id": ["a", "b"], "model/full": [1.0, 1], "revisit/full": [3.0, 3]})
     assert compare(ranks, "model/full", "revisit/full").mean == pytest.approx(0.5)
-    with pytest.raises(ChamlError, match="different candidates"):
-        compare(ranks, "model/full", "revisit/sampled")
 
 
 def test_a_priority_sample_estimates_a_sum_without_bias():

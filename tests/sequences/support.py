@@ -5,7 +5,7 @@ import pandas as pd
 
 from chaml_core.runtime.config_layers import parse_assignments
 from chaml_core.sequences.config import make_sequence_config
-from chaml_core.sequences.dataset import Dataset
+from chaml_core.sequences.dataset import SequenceDataset
 from chaml_core.sequences.predictors import NAMES
 from chaml_core.sequences.rows import read_rows
 from chaml_core.sequences.stages import Fits, PreparedSequences, fit_and_score, read_file
@@ -38,7 +38,7 @@ def rows_of(source, config=None):
 
 def dataset_of(source, *assignments):
     config = config_of(*assignments)
-    return Dataset.of(rows_of(source, config).table, config)
+    return SequenceDataset.of(rows_of(source, config).table, config)
 
 
 def run_stages(folder, table, config):
