@@ -60,21 +60,22 @@ def test_every_setting_has_a_description_for_the_form():
     assert list(undescribed(TrainConfig)) == []
 
 
-def imported_by(code):
-    script = f"import importlib, pkgutil, sys\n{code}\nprint(*{{name.split('.')[0] for name in sys.modules}})"
-    return set(
-        subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    )
+IMPORT_IN_TURN = """
+import importlib, pkgutil, sys
+
+def show_packages():
+    print(*{name.split(".")[0] for name in sys.modules})
+
+import chaml_core.models.registry, chaml_core.transfer.meta_loop
+show_packages()
+for module in pkgutil.walk_packages(chaml_core.__path__, "chaml_core."):
+    importlib.import_module(module.name)
+import chaml.flows.cli.adapt, chaml.flows.cli.recommend, chaml.flows.cli.evaluate
+show_packages()
+"""
 
 
-def test_the_core_imports_neither_prefect_nor_mlflow():
-    modules = "pkgutil.walk_packages(chaml_core.__path__, 'chaml_core.')"
-    everything = f"import chaml_core\n[importlib.import_module(module.name) for module in {modules}]"
-    light_commands = "import chaml.flows.cli.adapt, chaml.flows.cli.recommend, chaml.flows.cli.evaluate"
-    assert imported_by(f"{everything}\n{light_commands}") & {"prefect", "mlflow", "torch"} == {"torch"}
-
-
-def test_models_and_the_meta_loop_import_without_duckdb():
-    assert imported_by("import chaml_core.models.registry, chaml_core.transfer.meta_loop") & {"duckdb", "torch"} == {
-        "torch"
-    }
+def test_the_meta_loop_imports_no_duckdb_and_the_core_neither_prefect_nor_mlflow():
+    printed = subprocess.check_output([sys.executable, "-c", IMPORT_IN_TURN], text=True)
+    of_the_loop, of_the_core = (set(line.split()) for line in printed.splitlines())
+    assert of_the_loop & {"duckdb", "torch"} == of_the_core & {"prefect", "mlflow", "torch"} == {"torch"}

@@ -14,10 +14,15 @@ for name in RECOMMENDERS.built_in:
     settings = [*SMALL_NETWORKS, "relational.vector_width=4"]
     suite(RecommenderContract, name, name=name, settings=settings, learning_settings=ROOM_FOR_THE_RINGS)
 
-suite(TransferContract, "none", settings=["transfer=none", "finetune.scratch_budget=1"])
-suite(TransferContract, "finetune", settings=["transfer=finetune"])
-suite(TransferContract, "s2meta", settings=["transfer=s2meta", "s2meta.rate=0.01"])
-suite(TransferContract, "maml_with_finetuning", settings=["transfer=maml", "adaptation=finetune"])
-suite(TransferContract, "pooled_with_local_steps", settings=["pretraining=pooled"])
+
+def transfer_suite(title, settings):
+    suite(TransferContract, title, settings=[*settings, "relational.query_requests=64", "relational.candidates=16"])
+
+
+transfer_suite("none", ["transfer=none", "finetune.scratch_budget=0.25"])
+transfer_suite("finetune", ["transfer=finetune"])
+transfer_suite("s2meta", ["transfer=s2meta", "s2meta.rate=0.01"])
+transfer_suite("maml_with_finetuning", ["transfer=maml", "adaptation=finetune"])
+transfer_suite("pooled_with_local_steps", ["pretraining=pooled"])
 suite(CurriculumContract, "teachers", settings=["curriculum.pacing=linear"])
 suite(CurriculumContract, "random", settings=["curriculum={order: random, pacing: exponential}"])

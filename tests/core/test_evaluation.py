@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy import stats
 
 from chaml_core.evaluation import ranks
 from chaml_core.evaluation.ranks import rank_answers, sampled_lists
@@ -24,7 +25,6 @@ from helpers import (
     open_pipeline,
     quick_config,
     ranks_of,
-    run_stages,
     samples_of,
     visits_of,
 )
@@ -73,10 +73,11 @@ def test_an_answer_outside_the_catalogue_is_a_miss():
 
 
 def test_sampled_figures_are_biased_upward_and_have_their_own_names():
-    model = fixed_model({f"P{number:04}": -number for number in range(5000)})
-    flat = summarise([ranks_of_last_visits(model, [["P4999", "P0299"]] * 2_000)]).flat()
+    model = fixed_model({f"P{number:04}": -number for number in range(1000)})
+    flat = summarise([ranks_of_last_visits(model, [["P0999", "P0059"]] * 1000)]).flat()
     assert flat["test/full/hr_at_10"] == 0
-    assert flat["test/sampled/hr_at_10"] == pytest.approx(0.926, abs=0.02)
+    at_most_nine_ahead = stats.hypergeom.cdf(9, 998, 59, 100)
+    assert flat["test/sampled/hr_at_10"] == pytest.approx(at_most_nine_ahead, abs=0.02)
 
 
 def test_negatives_are_distinct_and_from_outside_the_history():
@@ -90,7 +91,7 @@ def test_negatives_are_distinct_and_from_outside_the_history():
 
 
 def test_every_model_seed_and_order_of_cities_gets_the_same_negatives(trained, events, tmp_path):
-    other = run_stages(tmp_path, events[::-1], quick_config("recommender=din", "seed=2"))
+    other = open_pipeline(tmp_path, events[::-1], quick_config("recommender=din", "seed=2"))
     first, second = (ranks_of(run) for run in (trained, other))
     assert first.facts.candidate_digest == second.facts.candidate_digest
     assert first.requests["markov/sampled"].equals(second.requests["markov/sampled"])

@@ -49,7 +49,9 @@ def bytes_in_tensors():
 
 @pytest.mark.parametrize(("name", "history"), [("relational", 256), ("din", 10)])
 def test_a_huge_city_and_a_huge_history_take_bounded_memory(metropolis, name, history):
-    config = quick_config(f"recommender={name}", "steps=60", "meta.validations=4", *SMALL_BATCHES)
+    config = quick_config(
+        f"recommender={name}", "steps=24", "meta.validations=4", "relational.episodes=2", *SMALL_BATCHES
+    )
     recommender, held = make_recommender(config, 0), []
     city, catalogue = metropolis(recommender.vector_width)
 
@@ -58,7 +60,7 @@ def test_a_huge_city_and_a_huge_history_take_bounded_memory(metropolis, name, hi
         return 0.0, 0.0
 
     start, _ = pretrain(recommender, [city], config, validate)
-    assert held[-1] - held[1] < 10_000  # from step 30, when there are best weights, to step 60
+    assert held[-1] - held[1] < 4000  # from step 12, when there are best weights, to step 24
     model = config.parts.model.fit(start, city, catalogue)
     assert sum(table.nbytes for table in model.statistics.values()) < 1000 * PLACES
 

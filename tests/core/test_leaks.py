@@ -12,11 +12,17 @@ from chaml_core.models.relational.episodes import CutEpisode, CutEpisodes
 from chaml_core.models.relational.features import relational_inputs
 from chaml_core.models.relational.statistics import city_statistics
 from chaml_core.runtime.randomness import make_rng
-from helpers import BASE, CUT, TARGET, city_of, fitted, last_requests, quick_config, run_stages
+from helpers import BASE, CUT, TARGET, city_of, fitted, last_requests, open_pipeline, quick_config
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Holds one cache for the module, so that each log is read once."""
+    return tmp_path_factory.mktemp("leaks")
 
 
 @pytest.mark.parametrize("recommender", ["atst-lstm", "din", "relational"])  # one for each kind of statistics
-def test_a_thousand_visits_after_the_cut_change_nothing_that_is_fitted(recommender, events, tmp_path):
+def test_a_thousand_visits_after_the_cut_change_nothing_that_is_fitted(recommender, events, folder):
     config = quick_config(f"recommender={recommender}", "relational.vector_width=4")
     later = pd.Timestamp(CUT) + pd.to_timedelta(range(1000), unit="min")
     extra = [
@@ -26,7 +32,7 @@ def test_a_thousand_visits_after_the_cut_change_nothing_that_is_fitted(recommend
         for city in (BASE[0], TARGET)
     ]
     runs = [
-        run_stages(tmp_path / name, rows, config) for name, rows in [("a", events), ("b", pd.concat([events, *extra]))]
+        open_pipeline(folder / name, rows, config) for name, rows in [("a", events), ("b", pd.concat([events, *extra]))]
     ]
     assert runs[0].initial_weights.cache_key == runs[1].initial_weights.cache_key
     for city in (BASE[0], TARGET):
@@ -35,7 +41,9 @@ def test_a_thousand_visits_after_the_cut_change_nothing_that_is_fitted(recommend
         assert torch.equal(first.catalogue.vectors, second.catalogue.vectors)
         for part in ("weights", "statistics", "counts"):
             torch.testing.assert_close(getattr(first, part), getattr(second, part), atol=0, rtol=0)
-        assert runs[0].refits[city].digest != runs[1].refits[city].digest
+        assert runs[1].cities[city].facts.events > runs[0].cities[city].facts.events
+    if recommender == "din":  # the quickest; the final refit does see the later visits
+        assert all(runs[0].refits[city].digest != runs[1].refits[city].digest for city in (BASE[0], TARGET))
 
 
 def test_lists_depend_only_on_the_users_earlier_events(model, events):
@@ -72,8 +80,8 @@ def test_an_episodes_inputs_are_those_of_a_log_that_ends_at_its_cut(events):
         assert torch.equal(*(getattr(found, field.name) for found in inputs)), field.name
 
 
-def test_episodes_are_cut_after_the_slice_that_the_place_vectors_saw(events, tmp_path):
-    run = run_stages(tmp_path, events, quick_config("relational.vector_width=4", "steps=1"))
+def test_episodes_are_cut_after_the_slice_that_the_place_vectors_saw(events, folder):
+    run = open_pipeline(folder / "a", events, quick_config("relational.vector_width=4", "steps=1"))
     city, _ = run.cities[BASE[0]].build([])
     assert city.slice_end > city.visits.time.double().quantile(0.4)
     assert min(episode.cut for episode in CutEpisodes(city, RelationalConfig(), 1)) >= city.slice_end

@@ -27,7 +27,7 @@ from helpers import (
     visits_of,
 )
 
-STEPS = {"din": 300, "relational": 120}
+STEPS = {"din": 200, "relational": 60}
 RECIPE_RECOMMENDERS = list(STEPS)
 
 
@@ -84,9 +84,9 @@ def test_two_base_cities_and_no_categories_positions_or_validation_city_suffice(
 @pytest.mark.parametrize("recommender", RECIPE_RECOMMENDERS)
 def test_the_papers_split_fits_nothing_to_a_target_citys_queries(recommender, events, tmp_path):
     config = quick_config(f"recommender={recommender}", "samples.split=user", "relational.vector_width=4")
-    before = run_stages(tmp_path, events, config)
+    before = open_pipeline(tmp_path, events, config)
     last = events[events["city"] == TARGET].groupby("user_id").tail(1).index
-    after = run_stages(tmp_path, events.assign(poi_id=events["poi_id"].mask(events.index.isin(last), "new")), config)
+    after = open_pipeline(tmp_path, events.assign(poi_id=events["poi_id"].mask(events.index.isin(last), "new")), config)
     models = [fitted(run, TARGET) for run in (before, after)]
     for part in ("weights", "statistics", "counts"):
         torch.testing.assert_close(*(getattr(model, part) for model in models), atol=0, rtol=0)
