@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from chaml.tasks.flow import flow
+from chaml.tasks.orchestration.flow import flow
 
 from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact
@@ -13,10 +13,10 @@ from pydantic import WithJsonSchema
 
 from chaml.flows.records import link_results, log_notes, mlflow_run
 from chaml.tasks import studies
-from chaml.tasks.home import Home
-from chaml.tasks.run_log import log_data
-from chaml.tasks.runner import spread_over_dask
+from chaml.tasks.home.folder import Home
+from chaml.tasks.orchestration.runner import spread_over_dask
 from chaml.tasks.studies import StudyJob
+from chaml.tasks.tracking.run_log import log_data
 from chaml_core.evaluation.study_results import Failure
 from chaml_core.reports.study_conclusions import conclusions, outcome
 from chaml_core.reports.study_report import study_files

@@ -17,9 +17,9 @@ from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectAlreadyExists
 from prefect.workers.process import ProcessWorker
 
-from chaml.tasks.flow_runs import FLOWS
-from chaml.tasks.home import HOME_TAG, Home
-from chaml.tasks.prefect_server import uses_own_server
+from chaml.tasks.home.folder import HOME_TAG, Home
+from chaml.tasks.orchestration.flow_runs import FLOWS
+from chaml.tasks.orchestration.prefect_server import uses_own_server
 from chaml_core.pipeline.config import GateConfig, make_config
 from chaml_core.runtime.errors import ChamlError
 

@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from chaml.tasks.home import QUIET_ENVIRONMENT, Home
-from chaml.tasks.prefect_server import prefect_server
+from chaml.tasks.home.folder import QUIET_ENVIRONMENT, Home
+from chaml.tasks.orchestration.prefect_server import prefect_server
 from chaml_core.runtime.environment import default_variables
 from chaml_core.runtime.text import printable
 
@@ -37,7 +37,7 @@ def run_flow(home: Home, load_flow: Callable[[], Any], *arguments: object) -> An
         gc.disable()  # what imports make is kept, so collecting only slows them, and the exit too
         try:
             load_flow()
-            from chaml.tasks.tracking import open_client
+            from chaml.tasks.tracking.runs import open_client
 
             open_client(home)
         finally:

@@ -8,11 +8,11 @@ from prefect import get_run_logger
 from prefect.artifacts import create_link_artifact, create_markdown_artifact, create_table_artifact
 from prefect.runtime import flow_run
 
-from chaml.tasks.home import Home
-from chaml.tasks.resuming import take_over
-from chaml.tasks.retention import apply_retention
-from chaml.tasks.tracking import KIND_TAG, TrackedRun, tracked_run
-from chaml.tasks.verdict import Verdict
+from chaml.tasks.home.folder import Home
+from chaml.tasks.models.verdict import Verdict
+from chaml.tasks.orchestration.flow_runs import take_over
+from chaml.tasks.retention.trimming import apply_retention
+from chaml.tasks.tracking.runs import KIND_TAG, TrackedRun, tracked_run
 from chaml_core.pipeline.data_checks import Finding
 from chaml_core.reports.tables import markdown_lines
 from chaml_core.runtime.errors import ChamlError

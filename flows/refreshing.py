@@ -3,18 +3,19 @@
 import tempfile
 from pathlib import Path
 
-from chaml.tasks.flow import flow
+from chaml.tasks.orchestration.flow import flow
 
 from prefect import get_run_logger
 from prefect.runtime import flow_run
 
 from chaml.flows.records import announce, conclude, log_notes, mlflow_run
-from chaml.tasks import refreshing, registry
-from chaml.tasks.home import Home
-from chaml.tasks.promotion import Champion, check_events, current_champion
-from chaml.tasks.runner import PrefectRunner
-from chaml.tasks.tracking import open_client
-from chaml.tasks.verdict import Verdict
+from chaml.tasks import refreshing
+from chaml.tasks.home.folder import Home
+from chaml.tasks.models import registry
+from chaml.tasks.models.promotion import Champion, check_events, current_champion
+from chaml.tasks.models.verdict import Verdict
+from chaml.tasks.orchestration.runner import PrefectRunner
+from chaml.tasks.tracking.runs import open_client
 from chaml_core.pipeline.config import TrainConfig
 from chaml_core.pipeline.data_checks import Finding
 from chaml_core.pipeline.refreshing import Refresh

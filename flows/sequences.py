@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
-from chaml.tasks.flow import flow
+from chaml.tasks.orchestration.flow import flow
 
 from prefect import get_run_logger
 from prefect.artifacts import create_link_artifact, create_table_artifact
 from pydantic import BaseModel
 
 from chaml.tasks import sequences
-from chaml.tasks.home import Home
-from chaml.tasks.resuming import take_over
-from chaml.tasks.run_log import log_config, log_files
-from chaml.tasks.tracking import tracked_run
+from chaml.tasks.home.folder import Home
+from chaml.tasks.orchestration.flow_runs import take_over
+from chaml.tasks.tracking.run_log import log_config, log_files
+from chaml.tasks.tracking.runs import tracked_run
 from chaml_core.sequences.config import SequenceConfig
 from chaml_core.sequences.predictors import NAMES
 from chaml_core.sequences.results import Results

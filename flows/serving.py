@@ -1,6 +1,6 @@
 """The flows that use a saved model, for deployments. The commands of the same names do without Prefect."""
 
-from chaml.tasks.flow import flow
+from chaml.tasks.orchestration.flow import flow
 
 from prefect import get_run_logger
 

@@ -3,20 +3,22 @@
 from functools import partial
 from pathlib import Path
 
-from chaml.tasks.flow import flow
+from chaml.tasks.orchestration.flow import flow
 
 from prefect.artifacts import create_table_artifact
 from pydantic import BaseModel
 
 from chaml.flows.records import announce, conclude, link_results, log_notes, mlflow_run
-from chaml.tasks import registry, training
-from chaml.tasks.home import Home
-from chaml.tasks.promotion import check_events, current_champion
-from chaml.tasks.run_log import log_config, log_data, log_training
-from chaml.tasks.runner import PrefectRunner, parallel_runner
-from chaml.tasks.state import TrainingState
-from chaml.tasks.tracking import open_client
-from chaml.tasks.verdict import Verdict
+from chaml.tasks import training
+from chaml.tasks.home.folder import Home
+from chaml.tasks.home.state import TrainingState
+from chaml.tasks.models import registry
+from chaml.tasks.models.promotion import check_events, current_champion
+from chaml.tasks.models.registering import require_model_storage
+from chaml.tasks.models.verdict import Verdict
+from chaml.tasks.orchestration.runner import PrefectRunner, parallel_runner
+from chaml.tasks.tracking.run_log import log_config, log_data, log_training
+from chaml.tasks.tracking.runs import open_client
 from chaml_core.evaluation.summary import Summary
 from chaml_core.pipeline.config import TrainConfig
 from chaml_core.pipeline.dataset import read_dataset
@@ -55,7 +57,7 @@ def train(
     folder, model_name = Home.at(home).create(), config.gate.model_name
     if export:
         ModelManifest.check_export(location(export))
-    registry.require_model_storage(folder)
+    require_model_storage(folder)
     earlier_plan = TrainingState.read(folder, model_name).plan
     dropped = registry.dropped_cities(open_client(folder), model_name)
     with current_champion(folder, model_name) as champion:

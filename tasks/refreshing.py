@@ -10,13 +10,13 @@ from mlflow.entities import Metric
 from mlflow.entities.model_registry import ModelVersion
 from prefect import get_run_logger
 
-from chaml.tasks import registry
-from chaml.tasks.home import Home
-from chaml.tasks.promotion import FINDINGS, Champion, register_and_judge
-from chaml.tasks.state import MonitoringState
-from chaml.tasks.task import uncached_task
-from chaml.tasks.tracking import KIND_TAG, TrackedRun, metric_name, tracked_run
-from chaml.tasks.verdict import FINDINGS_SHOWN, Verdict
+from chaml.tasks.home.folder import Home
+from chaml.tasks.home.state import MonitoringState
+from chaml.tasks.models import registry
+from chaml.tasks.models.promotion import FINDINGS, Champion, register_and_judge
+from chaml.tasks.models.verdict import FINDINGS_SHOWN, Verdict
+from chaml.tasks.orchestration.task import uncached_task
+from chaml.tasks.tracking.runs import KIND_TAG, TrackedRun, metric_name, tracked_run
 from chaml_core.pipeline.data_checks import Finding
 from chaml_core.pipeline.gate import Decision, Score
 from chaml_core.pipeline.later_events import CityScore, city_scores

@@ -3,9 +3,9 @@
 import tempfile
 from pathlib import Path
 
-from chaml.tasks.home import Home
-from chaml.tasks.task import cached_task, uncached_task
-from chaml.tasks.tracking import TrackedRun
+from chaml.tasks.home.folder import Home
+from chaml.tasks.orchestration.task import cached_task, uncached_task
+from chaml.tasks.tracking.runs import TrackedRun
 from chaml_core.sequences import stages
 from chaml_core.sequences.config import SequenceConfig
 from chaml_core.sequences.report import render_report

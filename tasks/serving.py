@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from chaml.tasks.home import Home
-from chaml.tasks.models import open_model
-from chaml.tasks.task import uncached_task
+from chaml.tasks.home.folder import Home
+from chaml.tasks.models.opening import open_model
+from chaml.tasks.orchestration.task import uncached_task
 from chaml_core.pipeline.adapting import adapt_model
 from chaml_core.pipeline.inputs import ReadConfig, controls_of
 from chaml_core.pipeline.recommending import recommend_to_file

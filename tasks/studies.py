@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from chaml.tasks.home import Home
-from chaml.tasks.run_log import log_config, log_curriculum, log_training, validation_curves
-from chaml.tasks.task import cached_task, uncached_task
-from chaml.tasks.tracking import TrackedRun, metric_name, tracked_run
+from chaml.tasks.home.folder import Home
+from chaml.tasks.orchestration.task import cached_task, uncached_task
+from chaml.tasks.tracking.run_log import log_config, log_curriculum, log_training, validation_curves
+from chaml.tasks.tracking.runs import TrackedRun, metric_name, tracked_run
 from chaml_core.evaluation.ranks import MODEL, PROTOCOLS
 from chaml_core.evaluation.study_results import HEADLINE, TARGET, VALID, Results
 from chaml_core.evaluation.summary import figures_of, flat_metrics

@@ -7,14 +7,14 @@ from pathlib import Path
 from mlflow.entities.model_registry import ModelVersion
 from prefect import get_run_logger
 
-from chaml.tasks import registry
-from chaml.tasks.home import Home
-from chaml.tasks.promotion import Champion, register_and_judge
-from chaml.tasks.run_log import log_curriculum, log_training
-from chaml.tasks.state import MonitoringState
-from chaml.tasks.task import uncached_task
-from chaml.tasks.tracking import TrackedRun
-from chaml.tasks.verdict import Verdict
+from chaml.tasks.home.folder import Home
+from chaml.tasks.home.state import MonitoringState
+from chaml.tasks.models import registry
+from chaml.tasks.models.promotion import Champion, register_and_judge
+from chaml.tasks.models.verdict import Verdict
+from chaml.tasks.orchestration.task import uncached_task
+from chaml.tasks.tracking.run_log import log_curriculum, log_training
+from chaml.tasks.tracking.runs import TrackedRun
 from chaml_core.evaluation.ranks import MODEL, CityRanks
 from chaml_core.evaluation.summary import Summary, figures_of, flat_metrics
 from chaml_core.pipeline.data_checks import Finding
@@ -102,7 +102,8 @@ def gate(home: Home, run: TrackedRun, pipeline: Pipeline, model: Path, findings:
         requests = summary.overall.requests
         scored_on = f"{counted(requests, 'held-out request')} by known users in the target cities"
         on_targets = Score(ndcg=summary.overall.ndcg(MODEL), requests=requests, scored_on=scored_on)
-    about = [conclusion(summary), f"Changed settings: {', '.join(changed_settings(pipeline.config)) or 'none'}."]
+    changes = ", ".join(f"{key}={value}" for key, value in changed_settings(pipeline.config).items())
+    about = [conclusion(summary), f"Changed settings: {changes or 'none'}."]
     verdict = register_and_judge(home, run, model, name, findings, judge_weights, on_targets, about)
     if verdict.decision and verdict.decision.promote and verdict.decision.cities:
         # What is usual starts from the gate's figures, so that the first refresh can see a fall too.

@@ -5,7 +5,7 @@ import tempfile
 import pytest
 from hypothesis import settings
 
-from chaml.tasks.home import QUIET_ENVIRONMENT
+from chaml.tasks.home.folder import QUIET_ENVIRONMENT
 from chaml_core.api import load_model
 from chaml_core.runtime.allocator import keep_freed_memory
 from helpers import quick_config, run_stages, small_cities

@@ -10,8 +10,8 @@ from chaml_core.data.clock import to_iso
 from chaml_core.data.signal_config import with_signals
 from chaml_core.evaluation.intervals import Difference
 from chaml_core.evaluation.ranks import MODEL, CityRanks, rank_answers, with_rival
-from chaml_core.evaluation.summary import compare, figures_of
-from chaml_core.evaluation.traffic import KNOWN, Traffic, flat_traffic, traffic_figures
+from chaml_core.evaluation.summary import figures_of
+from chaml_core.evaluation.traffic import KNOWN, Traffic, compare, flat_traffic, traffic_figures
 from chaml_core.pipeline.city_adapter import CityAdapter
 from chaml_core.pipeline.config import GateConfig
 from chaml_core.pipeline.dataset import Dataset

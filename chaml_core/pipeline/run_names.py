@@ -7,19 +7,19 @@ from chaml_core.runtime.config_layers import flatten
 _OF_THE_INSTALLATION = ("reading.", "roles.", "gate.", "dask.", "label")
 
 
-def changed_settings(config: TrainConfig) -> list[str]:
-    """As `--set` takes them, the curriculum's first, since a long name is cut at its end."""
+def changed_settings(config: TrainConfig) -> dict[str, str]:
+    """Return their keys and values. The curriculum's come first, since a long name is cut at its end."""
     own = flatten(config.as_json())
 
-    def changes_from(recipe: str) -> list[str]:
+    def changes_from(recipe: str) -> dict[str, str]:
         usual = flatten(make_config({"recipe": recipe}).model_dump(mode="json"))
         keys = [key for key in own if own[key] != usual.get(key) and not key.startswith(_OF_THE_INSTALLATION)]
         keys.sort(key=lambda key: not key.startswith("curriculum."))
-        return [f"{key}={own[key]}" for key in keys] + ([] if recipe == "default" else [f"recipe={recipe}"])
+        return {key: own[key] for key in keys} | ({} if recipe == "default" else {"recipe": recipe})
 
     return min(map(changes_from, RECIPES), key=len)
 
 
 def run_name(config: TrainConfig) -> str:
-    changes = [change.removeprefix("curriculum.") for change in changed_settings(config)]
+    changes = [f"{key.removeprefix('curriculum.')}={value}" for key, value in changed_settings(config).items()]
     return (", ".join(changes) or "default settings") + (f" ({config.label})" if config.label else "")

@@ -61,7 +61,7 @@ class Design:
         """Name the study by the settings that it varies, and by the shared ones that differ from the recipe's."""
         varied = [key.removeprefix("curriculum.") for key in self.own_settings(self.reference)]
         shared = [
-            change for change in changed_settings(self.common) if change.partition("=")[0] in self.shared_settings
+            f"{key}={value}" for key, value in changed_settings(self.common).items() if key in self.shared_settings
         ]
         of = f" of {', '.join(varied)}" if 0 < len(varied) <= MAX_SETTINGS_NAMED else ""
         label = f" ({self.common.label})" if self.common.label else ""

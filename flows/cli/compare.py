@@ -8,7 +8,7 @@ import click
 from chaml.flows.cli.options import absolute, home_option, tell
 from chaml.flows.cli.settings import settings_options
 from chaml.flows.embedded import run_flow
-from chaml.tasks.home import Home
+from chaml.tasks.home.folder import Home
 from chaml_core.ingest.sources import source_files
 from chaml_core.runtime.text import printable
 from chaml_core.studies.design import Design, make_design

@@ -6,7 +6,7 @@ import click
 
 from chaml.flows.cli.options import home_option, tell
 from chaml.flows.cli.train import train_and_print
-from chaml.tasks.home import Home
+from chaml.tasks.home.folder import Home
 from chaml_core.data.simulator import demo_cities, simulate
 from chaml_core.pipeline.config import make_config
 from chaml_core.runtime.errors import ChamlError

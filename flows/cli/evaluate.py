@@ -7,8 +7,8 @@ import click
 
 from chaml.flows.cli.options import home_option, model_option, tell
 from chaml.flows.cli.reading import reading_options
-from chaml.tasks.home import Home
-from chaml.tasks.models import open_model
+from chaml.tasks.home.folder import Home
+from chaml.tasks.models.opening import open_model
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.pipeline.later_events import evaluate_model
 from chaml_core.pipeline.output import check_output, write_lists

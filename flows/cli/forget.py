@@ -3,8 +3,8 @@
 import click
 
 from chaml.flows.cli.options import home_option, tell
-from chaml.tasks.forgetting import forget_users
-from chaml.tasks.home import Home
+from chaml.tasks.home.folder import Home
+from chaml.tasks.home.forgetting import forget_users
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.text import counted
 

@@ -10,7 +10,7 @@ from rich.cells import cell_len
 
 from chaml.flows.cli.options import home_option, tell
 from chaml.flows.cli.reading import reading_options
-from chaml.tasks.home import Home
+from chaml.tasks.home.folder import Home
 from chaml_core.data.config import RolesConfig, SampleConfig
 from chaml_core.data.plan import Plan, plan_cities
 from chaml_core.data.profile import place_points, profile_events
@@ -115,7 +115,7 @@ def _describe_findings(findings: list[Finding], model: str | None) -> list[str]:
 
 
 def _open_model(location: str, home: str | None, opened: ExitStack) -> "SavedModel":
-    from chaml.tasks.models import open_model  # PyTorch takes seconds to import
+    from chaml.tasks.models.opening import open_model  # PyTorch takes seconds to import
 
     return opened.enter_context(open_model(location, home))
 
@@ -129,7 +129,7 @@ def _open_champion(home: Home, opened: ExitStack) -> "SavedModel | None":
     """One that cannot be opened is no reason to leave the files uninspected."""
     if not _has_registry(home):
         return None
-    from chaml.tasks.promotion import current_champion
+    from chaml.tasks.models.promotion import current_champion
 
     try:
         champion = opened.enter_context(current_champion(home, _MODEL_NAME))

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from chaml.tasks.home import QUIET_ENVIRONMENT
+from chaml.tasks.home.folder import QUIET_ENVIRONMENT
 from chaml_core.runtime.allocator import ALLOCATOR_ENVIRONMENT, keep_freed_memory
 from chaml_core.runtime.environment import default_variables
 from chaml_core.runtime.errors import ChamlError

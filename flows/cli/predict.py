@@ -6,8 +6,8 @@ import click
 
 from chaml.flows.cli.options import home_option, tell
 from chaml.flows.cli.reading import some_reading_options
-from chaml.tasks.home import Home
-from chaml.tasks.sequence_models import open_sequence_model
+from chaml.tasks.home.folder import Home
+from chaml.tasks.models.sequence_models import open_sequence_model
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.sequences.config import READING
 from chaml_core.sequences.predicting import predict_to_file

@@ -3,8 +3,8 @@
 import click
 
 from chaml.flows.cli.options import home_option
-from chaml.tasks.champions import promote_by_hand
-from chaml.tasks.home import Home
+from chaml.tasks.home.folder import Home
+from chaml.tasks.models.champions import promote_by_hand
 from chaml_core.pipeline.config import make_config
 
 LONGEST_REASON = 2000

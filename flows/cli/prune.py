@@ -7,8 +7,8 @@ from dataclasses import replace
 import click
 
 from chaml.flows.cli.options import home_option
-from chaml.tasks.home import Home
-from chaml.tasks.retention_setting import KEEP_EVERYTHING, NO_LIMIT, Retention
+from chaml.tasks.home.folder import Home
+from chaml.tasks.home.limits import KEEP_EVERYTHING, NO_LIMIT, Retention
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.text import counted
 from chaml_core.storage.cache import Cache
@@ -59,7 +59,9 @@ def prune(
     count, size = Cache(folder.cache).discard(min(time.time() - days * 86_400, folder.busy_since()))
     click.echo(f"Deleted {counted(count, 'cached result')}, {size / 1e6:,.1f} MB.")
 
-    from chaml.tasks.retention import apply_retention_to_all  # MLflow takes seconds to import, and --help does without
+    from chaml.tasks.retention.trimming import (
+        apply_retention_to_all,  # MLflow takes seconds to import, and --help does without
+    )
 
     for line in apply_retention_to_all(folder):
         click.echo(line)

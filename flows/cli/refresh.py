@@ -9,7 +9,7 @@ from chaml.flows.cli.options import absolute, home_option
 from chaml.flows.cli.reading import reading_options
 from chaml.flows.cli.settings import file_option, set_option
 from chaml.flows.embedded import run_flow
-from chaml.tasks.home import Home
+from chaml.tasks.home.folder import Home
 from chaml_core.ingest.sources import source_files
 from chaml_core.pipeline.config import make_config
 from chaml_core.runtime.config_layers import merged, parse_assignments, read_config_file

@@ -3,8 +3,8 @@
 import click
 
 from chaml.flows.cli.options import home_option
-from chaml.tasks.champions import have_same_weights, roll_back
-from chaml.tasks.home import Home
+from chaml.tasks.home.folder import Home
+from chaml.tasks.models.champions import have_same_weights, roll_back
 from chaml_core.pipeline.config import make_config
 
 

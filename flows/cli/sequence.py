@@ -9,8 +9,8 @@ import click
 from chaml.flows.cli.options import absolute, config_file, home_option
 from chaml.flows.cli.reading import some_reading_options
 from chaml.flows.embedded import run_flow
-from chaml.tasks.home import Home
-from chaml.tasks.path_lists import listed
+from chaml.tasks.home.folder import Home
+from chaml.tasks.home.path_lists import listed
 from chaml_core.runtime.config_layers import parse_assignments, read_config_file
 from chaml_core.sequences.config import READING, RECIPES, make_sequence_config
 from chaml_core.storage.cache import Cache

@@ -5,7 +5,7 @@ import click
 from chaml.flows.cli.options import absolute, home_option
 from chaml.flows.cli.settings import config_options
 from chaml.flows.embedded import run_flow
-from chaml.tasks.home import Home
+from chaml.tasks.home.folder import Home
 from chaml_core.ingest.sources import source_files
 from chaml_core.pipeline.config import TrainConfig
 from chaml_core.runtime.text import printable

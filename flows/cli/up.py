@@ -14,12 +14,12 @@ from mlflow import MlflowClient
 
 from chaml.flows.cli.options import absolute, home_option, tell
 from chaml.flows.cli.settings import settings_options
-from chaml.tasks.home import Home
-from chaml.tasks.path_lists import shortened
-from chaml.tasks.prefect_server import standing_server, users_settings
-from chaml.tasks.proxies import loopback_unproxied
-from chaml.tasks.services import Service, mlflow_ui, password_file
-from chaml.tasks.tracking import experiment_id, open_client, runs_url
+from chaml.tasks.home.folder import Home
+from chaml.tasks.home.path_lists import shortened
+from chaml.tasks.orchestration.prefect_server import standing_server, users_settings
+from chaml.tasks.orchestration.proxies import loopback_unproxied
+from chaml.tasks.orchestration.services import Service, mlflow_ui, password_file
+from chaml.tasks.tracking.runs import experiment_id, open_client, runs_url
 from chaml_core.ingest.sources import source_files
 from chaml_core.pipeline.config import make_config
 from chaml_core.runtime.environment import default_variables
@@ -90,7 +90,7 @@ def up(
     from prefect.settings import get_current_settings
 
     from chaml.flows.deployments import Deployments, check_schedules
-    from chaml.tasks.flow_runs import crash_dead_runs, end_dead_mlflow_runs
+    from chaml.tasks.orchestration.flow_runs import crash_dead_runs, end_dead_mlflow_runs
 
     check_schedules(cron, refresh_cron)
     with _until_stopped(folder), loopback_unproxied(users_prefect.api.url), ExitStack() as running:

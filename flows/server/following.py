@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Self
 
 from chaml.flows.server.metrics import Metrics
-from chaml.tasks.models import ModelSource
-from chaml.tasks.served_versions import being_served
+from chaml.tasks.models.opening import ModelSource
+from chaml.tasks.models.served_versions import being_served
 from chaml_core.ranking.city_model import CityModel
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.text import printable

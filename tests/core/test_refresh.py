@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from chaml.tasks.tracking import metric_name
+from chaml.tasks.tracking.runs import metric_name
 from chaml_core.api import load_model
 from chaml_core.evaluation.intervals import paired_difference
 from chaml_core.ingest.config import ReadConfig

@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from chaml.tasks.home import Home
-from chaml.tasks.tracking import open_client
+from chaml.tasks.home.folder import Home
+from chaml.tasks.tracking.runs import open_client
 from chaml_core.serving.saved_model import SavedModel
 from housekeeping.support import Site
 from stored.homes import unpacked
@@ -28,7 +28,7 @@ def versions_without_code(monkeypatch):
         folder.mkdir()
         return ["chaml"]
 
-    monkeypatch.setattr("chaml.tasks.logged_model.carry_code", carry_no_code)
+    monkeypatch.setattr("chaml.tasks.models.registering.carry_code", carry_no_code)
 
 
 @pytest.fixture(scope="session")

@@ -17,9 +17,10 @@ from mlflow.cli import gc
 from mlflow.tracking._tracking_service.utils import _use_tracking_uri
 
 from chaml.flows.cli.main import main
-from chaml.tasks import registry
-from chaml.tasks.home import Home
-from chaml.tasks.tracking import open_client, tracked_run
+from chaml.tasks.home.folder import Home
+from chaml.tasks.models import registry
+from chaml.tasks.models.registering import register
+from chaml.tasks.tracking.runs import open_client, tracked_run
 from chaml_core.storage.cache import Cache
 from chaml_core.storage.files import write_text
 from pipeline.support import eventually, free_port
@@ -50,7 +51,7 @@ class Site:
             run.child("Lyon").text("notes.txt", "of the city")
             write_text(self.home.path / "reports" / f"{run.id}.html", "report")
             if weights:
-                version = registry.register(run, self.home, self.models[weights], NAME)
+                version = register(run, self.home, self.models[weights], NAME)
                 if promote:
                     registry.promote(run.client, version, registry.champion_of(run.client, NAME))
         return run.id

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mlflow.utils.file_utils import local_file_uri_to_path
 
-from chaml.tasks import registry
+from chaml.tasks.models import registry
 from housekeeping.support import NAME
 
 

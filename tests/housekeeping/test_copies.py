@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 from mlflow.store.db import utils as migrations
 
-from chaml.tasks.home import Home
-from chaml.tasks.mlflow_store import known_revisions
-from chaml.tasks.tracking import open_client
+from chaml.tasks.home.folder import Home
+from chaml.tasks.tracking.runs import open_client
+from chaml.tasks.tracking.store import known_revisions
 from chaml_core.runtime.errors import ChamlError
 from housekeeping.support import contents, rows
 

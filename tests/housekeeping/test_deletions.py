@@ -6,11 +6,11 @@ from dataclasses import replace
 import mlflow.pyfunc
 import pytest
 
-from chaml.tasks import registry
-from chaml.tasks.home import Home
-from chaml.tasks.retention import apply_retention
-from chaml.tasks.retention_setting import Retention
-from chaml.tasks.tracking import tracked_run
+from chaml.tasks.home.folder import Home
+from chaml.tasks.home.limits import Retention
+from chaml.tasks.models import registry
+from chaml.tasks.retention.trimming import apply_retention
+from chaml.tasks.tracking.runs import tracked_run
 from chaml_core.runtime.errors import ChamlError
 from housekeeping.support import NAME, mlflow_server
 

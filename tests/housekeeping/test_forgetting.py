@@ -5,12 +5,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
-from chaml.tasks.forgetting import forget_users
-from chaml.tasks.home import Home
+from chaml.tasks.home.folder import Home
+from chaml.tasks.home.forgetting import forget_users
 
 RUN = """
 import sys
-from chaml.tasks.home import Home
+from chaml.tasks.home.folder import Home
 with Home.at(sys.argv[1]).running():
     print("under way", flush=True)
     sys.stdin.read()

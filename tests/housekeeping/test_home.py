@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from chaml.flows.cli.main import COMMANDS, main
-from chaml.tasks.home import Home
+from chaml.tasks.home.folder import Home
 from chaml_core.runtime.errors import ChamlError
 from helpers import last_requests
 from housekeeping.support import contents, write_project

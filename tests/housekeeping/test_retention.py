@@ -1,11 +1,11 @@
 import json
 import time
 
-from chaml.tasks import served_versions
-from chaml.tasks.retention import apply_retention
-from chaml.tasks.retention_setting import Retention
-from chaml.tasks.served_versions import being_served
-from chaml.tasks.tracking import find_run, tracked_run
+from chaml.tasks.home.limits import Retention
+from chaml.tasks.models import served_versions
+from chaml.tasks.models.served_versions import being_served
+from chaml.tasks.retention.trimming import apply_retention
+from chaml.tasks.tracking.runs import find_run, tracked_run
 from housekeeping.support import NAME, rows
 from pipeline.support import eventually
 

@@ -3,7 +3,7 @@
 import sys
 import time
 
-from chaml.tasks.home import Home
+from chaml.tasks.home.folder import Home
 from chaml_core.ingest.sources import source_files
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.storage.cache import Cache
@@ -16,11 +16,11 @@ def cached_names(events, home, kind):
 
 def load_flow(name="small", within=lambda: None):
     """`within` is called in the run."""
-    from chaml.tasks.flow import flow  # isort: split
+    from chaml.tasks.orchestration.flow import flow  # isort: split
 
     from prefect import get_run_logger
 
-    from chaml.tasks.task import cached_task
+    from chaml.tasks.orchestration.task import cached_task
 
     @cached_task(name="list", task_run_name="{kind}")
     def list_files(events, home, kind):

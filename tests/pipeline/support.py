@@ -23,11 +23,11 @@ from mlflow import MlflowClient
 from prefect.settings import temporary_settings
 
 from chaml.flows.cli.main import main
-from chaml.tasks.home import Home
-from chaml.tasks.prefect_server import own_server
-from chaml.tasks.proxies import loopback_unproxied
-from chaml.tasks.services import login
-from chaml.tasks.tracking import open_client
+from chaml.tasks.home.folder import Home
+from chaml.tasks.orchestration.prefect_server import own_server
+from chaml.tasks.orchestration.proxies import loopback_unproxied
+from chaml.tasks.orchestration.services import login
+from chaml.tasks.tracking.runs import open_client
 from helpers import QUICK
 
 CHAML = [sys.executable, "-m", "chaml.flows.cli"]

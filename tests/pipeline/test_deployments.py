@@ -19,9 +19,9 @@ from prefect.settings import temporary_settings
 
 from chaml.flows.cli.main import main
 from chaml.flows.serving import adapt, recommend
-from chaml.tasks.home import Home
-from chaml.tasks.runner import parallel_runner
-from chaml.tasks.tracking import tracked_run
+from chaml.tasks.home.folder import Home
+from chaml.tasks.orchestration.runner import parallel_runner
+from chaml.tasks.tracking.runs import tracked_run
 from chaml_core.api import load_model
 from chaml_core.data.simulator import CitySpec, simulate_city
 from chaml_core.pipeline.config import DaskConfig

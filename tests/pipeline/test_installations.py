@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from unittest.mock import patch
 
-from chaml.tasks.flow import flow
+from chaml.tasks.orchestration.flow import flow
 
 import httpx
 import psutil
@@ -27,12 +27,12 @@ from prefect.states import Completed, Running
 
 from chaml.flows.cli.main import main
 from chaml.flows.deployments import Deployments
-from chaml.tasks.flow_runs import trim_prefect
-from chaml.tasks.home import Home
-from chaml.tasks.path_lists import listed
-from chaml.tasks.prefect_server import prefect_server
-from chaml.tasks.proxies import loopback_unproxied
-from chaml.tasks.retention_setting import Retention
+from chaml.tasks.home.folder import Home
+from chaml.tasks.home.limits import Retention
+from chaml.tasks.home.path_lists import listed
+from chaml.tasks.orchestration.flow_runs import trim_prefect
+from chaml.tasks.orchestration.prefect_server import prefect_server
+from chaml.tasks.orchestration.proxies import loopback_unproxied
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.events import read_events
 from chaml_core.ingest.sources import source_files

@@ -19,7 +19,7 @@ from mlflow.pyfunc.scoring_server import invocations
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from chaml.tasks.logged_model import save_pyfunc
+from chaml.tasks.models.registering import save_pyfunc
 from chaml_core.api import load_model
 from chaml_core.serving.saved_model import SavedModel
 from helpers import ROOT, TARGET
@@ -52,7 +52,7 @@ print(json.dumps({"lists": lists, "imported": sorted(imported)}))
 """
 LOG_WITH_PLUGIN = """
 from pathlib import Path
-from chaml.tasks.logged_model import save_pyfunc
+from chaml.tasks.models.registering import save_pyfunc
 from chaml_core.serving.saved_model import SavedModel
 from chaml_core.testing.small_runs import open_pipeline, small_cities, small_config
 

@@ -7,10 +7,11 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from chaml.tasks import registry
-from chaml.tasks.home import Home
-from chaml.tasks.run_log import log_config
-from chaml.tasks.tracking import local_artifacts, open_client, tracked_run
+from chaml.tasks.home.folder import Home
+from chaml.tasks.models import registry
+from chaml.tasks.models.registering import register
+from chaml.tasks.tracking.run_log import log_config
+from chaml.tasks.tracking.runs import local_artifacts, open_client, tracked_run
 from chaml_core.runtime.errors import ChamlError
 from pipeline.support import migrated_home, on_shared_server
 
@@ -67,7 +68,7 @@ def test_a_server_that_fails_stops_a_training_before_it_begins(fault, message, e
 
 def test_databricks_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "databricks")
-    monkeypatch.setattr("chaml.tasks.tracking.HomeClient", None)  # so that nothing can be called if the check goes
+    monkeypatch.setattr("chaml.tasks.tracking.runs.HomeClient", None)  # so that nothing can be called if the check goes
     with pytest.raises(ChamlError, match="Databricks is not supported"):
         open_client(Home.at(tmp_path))
 
@@ -76,11 +77,11 @@ def test_with_a_database_outside_it_a_home_can_move(trained, tmp_path, monkeypat
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{migrated_home(tmp_path / 'database')}/mlflow.db")
     home = Home.at(tmp_path / "home").create()
     with tracked_run(home, "chaml", "first", "first") as run:
-        registry.register(run, home, trained.saved_model.folder, "chaml")
+        register(run, home, trained.saved_model.folder, "chaml")
 
     moved = Home.at(home.path.rename(tmp_path / "moved"))
     with tracked_run(moved, "chaml", "second", "second") as run:
-        registry.register(run, moved, trained.saved_model.folder, "chaml")
+        register(run, moved, trained.saved_model.folder, "chaml")
     assert local_artifacts(run.run).is_relative_to(moved.path) and not home.path.exists()
     for number in (1, 2):
         with registry.fetched(moved, f"models:/chaml/{number}") as model:

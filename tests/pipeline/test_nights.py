@@ -11,8 +11,8 @@ from prefect import tags
 
 import faults
 from chaml.flows.training import train
-from chaml.tasks.home import HOME_TAG, Home
-from chaml.tasks.registry import dropped_cities, fetched
+from chaml.tasks.home.folder import HOME_TAG, Home
+from chaml.tasks.models.registry import dropped_cities, fetched
 from chaml_core.data.simulator import CitySpec, simulate
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.serving.saved_model import SavedModel

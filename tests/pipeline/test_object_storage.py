@@ -13,7 +13,7 @@ from s3fs import S3FileSystem
 
 from chaml.flows import serving
 from chaml.flows.cli.main import main
-from chaml.tasks.models import ModelSource
+from chaml.tasks.models.opening import ModelSource
 from chaml_core.api import ChamlError, load_model
 from chaml_core.sequences.saved import SequenceModel
 from chaml_core.storage.files import folder_digests

@@ -14,12 +14,12 @@ import psutil
 
 from chaml.flows.server.following import CurrentModel, add_snapshot
 from chaml.flows.server.metrics import Metrics
-from chaml.tasks.champions import roll_back
-from chaml.tasks.home import Home
-from chaml.tasks.models import ModelSource
-from chaml.tasks.registry import CHAMPION, promote
-from chaml.tasks.served_versions import is_served
-from chaml.tasks.tracking import open_client
+from chaml.tasks.home.folder import Home
+from chaml.tasks.models.champions import roll_back
+from chaml.tasks.models.opening import ModelSource
+from chaml.tasks.models.registry import CHAMPION, promote
+from chaml.tasks.models.served_versions import is_served
+from chaml.tasks.tracking.runs import open_client
 from chaml_core.serving.model_format import INITIAL_WEIGHTS
 from chaml_core.serving.saved_model import SavedModel
 from helpers import ROOT

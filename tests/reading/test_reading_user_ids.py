@@ -9,7 +9,7 @@ from prefect.logging import disable_run_logger
 
 from chaml.flows.cli.main import main
 from chaml.tasks import serving
-from chaml.tasks.home import Home
+from chaml.tasks.home.folder import Home
 from chaml_core.data.forgotten import ForgottenUsers
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.serving.saved_model import SavedModel

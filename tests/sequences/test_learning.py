@@ -9,7 +9,7 @@ import torch
 from click.testing import CliRunner
 
 from chaml.flows.cli.main import main
-from chaml.tasks.home import Home
+from chaml.tasks.home.folder import Home
 from chaml_core.data.forgotten import ForgottenUsers
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.models.gru_encoder import Sequences

@@ -20,13 +20,13 @@ from chaml.flows.comparing import compare
 from chaml.flows.refreshing import refresh
 from chaml.flows.serving import adapt, recommend
 from chaml.flows.training import train
-from chaml.tasks import home_migration
-from chaml.tasks.home import Home
-from chaml.tasks.prefect_server import prefect_server
-from chaml.tasks.registry import fetched
-from chaml.tasks.retention import apply_retention
-from chaml.tasks.retention_setting import KEEP_EVERYTHING, Retention
-from chaml.tasks.tracking import open_client
+from chaml.tasks.home import migration
+from chaml.tasks.home.folder import Home
+from chaml.tasks.home.limits import KEEP_EVERYTHING, Retention
+from chaml.tasks.models.registry import fetched
+from chaml.tasks.orchestration.prefect_server import prefect_server
+from chaml.tasks.retention.trimming import apply_retention
+from chaml.tasks.tracking.runs import open_client
 from chaml_core.runtime.errors import ChamlError
 from housekeeping.support import contents, rows, write_project
 from pipeline.support import champion, parent_runs
@@ -170,20 +170,20 @@ def test_a_migration_that_is_cut_short_or_started_twice_ends_as_one_that_is_not(
 
     whole = dump(Home.at(fresh()).path)
     for step in ("_rewrite", "_separate_versions_from_runs", "write_text", "_remove_ids_from_database"):
-        path, real = fresh(), getattr(home_migration, step)
+        path, real = fresh(), getattr(migration, step)
 
         def then_killed(*arguments, real=real):
             real(*arguments)
             raise KeyboardInterrupt
 
         with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-            patched.setattr(home_migration, step, then_killed)
+            patched.setattr(migration, step, then_killed)
             Home.at(path)
         assert (path / "format-version").read_text() == "1\n"
         assert dump(Home.at(path).path) == whole, step
 
     path = fresh()
-    opening = [sys.executable, "-c", "from chaml.tasks.home import Home; print(Home.at('home').id)"]
+    opening = [sys.executable, "-c", "from chaml.tasks.home.folder import Home; print(Home.at('home').id)"]
     commands = [subprocess.Popen(opening, stdout=subprocess.PIPE, text=True) for _ in range(2)]
     assert {command.communicate()[0].strip() for command in commands} == {Home.at(path).id}
     assert dump(path) == whole

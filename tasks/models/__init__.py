@@ -1,0 +1,1 @@
+"""Registered versions: logging, opening, promoting and rolling back."""

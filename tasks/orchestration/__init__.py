@@ -1,0 +1,1 @@
+"""Prefect: flows, tasks, their runs, and the servers that chaml starts."""

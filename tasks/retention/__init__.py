@@ -1,0 +1,1 @@
+"""Deletes what is past a home's limits."""

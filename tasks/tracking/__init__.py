@@ -1,0 +1,1 @@
+"""MLflow's runs, and the store that holds them."""
