@@ -3,6 +3,7 @@ import os
 import tempfile
 
 import pytest
+import torch
 from hypothesis import settings
 
 from chaml.tasks.home.folder import QUIET_ENVIRONMENT
@@ -15,6 +16,7 @@ for name in ("PREFECT_API_URL", "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "C
     os.environ.pop(name, None)
 os.environ.update(QUIET_ENVIRONMENT)
 keep_freed_memory()
+torch.set_num_threads(1)  # the tests run in several processes, whose idle threads would spin against each other
 os.environ["PREFECT_HOME"] = tempfile.mkdtemp(prefix="chaml-tests-")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

@@ -46,7 +46,7 @@ def train(events: tuple[str, ...], export: Location | None, home: str | None, co
     Cities that are given no role get one by size. After an interruption, the same command resumes.
     """
     folder, sources, export = Home.at(home), absolute(events), absolute_location(export) if export else None
-    source_files(sources)  # a wrong path should not wait for Prefect to start
+    source_files([*sources, *config.reading.place_tables])  # a wrong path should not wait for Prefect to start
     if export:
         ModelManifest.check_export(export)
     train_and_print(sources, config, export, folder)

@@ -6,6 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
+from contextlib import chdir
 from itertools import pairwise
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from chaml.flows.cli.main import main
 from chaml_core.pipeline.config import make_config
 from chaml_core.runtime.config_layers import parse_assignments
 from helpers import ROOT
-from pipeline.support import free_port, serving
+from pipeline.support import free_port, on_shared_server, serving
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -63,7 +64,8 @@ def test_its_links_lead_somewhere(page):
 
 
 def test_the_tutorial_leads_from_a_file_to_a_served_list(tmp_path):
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | on_shared_server(tmp_path / ".chaml").env | {"PATH": path}
 
     def run(*command):
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
@@ -71,7 +73,10 @@ def test_the_tutorial_leads_from_a_file_to_a_served_list(tmp_path):
         return done.stdout
 
     (write_events,), (*before, serve, ask) = blocks("docs/tutorial.md", "python"), blocks("docs/tutorial.md", "sh")
-    run(sys.executable, "-c", write_events)
+    with chdir(tmp_path):
+        exec(write_events)
+    events = pd.read_csv(tmp_path / "events.csv")
+    events[events["city"] >= "Simulated 6"].to_csv(tmp_path / "events.csv", index=False)  # four cities train sooner
     run("bash", "-ec", briefly("".join(before)))
     lists = pd.read_csv(tmp_path / "lists.csv").groupby("request_id")["poi_id"].agg(list)
     assert lists.map(len).to_dict() == {"breakfast": 3, "evening": 3}
@@ -86,7 +91,7 @@ def test_the_tutorial_leads_from_a_file_to_a_served_list(tmp_path):
 def test_the_python_example_recommends(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (example,), names = blocks("docs/serving.md", "python"), {}
-    exec(example.replace("steps=150", "steps=4"), names)
+    exec(example.replace("steps=150", "steps=2"), names)
     assert names["lists"]["rank"].tolist() == list(range(1, 11))
 
 

@@ -253,7 +253,7 @@ def test_a_study_outlives_a_failed_run_and_the_command_continues_the_deployments
     study = tmp_path / "study.yaml"
     study.write_text(
         "seeds: [1]\nsettings: {steps: 4, gate.model_name: studies}\n"
-        "rows: {diverges: {transfer: pooled, meta.learning_rate: 1e30}, random: {curriculum.order: random}}"
+        "rows: {diverges: {transfer: pooled, meta.rate: 1e30}, random: {curriculum.order: random}}"
     )
     flow_run = services.submit("chaml-compare", "compare", study=str(study))
     state = services.ended(flow_run)
