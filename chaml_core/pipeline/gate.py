@@ -102,7 +102,7 @@ def judge(pipeline: Pipeline, champion: SavedModel | None, dropped: Collection[s
     ]
     may_trail = champion is not None and holds_forgotten_user(champion, pipeline.dataset)
     requests = [one.requests for one in ranks]
-    decision = decide(requests, from_us - 1, config, has_champion=champion is not None, may_trail=may_trail)
+    decision = decide(requests, from_us, config, has_champion=champion is not None, may_trail=may_trail)
     decision.by_traffic = traffic_figures(ranks, {RIVAL: RIVAL} if champion else {}) if ranks else {}
     return decision
 
@@ -123,7 +123,7 @@ def _ranks(
 
 
 def decide(
-    cities: list[pd.DataFrame], after_us: int, config: GateConfig, *, has_champion: bool, may_trail: bool = False
+    cities: list[pd.DataFrame], from_us: int, config: GateConfig, *, has_champion: bool, may_trail: bool = False
 ) -> Decision:
     """`cities` holds each one's table of `CityRanks`, with the champion's ranks if there is one.
 
@@ -131,13 +131,13 @@ def decide(
     """
     requests, needed = sum(map(len, cities)), config.min_requests if has_champion else 1
     if requests < needed:
-        reason = f"too few fresh requests: {requests} after {to_iso(after_us)}, where {needed} are needed"
+        reason = f"too few fresh requests: {requests} since {to_iso(from_us)}, where {needed} are needed"
         remedy = "Train again when there are more events, or lower gate.min_requests."
         return Decision(promote=False, reason=reason, remedy=remedy)
 
     ranks = pd.concat(cities, ignore_index=True)
     figures = figures_of(ranks)
-    scored_on = f"the gate's {counted(requests, 'request')} by known users in all cities, after {to_iso(after_us)}"
+    scored_on = f"the gate's {counted(requests, 'request')} by known users in all cities, since {to_iso(from_us)}"
     score = Score(ndcg=figures.ndcg(MODEL), requests=requests, scored_on=scored_on)
     decision = Decision(promote=False, reason="", score=score, cities=city_scores(ranks))
     decision.best_rule, decision.lead_over_rule = figures.best_rule, figures.lead

@@ -90,6 +90,7 @@ def _local_cluster(workers: int) -> dict[str, Any]:
         "n_workers": workers,
         "threads_per_worker": 1,
         "host": "127.0.0.1",
+        "security": True,  # a temporary key, or any local user could have the workers run code
         "dashboard_address": None,
         "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
         "worker_dashboard_address": "127.0.0.1:0",
