@@ -1,5 +1,6 @@
 """A place's category, which may be a list of several."""
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -8,7 +9,7 @@ CATEGORY_SEPARATOR = ", "
 
 @lru_cache(maxsize=2**16)
 def _members(category: str) -> frozenset[str]:
-    return frozenset(category.casefold().split(CATEGORY_SEPARATOR))
+    return frozenset(re.split(rf"{CATEGORY_SEPARATOR}|\s*\|\s*", category.casefold()))
 
 
 def is_among(category: str | None, names: Iterable[str]) -> bool:

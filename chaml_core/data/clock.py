@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 HOUR_US = 3_600_000_000
 DAY_US = 24 * HOUR_US
 END_OF_TIME_US = 2**62
+REPEAT_SECONDS = 60  # the same user at the same place again so soon is one visit
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 

@@ -10,6 +10,7 @@ from chaml_core.data.signals import with_place_signals
 PLACE_COLUMNS = ["poi_id", "lat", "lon", "category"]  # what an event too can say of a place
 _DESCRIPTION = pa.schema(
     {"poi_id": pa.string(), "lat": pa.float64(), "lon": pa.float64(), "category": pa.string(), "name": pa.string()}
+    | {"merged_into": pa.string()}  # the id of the place that a closed one's visits go to
 )
 # Columns that are never empty, with the value of a place of which nothing is known.
 _FACTS: dict[str, bool | int] = {
@@ -77,8 +78,9 @@ def updated_places(table: pa.Table, listed: pa.Table) -> pa.Table:
     """`table` in its own order, followed by the places that only `listed` has. An empty cell there changes nothing."""
     row = pc.index_in(table["poi_id"], listed["poi_id"].cast(pa.string()).combine_chunks())
     columns = {name: table[name] for name in [*_DESCRIPTION.names, *_FACTS]}
-    for name in {"lat", "lon", "category", "name", "closed"} & set(listed.column_names):
+    for name in {"lat", "lon", "category", "name", "closed", "merged_into"} & set(listed.column_names):
         columns[name] = pc.coalesce(listed[name].cast(table[name].type).take(row), table[name])
+    columns["merged_into"] = pc.if_else(columns["closed"], columns["merged_into"], None)
     is_relabelled = pc.not_equal(columns["category"].fill_null(""), table["category"].fill_null(""))
     columns["dwelling"] = pc.and_not(table["dwelling"], is_relabelled)
     columns["listed"] = pc.or_(table["listed"], row.is_valid())

@@ -35,6 +35,7 @@ _LIKELY = {
     "closed": [],
     "open": [],
     "status": [],
+    "merged_into": [],
 }
 # Taken when nothing above is found, and otherwise passed over without remark.
 _POSSIBLE = {
@@ -74,6 +75,7 @@ _POSSIBLE = {
     ],
     "open": [f"(is|still|{_PLACE})open|(is)?active"],
     "status": [f"(operating|operational|{_PLACE})status"],
+    "merged_into": [f"(mergedinto|mergedto|replacedby|supersededby|successor){_PLACE}?(id)?"],
 }
 ROLES = tuple(_LIKELY)
 

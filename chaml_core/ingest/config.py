@@ -22,6 +22,9 @@ class ReadConfig(Settings):
         "A role that starts with 'places.' or 'requests.' applies to that file alone.",
     )
     time_format: str | None = Field(default=None, description="strptime format of the times, such as %d/%m/%Y %H:%M.")
+    date_order: Literal["day", "month"] | None = Field(
+        default=None, description="What comes first in 03/04/2012, in files whose own dates do not show it."
+    )
     timezone: str | None = Field(
         default=None,
         description="Zone of times that state none: a name such as Asia/Tokyo, or 'local' for each place's own. "
@@ -38,7 +41,13 @@ class ReadConfig(Settings):
     )
     radius_km: float = Field(default=50, ge=1, le=1000, description="Radius of a metropolitan area, in kilometres.")
     max_bad_share: float = Field(
-        default=0.25, ge=0, le=1, description="Stop when more than this share of a file's rows cannot be used."
+        default=0.05, ge=0, le=1, description="Stop when more than this share of a file's rows cannot be used."
+    )
+    keep_words: list[str] = Field(
+        default=[], description="Real ids or names that look like a word for no value, such as the town None."
+    )
+    trust: list[Literal["ids", "points", "times"]] = Field(
+        default=[], description="Take the ids, the points or the far-off times as written, though they look wrong."
     )
     rejects: str | None = Field(default=None, description="CSV file to write dropped rows to, with line and reason.")
 

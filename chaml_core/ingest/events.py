@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from chaml_core.data.forgotten import NOBODY, ForgottenUsers
 from chaml_core.data.signal_config import NO_SIGNALS, PLACE_SIGNALS, SignalConfig
-from chaml_core.ingest.cleaning import contradictions, place_table, screening, spellings, times
+from chaml_core.ingest.cleaning import clocks, contradictions, ids, place_table, screening, spellings, times
 from chaml_core.ingest.cleaning.findings import make_report
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.report import ReadReport
@@ -31,7 +31,7 @@ class EventLog:
 
     events(city, user_id, poi_id, time_us, utc_offset, lat, lon, category, user_lat, user_lon), where `time_us` is
     UTC in epoch microseconds and `utc_offset` the seconds to add for local time at the place;
-    listed_places(city, poi_id, lat, lon, category, name, closed), the place table's rows;
+    listed_places(city, poi_id, lat, lon, category, name, closed, merged_into), the place table's rows;
     in both, `place_signals` and `event_signals` if such signals were asked for;
     and unless it is a history, dominant_users(city, user_id, events), whose events were dropped.
     """
@@ -57,7 +57,10 @@ def read_events(
     with open_staging(config, signals) as staging:
         stage_events(staging, sources, _NO_PLACES if known_places is None else known_places, forgotten)
         spellings.join_reordered_categories(staging)
+        staging.run("contradictions.spreads")
+        ids.join_place_spellings(staging)
         contradictions.check_places(staging)
+        staging.connection.execute("DROP TABLE spreads")
         place_table.lend_to_events(staging)
         place_table.require_coordinates(staging)
         screening.refuse_negative_weights(staging)
@@ -77,6 +80,7 @@ def read_place_table(
     """Read the place table alone, for a saved model whose places are `known_places`."""
     with open_staging(config, signals) as staging:
         stage_events(staging, [], known_places, NOBODY)
+        place_table.settle_merges(staging)
         staging.run("place_table.borrow_from_model", radius_km=config.radius_km)
         log = _clean_log(staging)
         if not log.report.listed_places:
@@ -85,7 +89,11 @@ def read_place_table(
 
 
 def stage_events(
-    staging: Staging, sources: Sequence[Source], known_places: pa.Table, forgotten: ForgottenUsers
+    staging: Staging,
+    sources: Sequence[Source],
+    known_places: pa.Table,
+    forgotten: ForgottenUsers,
+    is_history: bool = False,
 ) -> None:
     """Fill `staged` with the events and the place table, in one spelling. Logs and histories both start here."""
     staging.connection.register("known_places", known_places)
@@ -95,14 +103,17 @@ def stage_events(
     place_table.stage(staging)
     screening.drop_forgotten(staging, forgotten)
     screening.drop_weightless(staging)
-    contradictions.check_for_swaps(staging)
+    ids.screen_ids(staging, has_model=is_history)
+    ids.check_spellings(staging)
+    contradictions.check_for_swaps(staging, by_towns=not is_history)
     spellings.respell_cities(staging, known_places["city"].unique().to_pylist())
 
 
 def drop_unusable_rows(staging: Staging) -> None:
     """Turn `staged` into `events`, with times in UTC. Rows that lack something go to `rejected`."""
-    with times.timed_rows(staging):
-        times.check_offsets(staging)
+    with times.timed_rows(staging) as has_offsets:
+        if has_offsets:
+            clocks.check_offsets(staging)
         staging.run("events.judge")
     staging.run("events.drop_unusable")
 
@@ -125,12 +136,13 @@ def _clean_log(staging: Staging) -> EventLog:
     drop_unusable_rows(staging)
     _give_cities(staging)
     future_rows = screening.drop_future_rows(staging)
-    staging.run("events.drop_duplicates")
-    heavy_users, ids = screening.drop_dominant_users(staging)
+    screening.drop_stray_times(staging)
+    screening.merge_repeats(staging)
+    heavy_users, heavy_ids = screening.drop_dominant_users(staging)
     report = make_report(staging)
     report.future_rows, report.heavy_users = future_rows, heavy_users
     finish_tables(staging)
-    return EventLog(staging.connection, report, ids)
+    return EventLog(staging.connection, report, heavy_ids)
 
 
 def _give_cities(staging: Staging) -> None:

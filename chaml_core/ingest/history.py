@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from chaml_core.data.forgotten import NOBODY, ForgottenUsers
 from chaml_core.data.signal_config import EVENT_SIGNALS, NO_SIGNALS, SignalConfig
-from chaml_core.ingest.cleaning import place_table, screening
+from chaml_core.ingest.cleaning import ids, place_table, screening
 from chaml_core.ingest.cleaning.findings import make_report
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.events import EventLog, drop_unusable_rows, finish_tables, stage_events
@@ -29,11 +29,12 @@ def read_history(
 ) -> Iterator[EventLog]:
     """Read events to test a model on. They may be none. A city that the model lacks keeps its name."""
     with open_staging(config, signals) as staging:
-        stage_events(staging, sources, known.table, forgotten)
+        stage_events(staging, sources, known.table, forgotten, is_history=True)
         # As in training, cities that share place ids are no districts, and must not be scored as one.
         _match(staging, known, trusts_names=staging.run("history.shared_ids")[0][0] >= MAX_SHARED_IDS)
         screening.drop_future_rows(staging)
-        staging.run("events.drop_duplicates")
+        screening.drop_stray_times(staging)
+        screening.merge_repeats(staging)
         staging.problems += missing_signals([file.report for file in staging.files], signals.of_events)
         report = make_report(staging)
         finish_tables(staging)
@@ -50,16 +51,18 @@ def read_visits(
 ) -> tuple[pa.Table, ReadReport]:
     """Return the visits of the `users` who ask for recommendations, as `serving.history.clean_history` takes them."""
     with open_staging(config, signals) as staging:
-        stage_events(staging, sources, known.table, forgotten)
+        stage_events(staging, sources, known.table, forgotten, is_history=True)
+        staging.connection.register("asking", pa.table({"user_id": pa.array(users, pa.string())}))
+        if len(users) > 1:
+            ids.check_askers(staging)
         _match(staging, known)
-        staging.run("events.drop_duplicates")
+        screening.merge_repeats(staging)
         # Here a place table only lends to the history, though the caller may expect more of it.
         for news in ("newly_listed", "newly_closed") if config.place_tables else ():
             ((count, example),) = staging.run(f"history.{news}")
             if count:
                 staging.note(news, count=count, example=example)
         report = make_report(staging)
-        staging.connection.register("asking", pa.table({"user_id": pa.array(users, pa.string())}))
         visits = staging.table("history.visits")
     return visits if signals.of_events else visits.drop_columns(EVENT_SIGNALS), report
 

@@ -4,12 +4,21 @@ from typing import Any
 
 from pydantic import BaseModel
 
-_AS_TEXT = "If a spreadsheet dropped a zero, export the ids again as text."
+_AS_TEXT = "Export the ids again as text. If they are right as written, give --trust ids."
+_FAR = (
+    "The place table puts the place of {count:,} event{s} over {limit} km from the event's own point: {where} has "
+    "{example!r} {km:,.0f} km away. "
+)
+_SCATTERED = (
+    "Place ids at points over {limit} km apart: {count:,}, such as {example!r}, whose events span {km:,.0f} km. "
+    "If ids are numbered by city, add a city column. "
+)
+_DEVICE = "If the events hold where the user or the device was, give "
+_AWAKE = "{where}: the times state no zone, and put {night:.0%} of the visits between 2 and 6 at night if they are "
 _OPPOSED = (
     "Offsets that are the opposite of the place's zone, as JavaScript's are: {count:,}. {where} has {example} in "
     "{zone}. If the times are local time at the place, "
 )
-_SWAPPED = "{where}: the columns {lat!r} and {lon!r} look swapped."
 _GROUPED = "are grouped into {count:,} area{s} with a radius of {km:g} km (--radius-km)."
 _UPDATE = "`chaml adapt --places` brings the model up to date."
 
@@ -33,6 +42,16 @@ ASSUMPTIONS = {
     "cities_respelled": "Spellings of one city are joined, such as {example!r} to {kept!r} "
     "(--group-cities never keeps them).",
     "categories_reordered": "Categories that differ only in order are joined, such as {example!r} to {kept!r}.",
+    "places_respelled": "Spellings of one place id are joined: {count:,}, such as {example!r} to {kept!r} "
+    "(--trust ids keeps them).",
+    "none_word": "{where}: the {role}{quoted} is a word for no value, and is read as an empty cell in {count:,} "
+    "row{s}. If it is real, give it as --keep-word WORD.",
+    "repeats_merged": "The same user at the same place again within {seconds} seconds is one visit. "
+    "Rows merged: {count:,}.",
+    "visits_carried": "Visits that merged_into carries to their place's successor: {count:,}.",
+    "stray_times": "Rows that lie over a year from the rest of the log are dropped: {count:,}. {where} has {example}. "
+    "If they are right, give --trust times.",
+    "listed_point_taken": _FAR + "The table's point is taken (--trust points keeps the event's).",
     "grouped_as_asked": f"Places {_GROUPED}",
     "grouped_unlabelled": f"No city is given, so places {_GROUPED}",
     "grouped_districts": "The {labels:,} city names look like districts (--group-cities never keeps them), so places "
@@ -47,25 +66,14 @@ WARNINGS = {
     "zone_abbreviation": "%Z takes each abbreviation for one zone: BST is Bangladesh, and CST is Chicago. "
     "For another, write the abbreviation itself in --time-format, and give --timezone.",
     "timezone_unused": "--timezone changed nothing: every time states its own zone, or counts from the epoch.",
-    "opposed_zone_column": _OPPOSED + "give --timezone local.",
-    "opposed_offset": _OPPOSED + "write {example} itself in --time-format, and give --timezone local.",
+    # These two stop the reading if they are many.
+    "opposed_zone_column": _OPPOSED + "give --timezone local. If the offsets are right, give --trust times.",
+    "opposed_offset": _OPPOSED + "write {example} itself in --time-format, and give --timezone local. "
+    "If the offsets are right, give --trust times.",
     "dates_only": "Every time is midnight. Without the time of day, one day's visits have no order.",
-    "points_at_sea": _SWAPPED + " Most points lie at sea, and would not if swapped. For that, give {option}",
     "lost_positions": "Events kept without their unusable user_lat and user_lon: {count:,}.",
-    "far_from_listed": "The place table puts the place of {count:,} event{s} over {limit} km from the event's own "
-    "point: {where} has {example!r} {km:,.0f} km away. If the events hold where the user or the device was, "
-    "give {option}",
-    "scattered_ids": "Place ids at points over {limit} km apart: {count:,}, such as {example!r}, whose events span "
-    "{km:,.0f} km. If ids are numbered by city, add a city column. If the events hold where the user or the device "
-    "was, give --places FILE {option}",
-    "places_lost_zeros": "Place ids that are one number at one point: {count:,} pair{s}, such as {example!r} and "
-    "{other!r}. Ids are text, so each pair is two places. " + _AS_TEXT,
-    "users_lost_zeros": "User ids that are one number, written one way in each file: {count:,} pair{s}, such as those "
-    "of {where} and {other}. Ids are text, so each pair is two users. " + _AS_TEXT,
-    "rounded_id": "{where}: the {role}{quoted} looks rounded by a spreadsheet, which merges distinct ids.",
-    "placeholder_id": "{where}: the {role}{quoted} is a word for no value, and is read as an id. "
-    "If it stands for no value, leave the cell empty.",
-    "float_ids": "{where}: every {role} ends in '.0'{quoted}. Ids are text: 7.0 does not match 7 in other files.",
+    "scattered_ids": _SCATTERED + _DEVICE + "--places FILE {option}",
+    "float_ids": "Every {role} ends in '.0', as if it had been a float. Ids are text, and are given back so.",
     "relabelled": "Events that name another city than the place table does: {count:,}, such as {example!r} in "
     "{label!r} and not {city!r}. The table is believed. If ids are numbered by city, give --group-cities never.",
     "unread_closure": "{where}: {example!r} says neither open nor closed. Such cells are passed over: {count:,}. "
@@ -79,15 +87,30 @@ WARNINGS = {
     "label_among_numbers": "{column!r} holds mostly numbers, but {example!r} is none, and is read as a label.",
     "comma_in_number": "{column!r} has {example!r}, which is read as {number:g}. "
     "If the comma groups thousands, leave it out.",
-    "mostly_unknown_places": "{where}: most rows have a place that the model lacks, such as {example!r}. "
-    "Ids are text: 7 is not 007 or 7.0.",
+    "mostly_unknown_places": "{where}: most rows have a place that the model lacks, such as {example!r}.",
     "newly_listed": "The place table lists places that the model lacks, and does not offer: {count:,}, such as "
     "{example!r}. " + _UPDATE,
     "newly_closed": "The place table closes places that the model still offers: {count:,}, such as {example!r}. "
     + _UPDATE,
 }
 # Where the reading stops.
-REFUSALS = {"swapped_points": _SWAPPED + " The column {lat!r} holds values such as {example}. Give {option}"}
+REFUSALS = {
+    "swapped_points": "{where}: the columns {lat!r} and {lon!r} look swapped. Points lie at sea or far from any town, "
+    "and would not if swapped. If they are right, give --trust points. If all are swapped, give {option}",
+    "far_from_listed": _FAR + "If both are right, give --trust points. " + _DEVICE + "{option}",
+    "devices_points": _SCATTERED + "If the places move, give --trust points. " + _DEVICE + "--places FILE {option}",
+    "rounded_id": "{where}: the {role} looks rounded by a spreadsheet, so ids cannot be told apart. " + _AS_TEXT,
+    "users_respelled": "User ids that are written in two ways, as 007 and 7 are: {count:,} pair{s}, such as those of "
+    "{where} and {other}. " + _AS_TEXT,
+    "endless_merge": "{where}: merged_into leads from {example!r} in a circle, or to two places. Give it one successor.",
+    "other_epoch": "Rows that lie far from the rest of the log in time: {count:,}. {where} has {example}, {years} "
+    "years away. If it counts from another epoch, as Apple's clocks do from 2001, export the times as ISO 8601. "
+    "If they are right, give --trust times.",
+    "awake_as_utc": _AWAKE + "UTC, against {other_night:.0%} if they are local time at the place. "
+    "Give --timezone local, or --timezone UTC if they are UTC.",
+    "awake_as_local": _AWAKE + "local time, against {other_night:.0%} if they are UTC. "
+    "Give --timezone UTC, or --timezone local if they are local time at the place.",
+}
 
 _WRONG_COLUMN = "If the wrong column was taken, give {}."
 _BOTH = "Give both in degrees, or leave both empty."
@@ -104,7 +127,7 @@ BAD_ROWS = {
     "unreadable_coordinates": ("unreadable coordinates", "Write them as decimal degrees, such as -73.9922."),
     "impossible_coordinates": ("impossible coordinates", "Latitude runs from -90 to 90, longitude from -180 to 180."),
     "zero_coordinates": ("the coordinates (0, 0)", "A place table can supply real ones: --places FILE."),
-    "unlisted_place": ("no coordinates, and a place that the place table lacks", "Ids are text: 7 is not 007 or 7.0."),
+    "unlisted_place": ("no coordinates, and a place that the place table lacks", "Add it to the table."),
     "ambiguous_place": ("a place id that several cities use", "Add a city column, or give --city NAME."),
     "conflicting_place": ("the id of a place that is listed elsewhere", "Add a city column if ids repeat by city."),
     "no_request_id": ("no request id", ""),

@@ -10,6 +10,8 @@ from chaml_core.data.labels import Labels, floats, where
 from chaml_core.data.signal_config import EVENT_SIGNALS, NO_SIGNALS, SignalConfig
 from chaml_core.data.zones import find_zone, zone_offsets
 from chaml_core.ingest.cleaning.contradictions import check_for_swaps
+from chaml_core.ingest.cleaning.ids import screen_ids
+from chaml_core.ingest.cleaning.spellings import respell_cities
 from chaml_core.ingest.cleaning.times import timed_rows
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.controls import controls_of, find_controls
@@ -27,6 +29,7 @@ class RequestFile(NamedTuple):
     requests: list[Request]
     context: pa.Array | None  # each request's context features, if the model reads any
     warnings: list[Problem]
+    has_zoneless_times: bool
 
 
 class _RequestFinder(RoleFinder):
@@ -52,7 +55,10 @@ def read_requests(
             control_cells += batch.select(names).to_pylist() if names else [{}] * len(batch)
         if not any(file.report.columns for file in staging.files):
             raise ChamlError(f"{staging.files[0].report.name} is empty. It needs request_id, user_id and timestamp.")
+        staging.connection.register("known_places", known.table)
+        screen_ids(staging, has_model=True, drops_rows=False)
         check_for_swaps(staging)
+        respell_cities(staging, known.cities)
         centres = [{"city": city, "lat": lat, "lon": lon} for city, (lat, lon) in known.centres.items()]
         staging.connection.register("centres", pa.Table.from_pylist(centres))
         staging.run("requests.locate", only_city=centres[0]["city"] if len(centres) == 1 else None)
@@ -74,7 +80,8 @@ def read_requests(
         if not any(name in file.report.signals for file in staging.files):
             staging.note("missing_context", example=name)
     context = table[EVENT_SIGNALS].combine_chunks() if signals.context_features else None
-    return RequestFile(requests, context, [problem for problem in staging.problems if problem.code in WARNINGS])
+    warnings = [problem for problem in staging.problems if problem.code in WARNINGS]
+    return RequestFile(requests, context, warnings, any(row["zoneless"] for row in rows))
 
 
 def _subject(staging: Staging, row: dict[str, Any]) -> str:
@@ -95,5 +102,7 @@ def _stated_offsets(staging: Staging, table: pa.Table) -> list[int]:
             return [0] * len(table)
         (row,) = table.take(opposed[:1]).to_pylist()
         first = staging.at(row["file"], row["line"])
+        if not staging.config.timezone and "times" not in staging.config.trust:
+            raise staging.refusal("opposed_zone_column", first, len(opposed), row["zone"], zone=row["place_zone"])
         staging.note("opposed_zone_column", first, len(opposed), row["zone"], zone=row["place_zone"])
     return offsets.tolist()

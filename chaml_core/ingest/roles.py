@@ -1,5 +1,6 @@
 """Decides which column fills which role."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ class Kind:
 
 _MOMENT_AND_POSITION = ("date", "timezone", "user_lat", "user_lon")
 EVENTS = Kind("events", ("user_id", "poi_id", "timestamp"), ("lat", "lon", "city", "category", *_MOMENT_AND_POSITION))
-PLACE_DETAILS = ("name", "closed", "open", "status")
+PLACE_DETAILS = ("name", "closed", "open", "status", "merged_into")
 PLACES = Kind("places", ("poi_id",), ("lat", "lon", "city", "category", *PLACE_DETAILS))
 # A request's plain lat and lon are never read: in a row copied from the events they give the answer away.
 REQUESTS = Kind("requests", ("request_id", "user_id", "timestamp"), ("city", *_MOMENT_AND_POSITION))
@@ -45,13 +46,21 @@ _KEYS = {*ROLES, *(kind.key(role) for kind in (PLACES, REQUESTS) for role in kin
 
 
 def _listed(columns: Sequence[str]) -> str:
-    return ", ".join(repr(column[:40]) for column in columns[:20]) + (", ..." if len(columns) > 20 else "")
+    return ", ".join(repr(column[:60]) for column in columns[:20]) + (", ..." if len(columns) > 20 else "")
 
 
 def _positions_of(columns: Sequence[str], name: str) -> list[int]:
     """The columns of exactly this name, or else those that differ only in letter case and spacing."""
     exact = [position for position, column in enumerate(columns) if column == name.strip()]
     return exact or [position for position, column in enumerate(columns) if fold(column) == fold(name) != ""]
+
+
+def unordered_pair(file: str, column: str, kind: Kind) -> str:
+    lat, lon = kind.option("lat", f"first of {column}"), kind.option("lon", f"second of {column}")
+    return (
+        f"{file}: {column!r} holds two numbers, and nothing says which is the latitude. "
+        f"If it is the first, give {lat} {lon} and otherwise swap the two."
+    )
 
 
 def find_column(file: str, columns: Sequence[str], name: str) -> int | None:
@@ -108,6 +117,20 @@ class RoleFinder:
             return found[0]
         if name.isdecimal() and len(name) < 6 and 1 <= int(name) <= len(columns):
             return int(name) - 1
+        if point := re.fullmatch("l(?:at|on) of (.+)", name):
+            column = columns[self._position(file, columns, role, point[1])]
+            if f"first of {column}" in columns:
+                raise ChamlError(unordered_pair(file, column, self.kind))
+            raise ChamlError(
+                f"{file}: the values of {column!r} are not points. Write them as geo:48.21,16.37 or "
+                "POINT (16.37 48.21), or in two columns."
+            )
+        if (outer := name.partition(".")[0]) != name and outer in columns:
+            raise ChamlError(
+                f"{file} has no column {name!r} for {role}. If {outer!r} is a list of keys and values, as Google "
+                "Analytics writes, export it as JSON Lines, or flatten it. In BigQuery: SELECT *, "
+                f"(SELECT value.string_value FROM UNNEST({outer}) WHERE key = {name.partition('.')[2]!r}) AS {role}"
+            )
         elsewhere = f" For the place table, write {PLACES.option(role, name)}."
         raise ChamlError(
             f"{file} has no column {name!r} for {role}. It has {_listed(columns)}."

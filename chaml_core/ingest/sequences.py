@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from chaml_core.data.forgotten import ForgottenUsers
+from chaml_core.ingest.cleaning.ids import check_spellings, screen_ids
 from chaml_core.ingest.cleaning.rejects import account_for_rejects, count_by_reason
 from chaml_core.ingest.cleaning.screening import drop_forgotten
 from chaml_core.ingest.cleaning.times import timed_rows
@@ -69,6 +70,8 @@ def read_sequences(
         for file, _ in staging.load([source], _NamedColumns(user, time, cells)):
             staging.run("sequences.stage", file=file)
         drop_forgotten(staging, forgotten)
+        screen_ids(staging)
+        check_spellings(staging)
         with timed_rows(staging):
             staging.run("sequences.judge")
         dropped = describe_dropped("Rows", count_by_reason(staging, account_for_rejects(staging), _ROWS))

@@ -2,6 +2,8 @@
 
 import glob
 import json
+import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +11,16 @@ from typing import TYPE_CHECKING, TypeAlias, Union
 
 from pydantic import TypeAdapter
 
-from chaml_core.ingest.folders import DATA_SUFFIXES, DELTA_LOG, TABLE_MARKS, contents_of, delta_tables
+from chaml_core.ingest.folders import (
+    DATA_SUFFIXES,
+    DELTA_LOG,
+    TABLE_MARKS,
+    contents_of,
+    delta_tables,
+    is_hidden,
+    shown,
+    walk,
+)
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.storage.files import file_digest, files_below
 from chaml_core.storage.urls import Location, Url, location
@@ -21,6 +32,8 @@ Source: TypeAlias = Union[str, Path, "pandas.DataFrame"]
 
 LIST_SUFFIX = ".chaml-paths"  # a JSON list of files, folders and globs, read in their place
 _FILES_NAMED = 5
+_UNCOMMITTED = "_temporary"  # where Spark and Hadoop write until a job succeeds
+_BELOW_A_TABLE = re.compile(r"\w{1,4}")  # Iceberg's `data`, or one of Delta's random prefixes
 
 
 @dataclass
@@ -32,10 +45,12 @@ class Listing:
     left_out: list[Location] = field(default_factory=list)
 
     def add_folder(self, folder: Location) -> None:
-        found = contents_of(folder, files_below(folder))
+        found = contents_of(folder, folder.files_below() if isinstance(folder, Url) else list(walk(folder)))
         if not found.files:
-            others = f" It has {named_few(found.left_out)}." if found.left_out else ""
-            raise ChamlError(f"{folder}: the folder has no file that ends in {', '.join(DATA_SUFFIXES)}.{others}")
+            others = f" It has {named_few(list(map(shown, found.left_out)))}." if found.left_out else ""
+            raise ChamlError(
+                f"{shown(folder)}: the folder has no file that ends in {', '.join(DATA_SUFFIXES)}.{others}"
+            )
         self.files += [folder / name for name in found.files]
         self.doubtful.update(folder / name for name in found.doubtful)
         self.left_out += [folder / name for name in found.left_out]
@@ -68,11 +83,25 @@ def _matches(pattern: Location) -> Sequence[Location]:
     if isinstance(pattern, Url):
         return pattern.matches() if glob.has_magic(pattern.text) else []
     if pattern.exists():
-        raise ChamlError(f"{pattern} is a pipe or a device. Save its content to a file, and give that.")
+        raise ChamlError(f"{shown(pattern)} is a pipe or a device. Save its content to a file, and give that.")
     # The part that exists is taken as written, so that a folder named 'data [2012]' is no pattern.
     root = next(parent for parent in pattern.parents if parent.is_dir())
-    names = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
-    return [root / name for name in sorted(names)]
+    parts = pattern.relative_to(root).parts
+
+    def matching(depth: int) -> list[Path]:
+        names = glob.glob(str(Path(*parts[:depth])), root_dir=root, recursive=True)  # noqa: PTH207
+        return [root / name for name in sorted(names)]
+
+    # A glob passes over a folder that it may not list, so each one on the way is tried.
+    for folder in (match for depth in range(1, len(parts)) for match in matching(depth)):
+        if folder.is_dir() and not _is_unmeant(folder, pattern) and folder.name != "lost+found":
+            os.scandir(folder).close()
+    return matching(len(parts))
+
+
+def _is_unmeant(match: Location, given: Location) -> bool:
+    """Whether it is uncommitted, or has a hidden name that only a wildcard stands for."""
+    return _UNCOMMITTED in match.parts or any(is_hidden(part) for part in match.parts if part not in given.parts)
 
 
 def _add(listing: Listing, source: str | Path) -> None:
@@ -80,12 +109,12 @@ def _add(listing: Listing, source: str | Path) -> None:
         raise ChamlError("The name of an input file is empty.")
     given = location(source)
     matches = [given] if given.is_file() or given.is_dir() else _matches(given)
-    hidden = {match for match in matches if match is not given and match.name.startswith("_")}
-    if len(hidden) == len(matches):
-        raise ChamlError(f"{given}: no such file or folder.")
+    if all(_is_unmeant(match, given) for match in matches):
+        cause = "hidden and uncommitted files are not read" if matches else "no such file or folder"
+        raise ChamlError(f"{shown(given)}: {cause}.")
     for match in matches:
-        if match in hidden:
-            listing.left_out += [match] if match.name.endswith(DATA_SUFFIXES) else []
+        if _is_unmeant(match, given):
+            listing.left_out += [match] if match.name.endswith(DATA_SUFFIXES) and DELTA_LOG not in match.parts else []
         elif match.is_dir():
             listing.add_folder(match)
         else:
@@ -100,14 +129,16 @@ def _refuse_parts_of_tables(files: Sequence[Location]) -> None:
             folder = file.resolve().parent
             while "=" in folder.name:
                 folder = folder.parent
-            folders |= {folder: file, folder.parent: file} if folder.name == "data" else {folder: file}
+            folders |= {folder: file, folder.parent: file} if _BELOW_A_TABLE.fullmatch(folder.name) else {folder: file}
     for folder, file in folders.items():
         try:
             names = [f"{mark}/{name}" for mark in TABLE_MARKS for name in files_below(folder / mark)]
-        except ChamlError:
+        except (ChamlError, OSError):
             continue  # a key may be allowed to read a file and not to list what lies beside it
         if "" in delta_tables(folder, names):
-            raise ChamlError(f"{file} is part of a Delta table, and may hold deleted rows. Give the table: {folder}")
+            raise ChamlError(
+                f"{shown(file)} is part of a Delta table, and may hold deleted rows. Give the table: {folder}"
+            )
 
 
 def list_sources(sources: Sequence[Source]) -> Listing:
@@ -117,7 +148,7 @@ def list_sources(sources: Sequence[Source]) -> Listing:
         try:
             _add(listing, source)
         except OSError as error:
-            raise ChamlError(f"{source}: {error.strerror}.") from error
+            raise ChamlError(f"{shown(error.filename or source)}: {error.strerror}.") from error
     files: dict[Location, Location] = {}
     for file in listing.files:
         files.setdefault(file.resolve(), file)
@@ -134,5 +165,16 @@ def source_files(sources: Sequence[Source]) -> list[Location]:
 def source_digests(sources: Sequence[Source], rejects: str | None) -> tuple[dict[str, str], list[str]]:
     """What decides a reading: each file's digest, and the names of those that are left out."""
     listing = list_sources(sources)
-    digests = {str(file): file_digest(file) for file in listing.files if str(file) != rejects}
+    try:
+        digests = {str(file): file_digest(file) for file in listing.files if str(file) != rejects}
+    except OSError as error:
+        raise ChamlError(f"{shown(error.filename)} cannot be read: {error.strerror}.") from None
     return digests, [str(file) for file in listing.left_out if str(file) != rejects]
+
+
+def shown_digests(digests: dict[str, str], user_column: str = "") -> dict[str, str]:
+    """Return the digests for a record. Files whose names then lack a user's id are told apart by a number."""
+    return {
+        shown(path, user_column).replace("=*", f"=*{number}"): digest
+        for number, (path, digest) in enumerate(digests.items(), 1)
+    }

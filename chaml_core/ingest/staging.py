@@ -18,8 +18,9 @@ from chaml_core.data.signal_config import CELL, EVENT_SIGNALS, NO_SIGNALS, Signa
 from chaml_core.data.zones import add_zone_functions, find_zone, zone_names
 from chaml_core.ingest.column_names import ROLES
 from chaml_core.ingest.config import ReadConfig
+from chaml_core.ingest.folders import shown
 from chaml_core.ingest.formats.opening import naming_failures, open_sources
-from chaml_core.ingest.formats.table import Batch, InputTable
+from chaml_core.ingest.formats.table import Batch, InputTable, check_cells
 from chaml_core.ingest.formats.values import as_categories, as_label
 from chaml_core.ingest.problems import Problem
 from chaml_core.ingest.report import FileReport
@@ -31,7 +32,7 @@ from chaml_core.runtime.text import fold
 from chaml_core.storage.database import connect, statement
 from chaml_core.storage.urls import Location, location
 
-_LABELS = ("request_id", "user_id", "poi_id", "city", "category", "name")
+_LABELS = ("request_id", "user_id", "poi_id", "city", "category", "name", "merged_into")
 _BATCHES_PER_INSERT = 16
 
 
@@ -42,6 +43,7 @@ class StagedFile:
     row_word: str
     clock: str | None  # the zone of times that state none, or None if the file's zone column gives it
     explicit_roles: frozenset[str]
+    states_zone: bool  # by a zone column or by the time column's name, though its times may not
     last_line: int = 0
 
     def at(self, line: int) -> str:
@@ -56,14 +58,17 @@ def _statement(name: str) -> str:
     return pieces[pieces.index(part) + 1]
 
 
+def _names_utc(columns: dict[str, str]) -> bool:
+    return bool(re.search("utc|gmt", fold(columns.get("timestamp", ""))))
+
+
 def _clock_of(columns: dict[str, str]) -> str | None:
     """The zone that the columns' names imply for times that state none, or None if a zone column gives it."""
-    name = fold(columns.get("timestamp", ""))
-    if "utc" in name or "gmt" in name:
+    if _names_utc(columns):
         return "UTC"
     if "timezone" in columns:
         return None
-    return "local" if "local" in name else "UTC"
+    return "local" if "local" in fold(columns.get("timestamp", "")) else "UTC"
 
 
 def _by_role(batch: Batch, names: dict[str, str]) -> pa.RecordBatch:
@@ -100,6 +105,11 @@ class Staging:
     ) -> None:
         self.problems.append(Problem(code=code, where=where, count=count, example=example, facts=facts))
 
+    def refusal(
+        self, code: str, where: str | None = None, count: int | None = None, example: str | None = None, **facts: Any
+    ) -> ChamlError:
+        return ChamlError(str(Problem(code=code, where=where, count=count, example=example, facts=facts)))
+
     def at(self, file: int, line: int) -> str:
         return self.files[file].at(line)
 
@@ -118,14 +128,15 @@ class Staging:
             with naming_failures(table.name):
                 batches = table.batches(list(positions.values()))
                 while positions and (group := list(islice(batches, _BATCHES_PER_INSERT))):
-                    rows = pa.Table.from_batches([_by_role(batch, names) for batch in group])
+                    rows = pa.Table.from_batches([_by_role(check_cells(table.name, batch), names) for batch in group])
                     self.connection.register("batch", rows)
                     self._insert(rows, [row for batch in group for row in batch.ragged])
                     yield len(self.files) - 1, rows
                     self.connection.unregister("batch")
         if left_out:
-            self.left_out += map(str, left_out)
-            self.note("files_left_out", count=len(left_out), example=named_few(left_out), kind=finder.kind.name)
+            unread = [shown(path, finder.given.get("user_id", "")) for path in left_out]
+            self.left_out += unread
+            self.note("files_left_out", count=len(unread), example=named_few(unread), kind=finder.kind.name)
 
     def _add_file(self, table: InputTable, finder: RoleFinder) -> dict[str, int]:
         """Append `table` to `files`, and return the position of each role and signal."""
@@ -145,8 +156,10 @@ class Staging:
             ignored=[column for at, column in enumerate(table.columns) if at not in positions.values() and column],
             rows=0,
         )
-        clock = self.config.timezone or _clock_of(columns)
-        self.files.append(StagedFile(finder.kind, report, table.row_word, clock, frozenset(finder.given)))
+        implied = "UTC" if columns.get("timestamp") in table.utc_columns else _clock_of(columns)
+        states_zone = implied != "UTC" or _names_utc(columns)
+        clock, explicit = self.config.timezone or implied, frozenset(finder.given)
+        self.files.append(StagedFile(finder.kind, report, table.row_word, clock, explicit, states_zone))
         return positions
 
     def _insert(self, rows: pa.Table, ragged: list[tuple[int, str]]) -> None:

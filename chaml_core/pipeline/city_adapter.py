@@ -60,7 +60,9 @@ class CityAdapter:
             return self._with_places(name, listed)
         if is_known:  # what its place tables have said still holds
             stored = self._model.places(name)
-            places = updated_places(stored.filter(stored["listed"]), listed).select([*PLACE_COLUMNS, "name", "closed"])
+            places = updated_places(stored.filter(stored["listed"]), listed).select(
+                [*PLACE_COLUMNS, "name", "closed", "merged_into"]
+            )
             listed = with_place_signals(places, [listed, latest_first(histories), stored])
         can_train = bool(size and not size.reason)
         if not can_train and self._method.pretraining == "none":

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
 from functools import cached_property
 from pathlib import Path
-from uuid import uuid4
 
 import pandas as pd
 import pyarrow as pa
@@ -20,8 +19,9 @@ from chaml_core.data.samples import NO_HISTORY, city_histories, listed_cities, l
 from chaml_core.data.signal_config import NO_SIGNALS, SignalConfig
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.events import read_events
+from chaml_core.ingest.formats.opening import fresh_key
 from chaml_core.ingest.report import ReadReport
-from chaml_core.ingest.sources import Source, source_digests
+from chaml_core.ingest.sources import Source, shown_digests, source_digests
 from chaml_core.pipeline.stage import Runner, Stage
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.storage.cache import Cache, Entry
@@ -115,7 +115,7 @@ class ReadEvents(Stage):
     events: Sequence[Source] = field(compare=False)
     file_digests: dict[str, str]
     left_out: list[str]  # the report names them
-    frames: str | None  # a DataFrame has no digest, so one is read afresh each time
+    fresh: str | None  # set for inputs that have no digest, which are read afresh each time
     reading: ReadConfig
     forgotten: ForgottenUsers
     signals: SignalConfig
@@ -144,9 +144,8 @@ class ReadEvents(Stage):
             profile = profile_events(connection)
         if any(file_digest(location(path)) != digest for path, digest in self.file_digests.items()):
             raise ChamlError("An input file changed while it was being read. Run again once it is complete.")
-        index = TablesIndex(
-            report=log.report, profile=profile, file_digests=self.file_digests, events=events, listed=listed
-        )
+        digests = shown_digests(self.file_digests, self.reading.columns.get("user_id", ""))
+        index = TablesIndex(report=log.report, profile=profile, file_digests=digests, events=events, listed=listed)
         (folder / _INDEX).write_text(index.model_dump_json(), encoding="utf-8")
 
     def run(self, cache: Cache) -> Entry:
@@ -176,7 +175,6 @@ def read_event_tables(
     """Cities keep the names that they have among `known_places`, which are the champion's."""
     sources = [*events, *reading.place_tables]
     digests, left_out = source_digests(sources, reading.rejects)
-    frames = None if all(isinstance(source, str | Path) for source in sources) else uuid4().hex
     known = None if known_places is None else _digest_of_places(known_places)
-    stage = ReadEvents(events, digests, left_out, frames, reading, forgotten, signals, known_places, known)
+    stage = ReadEvents(events, digests, left_out, fresh_key(sources), reading, forgotten, signals, known_places, known)
     return EventTables(runner.run(stage))

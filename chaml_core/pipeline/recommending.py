@@ -27,8 +27,10 @@ def read_tables(
 ) -> RequestBatch:
     """`controls` hold for every request, together with its own. A `forgotten` user is answered as a newcomer."""
     known, signals = known_places_of(model), model.signals
-    asked, context, warnings = read_requests(requests, reading, known, signals, controls)
+    asked, context, warnings, has_zoneless_times = read_requests(requests, reading, known, signals, controls)
     visits, report = read_visits(history, reading, known, signals, forgotten, [one.user_id for one in asked])
+    if has_zoneless_times:
+        report.problems = [problem for problem in report.problems if problem.code != "timezone_unused"]
     notes = [*map(str, warnings), *report.notes()]
     return encode_requests(model, asked, clean_history(visits, signals), context, notes)
 

@@ -9,7 +9,17 @@ from chaml_core.ingest.config import ReadConfig
 from chaml_core.runtime.config_layers import from_layers
 from chaml_core.runtime.settings import Settings
 
-READING = ("time_format", "timezone", "encoding", "table", "max_bad_share", "rejects")
+READING = (
+    "time_format",
+    "date_order",
+    "timezone",
+    "encoding",
+    "table",
+    "max_bad_share",
+    "keep_words",
+    "trust",
+    "rejects",
+)
 
 
 class ColumnsConfig(Settings):

@@ -10,7 +10,8 @@ import torch
 from pydantic import BaseModel
 
 from chaml_core.data.forgotten import NOBODY, ForgottenUsers
-from chaml_core.ingest.sources import source_digests
+from chaml_core.ingest.formats.opening import fresh_key
+from chaml_core.ingest.sources import shown_digests, source_digests
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.sequences.config import SequenceConfig
 from chaml_core.sequences.dataset import SequenceDataset
@@ -38,12 +39,11 @@ def read_file(cache: Cache, file: str, config: SequenceConfig, forgotten: Forgot
         if source_digests([file], reading.rejects)[0] != before:
             raise ChamlError(f"{file} changed while it was being read. Run again once it is complete.")
         pq.write_table(log.table.combine_chunks(), folder / ROWS)
-        (folder / INPUTS).write_text(
-            InputManifest(file_digests=before, notes=log.notes).model_dump_json(), encoding="utf-8"
-        )
+        inputs = InputManifest(file_digests=shown_digests(before, config.columns.user), notes=log.notes)
+        (folder / INPUTS).write_text(inputs.model_dump_json(), encoding="utf-8")
 
     before, left_out = source_digests([file], reading.rejects)
-    entry = cache.entry("sequences", build, before, left_out, reading, config.columns, forgotten)
+    entry = cache.entry("sequences", build, before, left_out, fresh_key([file]), reading, config.columns, forgotten)
     if entry.reused and reading.rejects:
         read_rows(file, config.columns, reading, forgotten, with_target=True)  # the rejects are outside the cache
     return entry

@@ -27,6 +27,10 @@ def _column_map(_context: click.Context, _option: click.Parameter, pairs: tuple[
     return columns or None
 
 
+def _listed(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
+    return list(values) or None
+
+
 def _finite(_context: click.Context, _option: click.Parameter, number: float | None) -> float | None:
     if number is not None and math.isnan(number):  # NaN passes every range check
         raise click.BadParameter("give a number.")
@@ -48,19 +52,22 @@ _FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
         },
     ),
     "time_format": ("--time-format", {"metavar": "FORMAT"}),
+    "date_order": ("--date-order", {"type": click.Choice(["day", "month"])}),
     "timezone": ("--timezone", {"metavar": "ZONE"}),
     "encoding": ("--encoding", {"metavar": "NAME"}),
     "table": ("--table", {"metavar": "NAME"}),
     "group_cities": ("--group-cities", {"type": click.Choice(["auto", "always", "never"])}),
     "radius_km": ("--radius-km", {"type": click.FloatRange(1, 1000), "metavar": "KM", "callback": _finite}),
     "max_bad_share": ("--max-bad-share", {"type": click.FloatRange(0, 1), "metavar": "SHARE", "callback": _finite}),
+    "keep_words": ("--keep-word", {"metavar": "WORD", "multiple": True, "callback": _listed}),
+    "trust": ("--trust", {"type": click.Choice(["ids", "points", "times"]), "multiple": True, "callback": _listed}),
     "rejects": ("--rejects", {"metavar": "FILE", "callback": _absolute}),
 }
 
 
 def _help(name: str) -> str:
     field = ReadConfig.model_fields[name]
-    return f"{field.description}" + ("" if field.default is None else f"  [default: {field.default}]")
+    return f"{field.description}" + (f"  [default: {field.default}]" if field.default else "")
 
 
 def reading_options(command: Command, names: Sequence[str] = tuple(_FLAGS)) -> Command:

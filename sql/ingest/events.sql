@@ -31,30 +31,37 @@ INSERT INTO rejected SELECT file, line, problem, user_id, poi_id, value FROM eve
 
 DELETE FROM events WHERE problem IS NOT NULL;
 
--- name: drop_duplicates
--- Of the rows that share a key, the one with the least values stays, so the order of the rows does not matter.
--- Only rows whose key's hash repeats are sorted, which spares a large file the memory.
+-- name: reject_repeats
+-- A row within $window_us of the same user's last one at the place repeats it. The earliest stays, so no visit depends
+-- on a later row. Of ties the one with the least values stays, so the order of the rows does not matter.
+-- Whole rows are sorted only where a hash shows a repeat, which spares a large file the memory.
 INSERT INTO rejected
 WITH repeated AS (
-    SELECT hash(city, user_id, poi_id, time_us) AS key FROM events GROUP BY key HAVING count(*) > 1
+    SELECT key
+    FROM (SELECT hash(city, user_id, poi_id) AS key, coalesce(time_us, 0) AS time_us FROM events)
+    QUALIFY time_us - lag(time_us) OVER (PARTITION BY key ORDER BY time_us) <= $window_us
 ), ranked AS (
-    SELECT *, row_number() OVER same AS rank, first(lat) OVER same AS kept_lat, first(lon) OVER same AS kept_lon
-    FROM events SEMI JOIN repeated ON key = hash(city, user_id, poi_id, time_us)
+    SELECT
+        *, row_number() OVER same AS rank, coalesce(time_us - lag(time_us) OVER same, 0) AS gap_us,
+        first(lat) OVER same AS kept_lat, first(lon) OVER same AS kept_lon
+    FROM events SEMI JOIN repeated ON key = hash(city, user_id, poi_id)
     WINDOW same AS (
-        PARTITION BY city, user_id, poi_id, time_us ORDER BY lat, lon, category, user_lat, user_lon, file, line
+        PARTITION BY city, user_id, poi_id ORDER BY time_us, lat, lon, category, user_lat, user_lon, file, line
     )
 )
 SELECT
     file, line,
     CASE
         WHEN listed AND read_km_between(lat, lon, kept_lat, kept_lon) > 1 THEN 'conflicting_place'
+        WHEN gap_us > 0 THEN 'repeated_visit'
         ELSE 'duplicate'
     END,
     user_id, poi_id,
     CASE WHEN listed THEN poi_id ELSE make_timestamptz(time_us)::VARCHAR END
 FROM ranked
-WHERE rank > 1;
+WHERE rank > 1 AND gap_us <= $window_us;
 
+-- name: delete_rejected
 DELETE FROM events USING rejected WHERE events.file = rejected.file AND events.line = rejected.line;
 
 -- name: summary
@@ -67,6 +74,8 @@ SELECT
     (SELECT count(*) FROM events WHERE listed) AS listed_places,
     (SELECT count(DISTINCT category) FROM events) AS categories,
     coalesce(list(DISTINCT file) FILTER (zoneless), []) AS zoneless_files,
+    bool_and(ends_with(user_id, '.0')) AS float_user_ids,
+    bool_and(ends_with(poi_id, '.0')) AS float_poi_ids,
     count(*) FILTER (lost_position) AS lost_positions,
     bool_and(time_us % 86400000000 = 0 OR (time_us // 1000000 + utc_offset) % 86400 = 0) AS dates_only
 FROM events

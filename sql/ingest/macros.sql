@@ -7,10 +7,11 @@ CREATE TEMP MACRO read_text_of(cell) AS nullif(
     ''
 );
 
--- A city or a category from cleaned text. Spellings that look the same become the same, and the marks that
--- databases and spreadsheets write for no value become null. NA and Nan could be names, so they stay.
-CREATE TEMP MACRO read_name_of(text) AS
-CASE WHEN text NOT IN ('NULL', '\N', '#N/A') THEN nfc_normalize(replace(text, chr(160), ' ')) END;
+-- A name from cleaned text. Spellings that look the same become the same.
+CREATE TEMP MACRO read_name_of(text) AS nfc_normalize(replace(text, chr(160), ' '));
+
+-- A name or a feature, without the plainest marks for no value. Ids, cities and categories have `ids.none_words`.
+CREATE TEMP MACRO read_value_of(text) AS CASE WHEN text NOT IN ('NULL', '\N', '#N/A') THEN read_name_of(text) END;
 
 -- Whether a cell that should hold a number or a time holds no value.
 CREATE TEMP MACRO read_is_blank(cell) AS
@@ -41,9 +42,15 @@ CREATE TEMP MACRO read_km_between(lat1, lon1, lat2, lon2) AS 12742 * asin(least(
     sin(radians(lat2 - lat1) / 2) ^ 2 + cos(radians(lat1)) * cos(radians(lat2)) * sin(radians(lon2 - lon1) / 2) ^ 2
 )));
 
--- A number's digits without the zeros that a spreadsheet drops: 007.50 is 7.5.
-CREATE TEMP MACRO read_without_zeros(id) AS
-regexp_replace(CASE WHEN contains(id, '.') THEN rtrim(rtrim(id, '0'), '.') ELSE id END, '^0+(\d)', '\1');
+-- What all spellings of a number or a UUID share: 007.50 is 7.5. Null for any other id.
+CREATE TEMP MACRO read_plain_id(id) AS CASE
+    WHEN length(id) > 40 THEN NULL
+    WHEN regexp_full_match(id, '\d+(\.\d*)?')
+        THEN regexp_replace(CASE WHEN contains(id, '.') THEN rtrim(rtrim(id, '0'), '.') ELSE id END, '^0+(\d)', '\1')
+    WHEN regexp_full_match(id, '\{?[0-9a-fA-F-]{24,}\}?') THEN lower(translate(id, '{}-', ''))
+END;
+
+CREATE TEMP MACRO read_hour_of(time_us, offset_seconds) AS (time_us // 1000000 + offset_seconds) // 3600 % 24;
 
 -- Lower-case text as a truth value, or null.
 CREATE TEMP MACRO read_yes_or_no(text) AS CASE

@@ -1,11 +1,11 @@
 -- The place table's details, and what it and the events lend each other.
 
 -- name: stage_details
--- A batch of the place table: each place's name, and whether it is closed.
+-- A batch of the place table: each place's name, whether it is closed, and its successor.
 INSERT INTO place_details
 WITH cells AS (
     SELECT
-        line, city, poi_id, name,
+        line, city, poi_id, name, nullif(read_text_of(merged_into), read_text_of(poi_id)) AS successor,
         CASE WHEN NOT read_is_blank(closed) THEN lower(read_text_of(closed)) END AS closed_cell,
         CASE WHEN NOT read_is_blank("open") THEN lower(read_text_of("open")) END AS open_cell,
         CASE WHEN NOT read_is_blank(status) THEN lower(read_text_of(status)) END AS status_cell
@@ -26,19 +26,61 @@ WITH cells AS (
 SELECT
     $file, line,
     read_name_of(read_text_of(coalesce($city::VARCHAR, city::VARCHAR))), read_text_of(poi_id),
-    read_name_of(read_text_of(name)),
+    read_value_of(read_text_of(name)),
     -- An empty cell under `closed` or `date_closed` is how an open place is written.
     greatest(by_closed, by_open, by_status, CASE WHEN $has_closed AND closed_cell IS NULL THEN false END),
     coalesce(
         CASE WHEN by_closed IS NULL THEN closed_cell END,
         CASE WHEN by_open IS NULL THEN open_cell END,
         CASE WHEN by_status IS NULL THEN status_cell END
-    )
+    ),
+    if(successor IN $none_words, NULL, successor)
 FROM meanings;
 
 -- name: unread_closures
 -- Cells that should say whether a place is closed, and say neither.
 SELECT file, count(*), min(line), arg_min(unread, line) FROM place_details WHERE unread IS NOT NULL GROUP BY file;
+
+-- name: merges
+-- Each merged place with its successor, in the successor's own spelling. The city is null if no id is used twice.
+WITH listed AS (
+    SELECT *, if((SELECT count(DISTINCT (city, poi_id)) > count(DISTINCT poi_id) FROM place_details), city, NULL) AS scope
+    FROM place_details
+)
+SELECT
+    old.scope, old.poi_id,
+    coalesce(first(new.poi_id ORDER BY new.poi_id <> old.merged_into, new.poi_id), old.merged_into), old.file, old.line
+FROM listed AS old LEFT JOIN listed AS new
+    ON coalesce(read_plain_id(old.merged_into), old.merged_into) = coalesce(read_plain_id(new.poi_id), new.poi_id)
+    AND old.scope IS NOT DISTINCT FROM new.scope
+WHERE old.merged_into IS NOT NULL AND old.poi_id IS NOT NULL
+GROUP BY old.scope, old.poi_id, old.merged_into, old.file, old.line
+ORDER BY old.file, old.line;
+
+-- name: locate_merged
+-- A merged place is closed. If it has no point, it takes that of its last successor in `merges`.
+UPDATE place_details SET closed = true, merged_into = successor
+FROM merges
+WHERE place_details.file = merges.file AND place_details.line = merges.line;
+
+CREATE TEMP TABLE successors AS
+SELECT merges.*, new.city, new.category, new.lat, new.lon
+FROM merges LEFT JOIN (FROM staged WHERE listed AND point_problem IS NULL) AS new
+    ON new.poi_id = successor AND coalesce(scope = new.city, true)
+QUALIFY row_number() OVER (PARTITION BY merges.file, merges.line ORDER BY new.lat, new.lon) = 1;
+
+UPDATE staged SET lat = new.lat, lon = new.lon, point_problem = NULL, city = coalesce(staged.city, new.city)
+FROM successors AS new
+WHERE staged.file = new.file AND staged.line = new.line AND point_problem IS NOT NULL AND new.lat IS NOT NULL;
+
+-- name: carry_visits
+UPDATE staged SET
+    poi_id = successor, city = if(staged.city = old_city, coalesce(new.city, old_city), staged.city),
+    category = coalesce(new.category, staged.category),
+    lat = coalesce(new.lat, staged.lat), lon = coalesce(new.lon, staged.lon),
+    point_problem = if(new.lat IS NULL, point_problem, NULL)
+FROM (SELECT successors.*, place_details.city AS old_city FROM successors JOIN place_details USING (file, line)) AS new
+WHERE NOT listed AND staged.poi_id = new.poi_id AND (scope IS NULL OR scope = staged.city);
 
 -- name: relabel
 -- Events with no point take the city that the place table gives their id, if the table uses no id twice.
@@ -158,14 +200,16 @@ WITH located AS (
     FROM mentions SEMI JOIN unlocated USING (poi_id)
     QUALIFY row_number() OVER (PARTITION BY city, poi_id ORDER BY listed DESC NULLS LAST, time_us, user_id) = 1
 ), described AS (
-    SELECT located.* EXCLUDE (file, line), name, closed, place_signals FROM located JOIN details USING (file, line)
+    SELECT located.* EXCLUDE (file, line), name, closed, merged_into, place_signals FROM located JOIN details USING (file, line)
     UNION ALL
-    SELECT visited.*, name, closed, place_signals
+    SELECT visited.*, name, closed, merged_into, place_signals
     FROM visited JOIN unlocated ON unlocated.poi_id = visited.poi_id
     -- A label that grouping has replaced rules no city out.
     WHERE unlocated.city IS NULL OR unlocated.city = visited.city OR unlocated.city NOT IN (SELECT city FROM mentions)
 )
 -- Of a place's repeated rows, one that says closed is believed.
-SELECT city, poi_id, lat, lon, category, min(name) AS name, bool_or(closed) AS closed, min(place_signals) AS place_signals
+SELECT
+    city, poi_id, lat, lon, category, min(name) AS name, bool_or(closed) AS closed, min(merged_into) AS merged_into,
+    min(place_signals) AS place_signals
 FROM described
 GROUP BY city, poi_id, lat, lon, category;

@@ -2,10 +2,13 @@
 
 -- name: losses
 -- A ragged row is never quoted, since it holds a user's id.
-SELECT file, reason, count(*), min(line), arg_min_null(if(reason = 'ragged_row', NULL, value), line)
+-- An id that is missing has a value only if it is a word for none.
+SELECT
+    file, reason, count(*), min(line), arg_min_null(if(reason = 'ragged_row', NULL, value), line),
+    reason IN ('no_user_id', 'no_poi_id') AND value IS NOT NULL AS is_word
 FROM rejected
-GROUP BY file, reason
-ORDER BY file, reason;
+GROUP BY file, reason, is_word
+ORDER BY file, reason, is_word;
 
 -- name: names_a_user
 -- Whether a word of $value is a user's id, as in a row whose cells have shifted.
@@ -26,4 +29,5 @@ ORDER BY rejected.file, line;
 SELECT file
 FROM rejected
 WHERE line = ($last_lines::BIGINT[])[file + 1] AND regexp_matches(reason, '^(ragged|no|unreadable)_')
+    AND NOT (ends_with(reason, '_id') AND value IS NOT NULL)
 ORDER BY file;

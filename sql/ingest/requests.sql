@@ -13,7 +13,7 @@ UPDATE staged SET lat = centres.lat, lon = centres.lon FROM centres WHERE centre
 -- name: judge
 -- In the order given, each with the first reason why it cannot be answered, if there is one.
 SELECT
-    file, line, request_id, city, user_id, time_us, user_lat, user_lon, zone, place_zone, event_signals,
+    file, line, request_id, city, user_id, time_us, user_lat, user_lon, zone, place_zone, zoneless, event_signals,
     read_zone_offset(place_zone, time_us) AS local_offset,
     CASE
         WHEN request_id IS NULL THEN 'no_request_id'

@@ -30,6 +30,42 @@ WHERE time_us > $latest_us AND NOT listed;
 -- name: future_rows
 SELECT city, count(*) FROM events WHERE problem = 'future_time' GROUP BY city ORDER BY 2 DESC, 1;
 
+-- name: periods
+-- The log's stretches with no pause of over $pause_days. The main one has most events.
+CREATE TEMP TABLE periods AS
+WITH days AS (
+    SELECT time_us // 86400000000 AS day, count(*) AS rows FROM events WHERE NOT listed GROUP BY day
+), starts AS (
+    SELECT *, coalesce(day - lag(day) OVER (ORDER BY day) > $pause_days, false) AS is_start FROM days
+)
+SELECT min(day) AS first_day, max(day) AS last_day, row_number() OVER (ORDER BY sum(rows) DESC, min(day) DESC) = 1 AS is_main
+FROM (SELECT *, sum(is_start::INTEGER) OVER (ORDER BY day) AS period FROM starts)
+GROUP BY period;
+
+-- name: mark_strays
+-- The rows outside the main period. A city may have been logged in a time of its own, though not before phones were.
+UPDATE events SET problem = 'stray_time', value = make_timestamptz(time_us)::VARCHAR
+FROM periods
+WHERE is_main AND time_us // 86400000000 NOT BETWEEN first_day AND last_day AND city NOT IN (
+    SELECT city FROM events, periods WHERE is_main AND NOT listed
+    GROUP BY city
+    HAVING count(*) >= $own_rows AND min(time_us) >= epoch_us(DATE '2005-01-01')
+        AND NOT bool_or(time_us // 86400000000 BETWEEN first_day AND last_day)
+);
+
+-- name: strays
+-- How many rows are marked, of how many; and the farthest, with its days from the main period.
+SELECT
+    count(*), (SELECT count(*) FROM events WHERE NOT listed), max(days), arg_max((file, line, value), (days, -file, -line))
+FROM (
+    SELECT *, greatest(first_day - time_us // 86400000000, time_us // 86400000000 - last_day) AS days
+    FROM events, periods
+    WHERE is_main AND problem = 'stray_time'
+);
+
+-- name: keep_strays
+UPDATE events SET problem = NULL, value = NULL WHERE problem = 'stray_time';
+
 -- name: user_sizes
 -- Counting distinct places is slow, so it is done only for users who have the $min_events to be doubted.
 CREATE TABLE user_sizes AS

@@ -28,7 +28,8 @@ CREATE TABLE weightless (file INTEGER, line BIGINT);
 
 -- What only a place table says. `closed` is null where the table does not say, and `unread` a cell that says neither.
 CREATE TABLE place_details (
-    file INTEGER, line BIGINT, city VARCHAR, poi_id VARCHAR, name VARCHAR, closed BOOLEAN, unread VARCHAR
+    file INTEGER, line BIGINT, city VARCHAR, poi_id VARCHAR, name VARCHAR, closed BOOLEAN, unread VARCHAR,
+    merged_into VARCHAR
 );
 
 -- name: stage

@@ -7,7 +7,7 @@ SELECT
     (SELECT coalesce(list(DISTINCT clock_zone), []) FROM staged WHERE clock_zone IS NOT NULL);
 
 -- name: parse_spelled
--- Times in every other form. A date such as 03/04/2012 is read both ways, and the whole column decides later.
+-- Times in every other form. A date such as 03/04/2012 is read both ways, and each file decides later.
 CREATE TABLE spelled_times AS
 WITH tidied AS (
     -- strptime has no code for 'Tues.', for a zone's name after its offset, or for the optional T of 20120403T1800.
@@ -66,20 +66,24 @@ SELECT time_text, epoch_us(try_strptime(time_text, $format)) AS clock_us, regexp
 FROM (SELECT DISTINCT time_text FROM staged WHERE time_text IS NOT NULL);
 
 -- name: day_or_month
--- A date that can only be day first, one that can only be month first, and one that could be either.
+-- For each file: a date that can only be day first, one that can only be month first, and one that could be either.
 -- With dots the day comes first wherever they are the custom, so such a date needs no proof.
 SELECT
-    min(time_text) FILTER (either_way AND clock_us IS NOT NULL AND month_first_us IS NULL),
-    min(time_text) FILTER (either_way AND clock_us IS NULL AND month_first_us IS NOT NULL),
-    min(time_text) FILTER (either_way AND clock_us <> month_first_us AND NOT dotted),
+    file,
+    min((time_text, line)) FILTER (either_way AND spelled.clock_us IS NOT NULL AND month_first_us IS NULL),
+    min((time_text, line)) FILTER (either_way AND spelled.clock_us IS NULL AND month_first_us IS NOT NULL),
+    min((time_text, line)) FILTER (either_way AND spelled.clock_us <> month_first_us),
+    bool_and(dotted) FILTER (either_way),
     bool_or(is_serial)
-FROM spelled_times;
+FROM staged JOIN spelled_times AS spelled USING (time_text)
+GROUP BY file
+ORDER BY file;
 
 -- name: take_month_first
-UPDATE spelled_times SET clock_us = month_first_us WHERE either_way;
-
--- name: first_row
-SELECT file, line FROM staged WHERE time_text = $time_text ORDER BY file, line LIMIT 1;
+-- These rows then count as read, since another file may have the same text in the other order.
+UPDATE staged SET clock_us = month_first_us, zoned = spelled.zoned, time_text = NULL
+FROM spelled_times AS spelled
+WHERE staged.time_text = spelled.time_text AND month_first_us IS NOT NULL AND file IN $files;
 
 -- name: squares
 -- Each square that holds a place, or else a user, and its centre.
@@ -126,15 +130,27 @@ SELECT
     CASE WHEN time_us IS NULL THEN CASE WHEN plausible THEN clock_zone ELSE clock_value END END AS time_value
 FROM instants;
 
--- name: has_offsets
-SELECT bool_or(seconds <> 0) FROM zone_texts;
-
 -- name: opposed_offsets
--- How many times state the opposite of the offset at their place, and the first of them.
-SELECT count(*) OVER (), file, line, clock_zone, place_zone, zoneless
+-- For each file: the times that state the opposite of the offset at their place, and the first of them; and how many
+-- of them fall in the night as they are read, and as local time.
+SELECT
+    file, zoneless, count(*), min((line, clock_zone, place_zone)),
+    count(*) FILTER (read_hour_of(time_us, -clock_zone_seconds) IN $night),
+    count(*) FILTER (read_hour_of(time_us, clock_zone_seconds) IN $night)
 FROM timed
 WHERE CASE
     WHEN clock_zone_seconds <> 0 AND plausible THEN clock_zone_seconds = -read_zone_offset(place_zone, read_us)
 END
-ORDER BY file, line
-LIMIT 1;
+GROUP BY file, zoneless
+ORDER BY file, zoneless;
+
+-- name: rhythm
+-- Events whose times state no zone, by local hour: as they are read, and if UTC and local time changed places.
+-- Also the first and last time. $read_as_utc are the files whose times were taken for UTC.
+SELECT
+    file, read_hour_of(time_us, utc_offset) AS hour,
+    read_hour_of(time_us, if(file IN $read_as_utc::INTEGER[], 0, 2 * utc_offset)) AS other_hour,
+    count(*) AS events, min(time_us) AS first_us, max(time_us) AS last_us
+FROM events
+WHERE zoneless AND NOT listed
+GROUP BY ALL;

@@ -97,6 +97,17 @@ def _towns() -> tuple[list[str], np.ndarray, np.ndarray]:
     return [town["name"] for town in towns], np.array([town["population"] for town in towns]), points
 
 
+def km_to_town(points: np.ndarray, people: int = 0) -> np.ndarray:
+    """Return the distance from each of the [N, 2] latitudes and longitudes to a town of at least so many people."""
+    return _town_index(people).query(on_sphere(*points.T))[0]
+
+
+@cache
+def _town_index(people: int) -> KDTree:
+    _, populations, points = _towns()
+    return KDTree(points[populations >= people])
+
+
 def _main_towns(centres: np.ndarray, radius_km: float) -> dict[int, str]:
     """Each town stands for the centre nearest to it. The nearest town is often a district, so size counts too."""
     names, populations, points = _towns()

@@ -1,12 +1,13 @@
-"""Finds where the input contradicts itself: in where a place lies, or in how an id is written."""
+"""Finds where the input contradicts itself in where a place lies."""
+
+import numpy as np
 
 from chaml_core.data.zones import zones_at
-from chaml_core.ingest.problems import Problem
-from chaml_core.ingest.roles import EVENTS
 from chaml_core.ingest.staging import StagedFile, Staging
-from chaml_core.runtime.errors import ChamlError
 
 APART_KM = 1  # more than a phone's error, or the size of a venue
+_CITY_KM = 100
+_SYSTEMATIC = 0.25  # from this share on, points that disagree are the wrong column and no stray readings
 
 Sample = list[tuple[float, float]]
 
@@ -30,20 +31,31 @@ def _look_swapped(points: Sample) -> bool:
     return _on_land(points) < 0.5 * len(points) and _on_land(swapped) >= 0.9 * len(points)
 
 
-def check_for_swaps(staging: Staging) -> None:
-    """Stop if a file's points make sense only when swapped. Warn if they merely lie at sea, as ships do."""
-    for number, prefix, points in staging.run("contradictions.sample_points"):
+def _mirror_a_town(points: Sample) -> bool:
+    """Whether a twentieth of the points lie far from any town, and would be in a large one if swapped."""
+    either_way = np.array([point for point in points if abs(point[0]) <= 180 and abs(point[1]) <= 90]).reshape(-1, 2)
+    least = max(min(3, len(points)), len(points) / 20)
+    if len(either_way) < least or _on_land([(lon, lat) for lat, lon in either_way]) < least:
+        return False
+    from chaml_core.ingest.cleaning.areas import km_to_town  # SciPy takes a moment to load
+
+    in_town = either_way[km_to_town(either_way[:, ::-1], people=200_000) <= 15]
+    return bool((km_to_town(in_town) > 30).sum() >= least)
+
+
+def check_for_swaps(staging: Staging, by_towns: bool = False) -> None:
+    """Stop if a file's points make sense only when swapped.
+
+    `by_towns` also finds a swap that lands on other land, or spoils a part of the file. The towns are slow to load.
+    """
+    for number, prefix, points in (
+        [] if "points" in staging.config.trust else staging.run("contradictions.sample_points")
+    ):
         file, lat_role, lon_role = staging.files[number], f"{prefix}lat", f"{prefix}lon"
-        if lat_role in file.explicit_roles or not _look_swapped(points):
-            continue
-        lat, lon = file.report.columns[lat_role], file.report.columns[lon_role]
-        option = f"{file.kind.option(lat_role, lon)} {file.kind.option(lon_role, lat)}"
-        facts = {"lat": lat, "lon": lon, "option": option}
-        impossible = [point for point in points if not _is_habitable(*point)]
-        if 2 * len(impossible) >= len(points):
-            example = f"{min(impossible)[0]:g}"
-            raise ChamlError(str(Problem(code="swapped_points", where=file.report.name, example=example, facts=facts)))
-        staging.problems.append(Problem(code="points_at_sea", where=file.report.name, facts=facts))
+        if lat_role not in file.explicit_roles and (_look_swapped(points) or (by_towns and _mirror_a_town(points))):
+            lat, lon = file.report.columns[lat_role], file.report.columns[lon_role]
+            option = f"{file.kind.option(lat_role, lon)} {file.kind.option(lon_role, lat)}"
+            raise staging.refusal("swapped_points", file.report.name, lat=lat, lon=lon, option=option)
 
 
 def _as_users_position(file: StagedFile) -> str:
@@ -53,28 +65,19 @@ def _as_users_position(file: StagedFile) -> str:
 
 
 def check_places(staging: Staging) -> None:
-    """Check the staged rows of a log, before the place table lends them anything."""
-    staging.run("contradictions.spreads")
-    for events, file, line, place, km in staging.run("contradictions.far_from_listed", km=APART_KM):
-        option = _as_users_position(staging.files[file])
-        staging.note("far_from_listed", staging.at(file, line), events, place, km=km, limit=APART_KM, option=option)
-    for places, file, place, km in staging.run("contradictions.scattered_ids", km=APART_KM):
-        option = _as_users_position(staging.files[file])
-        staging.note("scattered_ids", count=places, example=place, km=km, limit=APART_KM, option=option)
-    for pairs, longer, shorter in staging.run("contradictions.places_lost_zeros", km=APART_KM / 10):
-        staging.note("places_lost_zeros", count=pairs, example=longer, other=shorter)
-    if sum(file.kind is EVENTS for file in staging.files) > 1:
-        for pairs, longer, shorter in staging.run("contradictions.users_lost_zeros"):
-            staging.note("users_lost_zeros", staging.at(*longer), pairs, other=staging.at(*shorter))
-    staging.connection.execute("DROP TABLE spreads")
-
-
-def check_ids(staging: Staging) -> None:
-    """Point out the marks of a careless export in `events`. Ids are never rewritten."""
-    for role, *examples in staging.run("contradictions.doubtful_ids"):
-        for code, example in zip(("rounded_id", "placeholder_id", "float_ids"), examples, strict=True):
-            if example and role == "user_id":
-                (first,) = staging.run("contradictions.first_row_of_user", user_id=example)
-                staging.note(code, staging.at(*first), role=role)
-            elif example:
-                staging.note(code, "The events", example=example, role=role)
+    """Check the `spreads` of a log, before the place table lends the events anything."""
+    if "points" in staging.config.trust:
+        return
+    if staging.config.place_tables:
+        staging.run("contradictions.far_from_listed", km=APART_KM, across_cities=staging.config.group_cities != "never")
+        for events, located, file, line, place, km in staging.run("contradictions.farthest"):
+            facts = {"km": km, "limit": APART_KM, "option": _as_users_position(staging.files[file])}
+            if events > max(1, _SYSTEMATIC * located):
+                raise staging.refusal("far_from_listed", staging.at(file, line), events, place, **facts)
+            staging.run("contradictions.clear_far_points")
+            staging.note("listed_point_taken", staging.at(file, line), events, place, **facts)
+    for places, share, file, place, km in staging.run("contradictions.scattered_ids", km=APART_KM, city_km=_CITY_KM):
+        facts = {"km": km, "limit": APART_KM, "option": _as_users_position(staging.files[file])}
+        if places >= 3 and share > _SYSTEMATIC:
+            raise staging.refusal("devices_points", count=places, example=place, **facts)
+        staging.note("scattered_ids", count=places, example=place, **facts)

@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime, timedelta
 
-from chaml_core.ingest.cleaning.contradictions import check_ids
+from chaml_core.data.clock import REPEAT_SECONDS
+from chaml_core.ingest.cleaning.clocks import settle_clocks
 from chaml_core.ingest.cleaning.rejects import account_for_rejects, count_by_reason, cut_off_files
-from chaml_core.ingest.cleaning.times import note_clocks
 from chaml_core.ingest.report import ReadReport
 from chaml_core.ingest.roles import EVENTS, PLACES
 from chaml_core.ingest.staging import Staging
@@ -19,7 +19,7 @@ def make_report(staging: Staging) -> ReadReport:
     config, files, losses = staging.config, [file.report for file in staging.files], account_for_rejects(staging)
     (found,) = staging.table("events.summary").to_pylist()
     if found["events"]:
-        note_clocks(staging, found["zoneless_files"])
+        settle_clocks(staging, found["zoneless_files"])
     for file in files if config.encoding is None else ():
         if file.encoding == "Windows-1252":
             staging.note("guessed_encoding", example=file.encoding)
@@ -29,7 +29,11 @@ def make_report(staging: Staging) -> ReadReport:
         staging.note("lost_positions", count=found["lost_positions"])
     if found["dates_only"] and found["events"] > 1:
         staging.note("dates_only")
-    check_ids(staging)
+    for role in ("user_id", "poi_id"):
+        if found[f"float_{role}s"]:
+            staging.note("float_ids", role=role)
+    if repeats := sum(loss.rows for loss in losses if loss.reason == "repeated_visit"):
+        staging.note("repeats_merged", count=repeats, seconds=REPEAT_SECONDS)
     for loss in losses:
         if loss.reason == "unknown_place" and 2 * loss.rows > files[loss.file].rows:
             staging.note("mostly_unknown_places", files[loss.file].name, loss.rows, loss.value)

@@ -10,8 +10,7 @@ from chaml_core.runtime.errors import ChamlError
 from chaml_core.storage.files import atomic_file
 from chaml_core.storage.urls import location
 
-# A shorter file counts as this long, so that one bad row in three does not stop the reading.
-_SHORTEST_FILE = 10
+_SHORTEST_FILE = 10  # a shorter file counts as this long
 
 
 class Loss(NamedTuple):
@@ -22,6 +21,7 @@ class Loss(NamedTuple):
     rows: int
     line: int
     value: str | None
+    is_word: bool  # their user or place is a word for no value, which is no sign of a misread file
 
 
 def _write_rejects(staging: Staging, given: str) -> None:
@@ -36,12 +36,17 @@ def _write_rejects(staging: Staging, given: str) -> None:
         raise ChamlError(f"--rejects {target} cannot be written: {error.strerror}.") from error
 
 
+def _is_alone(staging: Staging, number: int) -> bool:
+    """Whether no other file of its kind has rows."""
+    file = staging.files[number]
+    return not any(other.report.rows for other in staging.files if other.kind is file.kind and other is not file)
+
+
 def _refuse_future_files(staging: Staging, losses: list[Loss]) -> None:
     """A whole file in the future was misread. A few such rows in a file of their own are only dropped."""
     for loss in (loss for loss in losses if loss.reason == "future_time"):
         report = staging.files[loss.file].report
-        is_alone = report.rows == sum(file.report.rows for file in staging.files if file.kind is not PLACES)
-        if loss.rows == report.rows and (is_alone or loss.rows >= _SHORTEST_FILE):
+        if loss.rows == report.rows and (_is_alone(staging, loss.file) or loss.rows >= _SHORTEST_FILE):
             example = f", such as {loss.value}" if loss.value else ""
             raise ChamlError(
                 f"{report.name}: every row has a time in the future{example}. "
@@ -54,9 +59,10 @@ def _check_share(staging: Staging, losses: list[Loss]) -> None:
     share = staging.config.max_bad_share
     # The place table comes first: its faults are the cause of the events that then have no coordinates.
     for number, file in sorted(enumerate(staging.files), key=lambda numbered: numbered[1].kind is not PLACES):
-        faults = [loss for loss in losses if loss.file == number and loss.reason in BAD_ROWS]
+        faults = [loss for loss in losses if loss.file == number and loss.reason in BAD_ROWS and not loss.is_word]
         bad, rows = sum(loss.rows for loss in faults), file.report.rows
-        if bad > share * max(rows, _SHORTEST_FILE) or (0 < bad == rows and share < 1):
+        allowed = max(share * max(rows, _SHORTEST_FILE), 1 if share else 0)
+        if bad > allowed or (0 < bad == rows and share < 1 and (rows > 1 or _is_alone(staging, number))):
             worst = max(faults, key=lambda loss: loss.rows)
             ((is_a_user,),) = staging.run("rejects.names_a_user", value=worst.value)
             example = None if is_a_user and not worst.reason.endswith("_place") else worst.value

@@ -1,5 +1,6 @@
 """Drops rows that were read correctly but must not be learnt from."""
 
+from chaml_core.data.clock import REPEAT_SECONDS
 from chaml_core.data.forgotten import ForgottenUsers
 from chaml_core.ingest.limits import latest_time_us
 from chaml_core.ingest.report import HeavyUser
@@ -17,6 +18,8 @@ _DOMINANCE = {
     "min_rest": 500,
 }
 _LARGE_SHARE = {"min_events": 100, "min_share": 0.25}
+_PAUSE_DAYS, _OTHER_EPOCH_DAYS = 365, 8 * 365  # GPS, the nearest other epoch, starts ten years after Unix
+_STRAY_SHARE = 0.05
 
 
 def drop_forgotten(staging: Staging, forgotten: ForgottenUsers) -> None:
@@ -44,6 +47,27 @@ def drop_future_rows(staging: Staging) -> dict[str, int]:
     by_city = dict(staging.run("screening.future_rows"))
     staging.run("events.drop_unusable")
     return by_city
+
+
+def drop_stray_times(staging: Staging) -> None:
+    """Drop a few rows that lie far from the rest in time. Many are another stretch of the log, or another epoch."""
+    if "times" in staging.config.trust or staging.run("screening.periods", pause_days=_PAUSE_DAYS)[0][0] < 2:
+        return
+    if staging.run("screening.mark_strays", own_rows=20) == [(0,)]:
+        return
+    ((strays, rows, days, (file, line, time)),) = staging.run("screening.strays")
+    if strays <= _STRAY_SHARE * rows or (strays == 1 and days > _OTHER_EPOCH_DAYS):
+        staging.note("stray_times", staging.at(file, line), strays, time)
+        staging.run("events.drop_unusable")
+    elif days > _OTHER_EPOCH_DAYS:
+        raise staging.refusal("other_epoch", staging.at(file, line), strays, time, years=days // 365)
+    else:
+        staging.run("screening.keep_strays")
+
+
+def merge_repeats(staging: Staging) -> None:
+    if staging.run("events.reject_repeats", window_us=REPEAT_SECONDS * 10**6) != [(0,)]:
+        staging.run("events.delete_rejected")
 
 
 def drop_dominant_users(staging: Staging) -> tuple[list[HeavyUser], dict[str, str]]:

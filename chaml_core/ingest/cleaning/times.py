@@ -11,7 +11,6 @@ from chaml_core.data.zones import find_zone, zones_at
 from chaml_core.ingest.staging import Staging
 from chaml_core.runtime.errors import ChamlError
 
-_CLOCK_CODES = {None: "clock_column", "local": "clock_local", "UTC": "clock_utc"}
 _ZONE_SCHEMA = pa.schema({"text": pa.string(), "name": pa.string(), "seconds": pa.int32()})
 _SPELLED_SCHEMA = pa.schema({"time_text": pa.string(), "clock_us": pa.int64(), "zoned": pa.bool_()})
 # pandas' guess_datetime_format knows neither a two-digit year nor 6:00:09 PM, so it cannot write this advice.
@@ -31,11 +30,6 @@ def _zone(text: str) -> dict[str, object]:
     return {"text": text, "seconds" if isinstance(zone, int) else "name": zone}
 
 
-def _example(staging: Staging, time_text: str) -> str:
-    ((file, line),) = staging.run("times.first_row", time_text=time_text)
-    return f"{staging.at(file, line)} has {time_text!r}"
-
-
 def _format_options(time_text: str) -> str:
     """Spell out the two formats that a text such as '03/04/2012 6:00 PM' could have."""
     rest = time_text
@@ -48,24 +42,31 @@ def _format_options(time_text: str) -> str:
 
 
 def _settle_day_and_month(staging: Staging) -> None:
-    """One date with a day above 12 decides for all the files, and nothing else does."""
-    ((day_first, month_first, undecided, serials),) = staging.run("times.day_or_month")
-    if day_first and month_first:
-        raise ChamlError(
-            f"Day and month change places: {_example(staging, day_first)}, but {_example(staging, month_first)}. "
-            f"{_format_options(day_first)} Rows that do not fit are then dropped."
-        )
-    if undecided and not (day_first or month_first):
-        raise ChamlError(
-            f"{_example(staging, undecided)}, and no date shows whether the day or the month comes first. "
-            + _format_options(undecided)
-        )
-    if month_first:
-        staging.run("times.take_month_first")
-    if proof := day_first or month_first:
-        staging.note("day_first" if day_first else "month_first", example=proof)
-    if serials:
-        staging.note("day_numbers")
+    """One date with a day above 12 decides for its file. It says nothing of another's."""
+    month_first_files, proofs, given = [], {}, staging.config.date_order
+    for file, day_first, month_first, undecided, dotted, serials in staging.run("times.day_or_month"):
+        if day_first and month_first:
+            one, other = (f"{staging.at(file, line)} has {text!r}" for text, line in (day_first, month_first))
+            raise ChamlError(
+                f"Day and month change places: {one}, but {other}. "
+                f"{_format_options(day_first[0])} Rows that do not fit are then dropped."
+            )
+        if proof := day_first or month_first:
+            proofs.setdefault("day_first" if day_first else "month_first", proof[0])
+        elif undecided and not (given or dotted):
+            raise ChamlError(
+                f"{staging.at(file, undecided[1])} has {undecided[0]!r}, and no date of that file shows whether the "
+                f"day or the month comes first. {_format_options(undecided[0])} "
+                "If your files differ, --date-order day or month settles only those that do not show it."
+            )
+        if month_first or (given == "month" and not day_first):
+            month_first_files.append(file)
+        if serials:
+            proofs["day_numbers"] = None
+    if month_first_files:
+        staging.run("times.take_month_first", files=month_first_files)
+    for code, example in proofs.items():
+        staging.note(code, example=example)
 
 
 def _parse_spelled_times(staging: Staging) -> None:
@@ -84,10 +85,10 @@ def _parse_spelled_times(staging: Staging) -> None:
 
 
 @contextmanager
-def timed_rows(staging: Staging) -> Iterator[None]:
+def timed_rows(staging: Staging) -> Iterator[bool]:
     """Give SQL the view `timed`: the staged rows, with `time_us`, `time_problem` and the zone at each place.
 
-    Afterwards `staged` is dropped, to free its memory.
+    Yields whether any row has an offset from UTC. Afterwards `staged` is dropped, to free its memory.
     """
     connection = staging.connection
     ((has_spelled_times, zone_texts),) = staging.run("times.survey")
@@ -95,26 +96,11 @@ def timed_rows(staging: Staging) -> Iterator[None]:
         _parse_spelled_times(staging)
     else:
         connection.register("spelled_times", _SPELLED_SCHEMA.empty_table())
-    connection.register("zone_texts", pa.Table.from_pylist(list(map(_zone, zone_texts)), _ZONE_SCHEMA))
+    zones = list(map(_zone, zone_texts))
+    connection.register("zone_texts", pa.Table.from_pylist(zones, _ZONE_SCHEMA))
     squares = staging.table("times.squares")
     names = pa.array(zones_at(squares["lat"].to_pylist(), squares["lon"].to_pylist()), pa.string())
     connection.register("cell_zones", pa.table({"cell": squares["cell"], "name": names}))
     staging.run("times.timed")
-    yield
+    yield any(zone.get("seconds") for zone in zones)
     connection.execute("DROP TABLE staged" + ("; DROP TABLE spelled_times" if has_spelled_times else ""))
-
-
-def check_offsets(staging: Staging) -> None:
-    if staging.run("times.has_offsets") == [(True,)]:
-        for count, file, line, stated, zone, zoneless in staging.run("times.opposed_offsets"):
-            code = "opposed_zone_column" if zoneless else "opposed_offset"
-            staging.note(code, staging.at(file, line), count, stated, zone=zone)
-
-
-def note_clocks(staging: Staging, zoneless_files: list[int]) -> None:
-    """Say in which zone the times that state none were read."""
-    for file in sorted(zoneless_files):
-        clock = staging.files[file].clock
-        staging.note(_CLOCK_CODES.get(clock, "clock_given"), example=clock)
-    if staging.config.timezone and not zoneless_files:
-        staging.note("timezone_unused")

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from chaml_core.ingest.folders import DELTA_LOG
+from chaml_core.ingest.folders import DELTA_LOG, shown
 from chaml_core.ingest.formats.table import InputTable
 from chaml_core.ingest.formats.typed import typed_table
 from chaml_core.runtime.errors import ChamlError
@@ -17,7 +17,7 @@ from chaml_core.storage.urls import Location, Url
 
 
 @contextmanager
-def _naming_failures(folder: Location) -> Iterator[None]:
+def _naming_failures(folder: str, user_column: str) -> Iterator[None]:
     try:
         yield
     except ImportError:
@@ -27,7 +27,7 @@ def _naming_failures(folder: Location) -> Iterator[None]:
     except ChamlError:
         raise
     except Exception as error:  # the library raises bare exceptions too
-        cause = str(error).partition("\n")[0][:300]
+        cause = shown(str(error).partition("\n")[0], user_column)[:300]
         raise ChamlError(f"The Delta table {folder} cannot be read: {cause}") from None
 
 
@@ -46,17 +46,18 @@ def _download(folder: Url, version: int, target: Path) -> Path:
     return target
 
 
-def open_delta(entry: Location, scratch: Path) -> InputTable:
+def open_delta(entry: Location, scratch: Path, user_column: str) -> InputTable:
     """`entry` is the file of the table's log that has the version. A table at a URL is fetched to `scratch`."""
     folder, version = entry.parent.parent, int(entry.name[:20])
-    with _naming_failures(folder):
+    name = shown(folder, user_column)
+    with _naming_failures(name, user_column):
         table = _load(_download(folder, version, scratch) if isinstance(folder, Url) else folder, version)
         schema = pa.schema(table.schema().to_arrow())
 
     def read(positions: list[int]) -> Iterator[list[pa.Array]]:
         wanted = pa.schema([schema.field(position) for position in positions])
-        with _naming_failures(folder):
+        with _naming_failures(name, user_column):
             for batch in pa.RecordBatchReader.from_stream(table.scan(columns=wanted.names)):
                 yield [batch.column(field.name).cast(field.type) for field in wanted]
 
-    return typed_table(str(folder), f"Delta table at version {version}", schema, read)
+    return typed_table(name, f"Delta table at version {version}", schema, read)

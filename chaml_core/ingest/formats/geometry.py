@@ -20,8 +20,12 @@ _LIKELY_NAME = re.compile(
 )
 _WKT = re.compile(r"(?:SRID=(\d+);)?\s*((?:MULTI)?(?:POINT|POLYGON|LINESTRING)\s*[ZM ]*\(.*|\w+ EMPTY)", re.I | re.S)
 _HEX_WKB = re.compile(r"(?:\\x|0x)?(0[01][0-9a-f]{40,})", re.I)
-_NUMBER = r"""['"]?([+-]?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?)['"]?"""
+_NUMBER = r"""['"]?([+-]?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?)°?['"]?"""
 _PAIR = re.compile(rf"[(\[]?\s*{_NUMBER}\s*[,; ]\s*{_NUMBER}\s*[)\]]?")
+# Forms that say which number is the latitude: geo:48.2,16.4 and lat/lng: (48.2,16.4); and 48°12'30"N 16.4°E.
+_LAT_FIRST = re.compile(rf"(?:geo:|lat/?lng:?\s*\()\s*{_NUMBER}\s*,\s*{_NUMBER}(?:[,;?)].*)?", re.I)
+_ANGLE = r"""(\d+(?:\.\d+)?)\s*°?\s*(?:(\d+(?:\.\d+)?)['′]\s*)?(?:(\d+(?:\.\d+)?)["″]\s*)?"""
+_WITH_HEMISPHERES = re.compile(rf"{_ANGLE}([NS])[,; ]*{_ANGLE}([EW])")
 _CELLS_SAMPLED = 50
 
 
@@ -79,9 +83,23 @@ def _points_among(table: InputTable, positions: list[int], pairs: bool = True) -
     return found
 
 
+def _degrees(whole: str, minutes: str, seconds: str, hemisphere: str) -> float:
+    return (float(whole) + float(minutes) / 60 + float(seconds) / 3600) * (-1 if hemisphere in "SW" else 1)
+
+
+def _as_wkt(text: str) -> str:
+    """Rewrite a point whose text says which number is the latitude. Any other text stays."""
+    if found := _LAT_FIRST.fullmatch(text):
+        return f"POINT ({found[2]} {found[1]})"
+    if found := _WITH_HEMISPHERES.fullmatch(text):
+        parts = found.groups(default="0")
+        return f"POINT ({_degrees(*parts[4:])} {_degrees(*parts[:4])})"
+    return text
+
+
 def _shape(cell: Any) -> tuple[Any, str | None]:
     """The geometry or None, and the reference system that the cell itself states."""
-    text = cell.strip() if isinstance(cell, str) else ""
+    text = _as_wkt(cell.strip()) if isinstance(cell, str) else ""
     wkt, hexed = _WKT.fullmatch(text), _HEX_WKB.fullmatch(text)
     is_json = text.startswith("{") and "coordinates" in text
     if not (wkt or hexed or is_json or isinstance(cell, bytes)):

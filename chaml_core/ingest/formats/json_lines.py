@@ -8,11 +8,24 @@ from typing import Any
 from chaml_core.ingest.column_names import ranks
 from chaml_core.ingest.formats.table import Batches, InputTable, Record, check_width, text_batches
 from chaml_core.ingest.formats.text import File, numbered_lines, open_text
+from chaml_core.ingest.limits import MAX_GEOJSON_CHARACTERS, UnopenedError
 from chaml_core.ranking.controls import LIST_CONTROLS
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.text import fold
 
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
+_PAIR = {"key", "value"}
+
+
+def _is_key_value_list(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(type(one) is dict and one.keys() == _PAIR for one in value)
+
+
+def _untyped(value: Any) -> Any:
+    """Google Analytics has a field for each type, such as `string_value`, and fills one."""
+    if not isinstance(value, dict):
+        return value
+    return next((one for name, one in value.items() if name.endswith("_value") and one is not None), None)
 
 
 def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -23,6 +36,8 @@ def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     for key, value in record.items():
         if isinstance(value, dict):
             flat.update(_flattened(value, f"{prefix}{key}."))
+        elif _is_key_value_list(value):
+            flat.update({f"{prefix}{key}.{pair['key']}": _untyped(pair["value"]) for pair in value})
         else:
             flat[prefix + key] = value
     return flat
@@ -55,7 +70,11 @@ def open_json_lines(path: File, encoding: str) -> InputTable:
 def open_geojson(path: File, encoding: str) -> InputTable:
     """A FeatureCollection is one JSON object, and is held in memory."""
     with open_text(path, encoding) as stream:
-        text = stream.read()
+        text = stream.read(MAX_GEOJSON_CHARACTERS + 1)
+    if len(text) > MAX_GEOJSON_CHARACTERS:
+        raise UnopenedError(
+            f"{path} is over the limit of {MAX_GEOJSON_CHARACTERS:,} characters. Save one feature a line."
+        )
     try:
         collection = _DECODER.decode(text)
         features = [_flattened(feature) for feature in collection["features"]]

@@ -8,22 +8,24 @@ from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
+from uuid import uuid4
 
 import duckdb
 import pyarrow as pa
 
 from chaml_core.ingest.config import ReadConfig
-from chaml_core.ingest.folders import DELTA_LOG
+from chaml_core.ingest.folders import DELTA_LOG, shown
 from chaml_core.ingest.formats.delimited import open_delimited
 from chaml_core.ingest.formats.delta import open_delta
 from chaml_core.ingest.formats.geometry import with_points
 from chaml_core.ingest.formats.json_lines import open_geojson, open_json_lines
 from chaml_core.ingest.formats.sheets import open_sheet
 from chaml_core.ingest.formats.table import InputTable, with_columns
-from chaml_core.ingest.formats.text import File, NamedFile, detect_encoding, open_bytes, open_text
-from chaml_core.ingest.formats.typed import open_duckdb, open_frame, open_parquet
+from chaml_core.ingest.formats.text import File, NamedFile, check_gzip, detect_encoding, open_bytes, open_text
+from chaml_core.ingest.formats.typed import has_rows_elsewhere, is_duckdb, open_duckdb, open_frame, open_parquet
+from chaml_core.ingest.limits import UnopenedError
 from chaml_core.ingest.roles import PLACES, RoleFinder
-from chaml_core.ingest.sources import Source, given_paths, list_sources
+from chaml_core.ingest.sources import Source, given_paths, list_sources, source_files
 from chaml_core.runtime.errors import ChamlError, UnreadableError
 from chaml_core.storage.urls import Location, Url, location
 
@@ -32,7 +34,8 @@ _UNREAD_FORMATS = {
     b"SQLite format 3": "an SQLite database. Export the table as CSV",
     b"ARROW1": "an Arrow or Feather file. Save it as Parquet",
     b"Obj\x01": "an Avro file. Save it as Parquet",
-    b"BZh9": "compressed with bzip2. Unpack it, or use gzip",
+    **{b"BZh%d1AY" % level: "compressed with bzip2. Unpack it, or use gzip" for level in range(1, 10)},
+    b"\x04\x22\x4d\x18": "compressed with lz4. Unpack it, or use gzip",
     b"\xfd7zXZ": "compressed with xz. Unpack it, or use gzip",
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or use gzip",
 }
@@ -69,20 +72,21 @@ def _with_partitions(table: InputTable, path: Location) -> InputTable:
 
 
 def _open(path: File, config: ReadConfig, finder: RoleFinder) -> InputTable:
+    check_gzip(path)
     with open_bytes(path) as stream:
         start = stream.read(4096)
     if start.startswith(b"PAR1"):
         return open_parquet(path)
     asked = config.table if finder.kind.name == "events" else None
-    if start[8:12] == b"DUCK" and b"\x00" in start:
+    if is_duckdb(start):
         return open_duckdb(path, asked, finder)
     if start.startswith(_WORKBOOKS):
         return open_sheet(path, asked, finder)
     for magic, advice in _UNREAD_FORMATS.items():
         if start.startswith(magic):
-            raise ChamlError(f"{path} is {advice}.")
+            raise UnopenedError(f"{path} is {advice}.")
     if start[257:262] == b"ustar" and b"\x00" in start:
-        raise ChamlError(f"{path} is a tar archive. Unpack it.")
+        raise UnopenedError(f"{path} is a tar archive. Unpack it.")
     encoding = config.encoding or detect_encoding(path)
     with open_text(path, encoding) as text:
         lines = ["".join(line.split()) for line in text.read(4096).split("\n")]
@@ -98,11 +102,18 @@ def _open(path: File, config: ReadConfig, finder: RoleFinder) -> InputTable:
 
 def _open_file(path: Location, config: ReadConfig, finder: RoleFinder, scratch: Path) -> InputTable:
     """What a URL names is fetched to the folder `scratch`, which must outlast the reading of the table."""
+    user_column = finder.given.get("user_id", "")
     if path.parent.name == DELTA_LOG:
-        return _with_partitions(open_delta(path, scratch), path.parent)
-    with naming_failures(path):
-        file = NamedFile(str(path), path.download(scratch / "file")) if isinstance(path, Url) else path
+        return _with_partitions(open_delta(path, scratch, user_column), path.parent)
+    with naming_failures(name := shown(path, user_column)):
+        file = NamedFile(name, path.download(scratch / "file") if isinstance(path, Url) else path)
         return _with_partitions(_open(file, config, finder), path)
+
+
+def fresh_key(sources: Sequence[Source]) -> str | None:
+    """Return a new cache key if no digest tells whether the rows have changed, as with a DataFrame or a view."""
+    has_frames = not all(isinstance(source, str | Path) for source in sources)
+    return uuid4().hex if has_frames or any(map(has_rows_elsewhere, source_files(sources))) else None
 
 
 def open_sources(
@@ -124,7 +135,7 @@ def open_sources(
         if path.resolve() in unwanted:
             continue
         if config.rejects and path.resolve() == location(config.rejects).resolve():
-            raise ChamlError(f"--rejects would overwrite the input {path}. Give another name.")
+            raise ChamlError(f"--rejects would overwrite the input {shown(path)}. Give another name.")
         with tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
             try:
                 table = _with_points(_open_file(path, config, finder, Path(scratch)), finder, needs_points)
@@ -132,7 +143,8 @@ def open_sources(
                     finder.assign(table.name, table.columns)
             except ChamlError as error:
                 # One that could not be fetched or unpacked is no stray file, and one alone has to be the data.
-                if path not in listing.doubtful or isinstance(error, UnreadableError) or len(listing.files) == 1:
+                may_be_stray = path in listing.doubtful and not isinstance(error, UnreadableError | UnopenedError)
+                if not may_be_stray or len(listing.files) == 1:
                     raise
                 left_out.append(path)
                 continue

@@ -1,48 +1,51 @@
 """Opens a workbook's sheet. It is read as the same rows saved as CSV would be: under a title, or with empty rows."""
 
-import csv
 import io
+import json
+import subprocess
+import sys
+import zipfile
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from chaml_core.ingest.formats.delimited import open_delimited
 from chaml_core.ingest.formats.table import InputTable
 from chaml_core.ingest.formats.text import File, NamedFile, open_bytes
 from chaml_core.ingest.formats.typed import choose_table
-from chaml_core.ingest.formats.values import as_text
+from chaml_core.ingest.limits import WORKBOOK_MEMORY_BYTES, UnopenedError, check_unpacked, unpacking_limit
 from chaml_core.ingest.roles import RoleFinder
 from chaml_core.runtime.errors import ChamlError
 
 
-def _as_tsv(rows: list[list[Any]]) -> bytes:
-    """One line a row, so that a message's number is the sheet's."""
-    text = io.StringIO()
-    csv.writer(text, delimiter="\t").writerows(
-        [" ".join(as_text(cell).strip().splitlines()) for cell in row] for row in rows
-    )
-    return text.getvalue().encode()
+def _sheet_texts(path: File, hidden_too: bool) -> dict[str, str]:
+    from chaml_core.ingest.formats import sheet_text
+
+    with open_bytes(path) as stream:
+        content = stream.read()
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(io.BytesIO(content)) as archive:
+        check_unpacked(path, sum(member.file_size for member in archive.infolist()), len(content))
+    characters = unpacking_limit(len(content))
+    memory = max(WORKBOOK_MEMORY_BYTES, characters)
+    command = [sys.executable, "-P", sheet_text.__file__, str(memory), str(characters), str(int(hidden_too))]
+    done = subprocess.run(command, input=content, capture_output=True, check=False)
+    if done.returncode == sheet_text.DAMAGED:
+        raise UnopenedError(
+            f"{path} is a zip archive, or an Excel workbook that is damaged or has a password. "
+            "Save the sheet as CSV, or unpack the archive."
+        )
+    if done.returncode:
+        raise UnopenedError(
+            f"{path} cannot be unpacked within the limit of {memory // 10**6:,} MB of memory and "
+            f"{characters:,} characters. Save the sheet as CSV."
+        )
+    return json.loads(done.stdout)
 
 
 def open_sheet(path: File, asked: str | None, finder: RoleFinder) -> InputTable:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
-
-    try:
-        with open_bytes(path) as stream, CalamineWorkbook.from_filelike(stream) as book:
-            names = [
-                sheet.name
-                for sheet in book.sheets_metadata
-                if sheet.typ == SheetTypeEnum.WorkSheet and (asked or sheet.visible == SheetVisibleEnum.Visible)
-            ]
-            texts = {name: _as_tsv(book.get_sheet_by_name(name).to_python(skip_empty_area=False)) for name in names}
-    except CalamineError:
-        raise ChamlError(
-            f"{path} is a zip archive, or an Excel workbook that is damaged or has a password. "
-            "Save the sheet as CSV, or unpack the archive."
-        ) from None
     tables, refusals = {}, []
-    for name, text in texts.items():
+    for name, text in _sheet_texts(path, hidden_too=bool(asked)).items():
         try:
-            tables[name] = open_delimited(NamedFile(f"{path}, sheet {name}", text), "utf-8", finder)
+            tables[name] = open_delimited(NamedFile(f"{path}, sheet {name}", text.encode()), "utf-8", finder)
         except ChamlError as refusal:  # a sheet of notes
             refusals.append(refusal)
     tables = {name: table for name, table in tables.items() if table.columns}

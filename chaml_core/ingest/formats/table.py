@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from chaml_core.ingest.limits import MAX_COLUMNS
+from chaml_core.ingest.limits import MAX_CELL_BYTES, MAX_COLUMNS
 from chaml_core.runtime.errors import ChamlError
 
 BATCH_ROWS = 16_384
@@ -37,6 +38,7 @@ class InputTable:
     encoding: str | None = None
     layout: str | None = None
     geometries: Mapping[str, str | None] = field(default_factory=dict)  # declared ones, with any reference system
+    utc_columns: Sequence[str] = ()  # times that state no zone, and are UTC by their format's custom
 
     def __post_init__(self) -> None:
         check_width(self.name, len(self.columns))
@@ -63,6 +65,21 @@ def with_columns(
 def check_width(name: object, width: int) -> None:
     if width > MAX_COLUMNS:
         raise ChamlError(f"{name} has more than {MAX_COLUMNS:,} columns. Keep only those that are needed.")
+
+
+def cell_sizes(values: pa.Array) -> pa.Array:
+    """Return the bytes of each cell of text, without unpacking a dictionary. Other types give none."""
+    if pa.types.is_dictionary(values.type):
+        sizes = cell_sizes(values.dictionary)
+        return sizes.take(values.indices) if len(sizes) else sizes
+    is_text = values.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+    return pc.binary_length(values) if is_text else pa.array([], pa.int32())
+
+
+def check_cells(name: object, batch: Batch) -> Batch:
+    if any((pc.max(cell_sizes(values)).as_py() or 0) > MAX_CELL_BYTES for values in batch.columns):
+        raise ChamlError(f"{name} has a cell of more than {MAX_CELL_BYTES:,} bytes, which is the limit.")
+    return batch
 
 
 def text_batches(records: Iterable[Record], positions: list[int]) -> Batches:

@@ -11,7 +11,7 @@ from typing import IO, cast
 
 import chardet
 
-from chaml_core.ingest.limits import MAX_LINE_CHARACTERS
+from chaml_core.ingest.limits import MAX_LINE_CHARACTERS, UnopenedError, check_unpacked
 from chaml_core.runtime.errors import ChamlError
 
 _BLOCK_BYTES = 2**20
@@ -19,7 +19,7 @@ _BLOCK_BYTES = 2**20
 
 @dataclass(frozen=True)
 class NamedFile:
-    """A file that messages call by another name: a URL's download, or a sheet as text."""
+    """A file that messages call by another name: a URL's download, a sheet as text, or a user's partition."""
 
     name: str
     content: Path | bytes
@@ -38,11 +38,22 @@ def on_disk(path: File) -> Path:
     return cast(Path, path.content) if isinstance(path, NamedFile) else path
 
 
-def open_bytes(path: File) -> IO[bytes]:
+def _is_gzipped(path: File) -> bool:
     # Arrow and DuckDB tell gzip by the file's name alone.
     with path.open("rb") as stream:
-        gzipped = stream.read(2) == b"\x1f\x8b"
-    return cast(IO[bytes], gzip.open(on_disk(path))) if gzipped else path.open("rb")
+        return stream.read(2) == b"\x1f\x8b"
+
+
+def open_bytes(path: File) -> IO[bytes]:
+    return cast(IO[bytes], gzip.open(on_disk(path))) if _is_gzipped(path) else path.open("rb")
+
+
+def check_gzip(path: File) -> None:
+    """Unpack it once and keep nothing, since the size that gzip records wraps around at 4 GB."""
+    if _is_gzipped(path):
+        with path.open("rb") as stored, gzip.open(stored) as unpacked:
+            while unpacked.read(_BLOCK_BYTES):
+                check_unpacked(path, unpacked.tell(), stored.tell())
 
 
 def detect_encoding(path: File) -> str:
@@ -82,5 +93,7 @@ def numbered_lines(path: File, encoding: str) -> Iterator[tuple[int, str]]:
     with open_text(path, encoding) as stream:
         for number, line in enumerate(iter(partial(stream.readline, MAX_LINE_CHARACTERS + 1), ""), 1):
             if len(line) > MAX_LINE_CHARACTERS:
-                raise ChamlError(f"{path}, line {number}: longer than {MAX_LINE_CHARACTERS:,} characters.")
+                raise UnopenedError(
+                    f"{path}, line {number}: longer than {MAX_LINE_CHARACTERS:,} characters, the limit."
+                )
             yield number, line

@@ -4,20 +4,25 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from chaml_core.ingest.formats.parquet_sizes import check_parquet
 from chaml_core.ingest.formats.table import BATCH_ROWS, Batch, Batches, InputTable
 from chaml_core.ingest.formats.text import File, on_disk, open_bytes
 from chaml_core.ingest.formats.values import as_text
+from chaml_core.ingest.limits import MAX_ROWS, check_rows
 from chaml_core.ingest.roles import RoleFinder
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.settings import suggestion
 from chaml_core.storage.database import connect, statement
+from chaml_core.storage.urls import Location
 
 if TYPE_CHECKING:
     import pandas
@@ -88,6 +93,7 @@ def open_parquet(path: File) -> InputTable:
     with open_bytes(path) as stream:
         file = pq.ParquetFile(stream, arrow_extensions_enabled=True)
         schema, native = file.schema_arrow, _native_geometries(file)
+        of_spark = [column.path for column in file.schema if column.physical_type == "INT96"]
 
     def read(positions: list[int]) -> Iterator[list[pa.Array]]:
         wanted = [schema.names[position] for position in positions]
@@ -95,11 +101,12 @@ def open_parquet(path: File) -> InputTable:
             raise ChamlError(f"{path} has two columns named {repeated[0]!r}. Rename one.")
         with open_bytes(path) as stream:
             file = pq.ParquetFile(stream, pre_buffer=False, buffer_size=2**20, arrow_extensions_enabled=True)
+            check_parquet(path, file.metadata, wanted)
             for batch in file.iter_batches(BATCH_ROWS, columns=wanted, use_threads=False):
                 yield [batch.column(name) for name in wanted]
 
     table = typed_table(str(path), "Parquet", schema, read)
-    return replace(table, geometries=table.geometries or native)
+    return replace(table, geometries=table.geometries or native, utc_columns=of_spark)
 
 
 def _native_geometries(file: pq.ParquetFile) -> dict[str, str | None]:
@@ -129,12 +136,33 @@ def choose_table(path: File, columns: dict[str, list[str]], asked: str | None, f
     raise ChamlError(f"{path}: the {finder.kind.name} could be in any of the tables {', '.join(fitting)}. {remedy}")
 
 
+def is_duckdb(start: bytes) -> bool:
+    return start[8:12] == b"DUCK" and b"\x00" in start
+
+
+def has_rows_elsewhere(file: Location) -> bool:
+    """Whether it is a DuckDB file whose rows can change while its bytes do not: behind a view, or in its `.wal`."""
+    if not isinstance(file, Path):
+        return file.name.endswith((".duckdb", ".ddb", ".db"))
+    with file.open("rb") as stream:
+        if not is_duckdb(stream.read(4096)):
+            return False
+    try:
+        with connect(file) as connection:
+            views = connection.sql("FROM duckdb_views() WHERE NOT internal").fetchall()
+    except (duckdb.Error, ChamlError):
+        return True  # reading it says what is wrong
+    return bool(views) or Path(f"{file.resolve()}.wal").exists()
+
+
 def open_duckdb(path: File, asked: str | None, finder: RoleFinder) -> InputTable:
     with connect(on_disk(path)) as connection:
         tables = connection.execute(statement("ingest/tables")).fetchall()
         chosen = choose_table(path, {name: names for name, _, names in tables}, asked, finder)
         quoted = next(quoted for name, quoted, _ in tables if name == chosen)
         schema = connection.sql(f"FROM {quoted} LIMIT 0").to_arrow_table().schema
+        ((rows,),) = connection.sql(f"SELECT count(*) FROM (FROM {quoted} LIMIT {MAX_ROWS + 1})").fetchall()
+        check_rows(path, rows, MAX_ROWS if has_rows_elsewhere(on_disk(path)) else on_disk(path).stat().st_size)
 
     def read(positions: list[int]) -> Iterator[list[pa.Array]]:
         with connect(on_disk(path)) as connection:

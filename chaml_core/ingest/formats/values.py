@@ -64,8 +64,9 @@ def as_label(values: pa.Array) -> pa.Array:
     if not pa.types.is_floating(kind):
         return values
     # One missing value makes pandas turn a column of whole ids into floats. 7.0 is then the id 7.
+    # Past 2**53 a float has lost digits, and keeps the exponent by which a rounded id is known.
     values = pc.if_else(pc.is_finite(values), values, None)
-    whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63))
+    whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**53))
     return pc.coalesce(pc.if_else(whole, values, None).cast(pa.int64()).cast(pa.string()), values.cast(pa.string()))
 
 
