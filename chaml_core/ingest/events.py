@@ -48,11 +48,12 @@ def read_events(
     known_places: pa.Table | None = None,
     forgotten: ForgottenUsers = NOBODY,
     signals: SignalConfig = NO_SIGNALS,
+    keeps_merges: bool = False,
 ) -> Iterator[EventLog]:
     """Read events from files, folders, globs and DataFrames. A mistake in them raises `ChamlError`.
 
     Cities keep the names that they have among a saved model's `known_places`, and the place table may name or close
-    any of those by its id alone.
+    any of those by its id alone. With `keeps_merges`, their `merged_into` still holds.
     """
     with open_staging(config, signals) as staging:
         stage_events(staging, sources, _NO_PLACES if known_places is None else known_places, forgotten)
@@ -62,6 +63,8 @@ def read_events(
         contradictions.check_places(staging)
         staging.connection.execute("DROP TABLE spreads")
         place_table.lend_to_events(staging)
+        if keeps_merges:
+            place_table.carry_known_merges(staging)
         place_table.require_coordinates(staging)
         screening.refuse_negative_weights(staging)
         staging.problems += missing_signals([file.report for file in staging.files], signals.columns)

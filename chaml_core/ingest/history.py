@@ -75,7 +75,7 @@ def _match(staging: Staging, known: KnownPlaces, trusts_names: bool = False) -> 
         names = "trusted"
     elif config.group_cities == "always":
         names = "ignored"
-    matches = match_places(known, staging.table("history.places"), config.radius_km, names)
+    matches = match_places(known, staging.table("history.places"), config.radius_km, names, "ids" not in config.trust)
     staging.connection.register("matches", matches)
     staging.run("history.apply_matches")
     drop_unusable_rows(staging)

@@ -102,7 +102,8 @@ REFUSALS = {
     "rounded_id": "{where}: the {role} looks rounded by a spreadsheet, so ids cannot be told apart. " + _AS_TEXT,
     "users_respelled": "User ids that are written in two ways, as 007 and 7 are: {count:,} pair{s}, such as those of "
     "{where} and {other}. " + _AS_TEXT,
-    "endless_merge": "{where}: merged_into leads from {example!r} in a circle, or to two places. Give it one successor.",
+    "endless_merge": "{where}: merged_into leads from {example!r} in a circle, or to two places. "
+    "Give it one successor.",
     "other_epoch": "Rows that lie far from the rest of the log in time: {count:,}. {where} has {example}, {years} "
     "years away. If it counts from another epoch, as Apple's clocks do from 2001, export the times as ISO 8601. "
     "If they are right, give --trust times.",

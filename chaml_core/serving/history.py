@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
+from chaml_core.data.clock import REPEAT_SECONDS
 from chaml_core.data.labels import Labels, floats, objects, where
 from chaml_core.data.signal_cells import has_no_weight
 from chaml_core.data.signal_config import EVENT_SIGNALS, SignalConfig
-from chaml_core.data.zones import offsets_at
+from chaml_core.data.zones import SECOND_US, offsets_at
 
 
 class VisitColumns(NamedTuple):
@@ -56,7 +57,7 @@ class History:
 
 
 def clean_history(matched: VisitColumns | pa.Table, signals: SignalConfig) -> History:
-    """Drop the rows that have a `problem`, a weight of 0 ("zero_weight"), or repeat another ("duplicate")."""
+    """Drop the rows that have a `problem` or a weight of 0, and those that repeat another, at once or moments later."""
     rows = matched if isinstance(matched, VisitColumns) else VisitColumns.of(matched)
     dropped = dict(rows.problem.groups()) if rows.problem.names else {}
     usable = where(rows.problem.codes < 0)
@@ -71,9 +72,24 @@ def clean_history(matched: VisitColumns | pa.Table, signals: SignalConfig) -> Hi
     if not is_first.all():
         _put_least_first(rows, order, is_first)
         dropped["duplicate"], order = np.sort(order[~is_first]), order[is_first]
+    if (is_repeat := _find_repeats(keys[:, order])).any():
+        dropped["repeated_visit"], order = np.sort(order[is_repeat]), order[~is_repeat]
     visits = rows.take(order)
     offsets = offsets_at(visits.lat, visits.lon, visits.time_us)
     return History(visits, offsets, {reason: lost for reason, lost in dropped.items() if len(lost)})
+
+
+def _find_repeats(keys: np.ndarray) -> np.ndarray:
+    """Which of the sorted visits [3, N] (place, time, city and user) follow one to their place within moments.
+
+    The earliest stays, as in `reject_repeats` of sql/ingest/events.sql, so no visit depends on a later row.
+    """
+    window_us, is_repeat = REPEAT_SECONDS * SECOND_US, np.zeros(keys.shape[1], bool)
+    if (abs(keys[1, 1:] - keys[1, :-1]) <= window_us).any():  # most histories are spared the sort
+        by_place = np.lexsort(keys[[1, 0, 2]])
+        place_step, time_step, user_step = np.diff(keys[:, by_place])
+        is_repeat[by_place[1:]] = (place_step == 0) & (user_step == 0) & (time_step <= window_us)
+    return is_repeat
 
 
 def _put_least_first(rows: VisitColumns, order: np.ndarray, is_first: np.ndarray) -> None:

@@ -1,18 +1,19 @@
 """Matches rows that name a place to a saved model's places and cities."""
 
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
 
-from chaml_core.data.labels import Labels, floats, objects, where
+from chaml_core.data.labels import Labels, floats, objects, plain_id, plain_name, where
 from chaml_core.serving.saved_model import SavedModel
 
 CityNames = Literal["auto", "trusted", "ignored"]
 PROBLEMS = ["ambiguous_place", "outside_model", "unknown_place"]
 _AMBIGUOUS_PLACE, _OUTSIDE_MODEL, _UNKNOWN_PLACE = range(3)
-_SAME_SPOT_KM = 1
+_SAME_SPOT_KM, _RESPELLED_KM = 1, 0.1
 _NAMESAKE_RADII = 4  # so far from a city, its name is that of another, as Brighton is also a district of Boston
 
 
@@ -29,6 +30,7 @@ class KnownPlaces:
     def __init__(self, table: pa.Table) -> None:
         self.table, self.city = table, Labels.from_arrow(table["city"])
         self.cities = {name: code for code, name in enumerate(self.city.names)}
+        self.cities_by_plain_name = {plain_name(name): name for name in self.cities}
         self.lat, self.lon = table["lat"].to_numpy(), table["lon"].to_numpy()
         self.centres: dict[str, tuple[float, float]] = {}  # each city's median latitude and longitude
         # The last entry of these two is for the row -1.
@@ -44,6 +46,36 @@ class KnownPlaces:
         keys = _key(ids.indices.to_numpy().astype(np.int64), self.city.codes)
         order = keys.argsort()
         self._keys, self._rows = np.append(keys[order], 2**62), np.append(order, -1)
+        self.successor = self._successors() if "merged_into" in table.column_names else None
+
+    def _successors(self) -> np.ndarray | None:
+        """The row that each row's visits count for, by `merged_into`, or None if no place is merged."""
+        merged_into = Labels.from_arrow(self.table["merged_into"])
+        if not len(merged := where(merged_into.codes >= 0)):
+            return None
+        found = self.find(self.id_codes(merged_into)[merged], self.city.codes[merged])
+        successor = np.append(np.arange(len(self.table)), -1)
+        successor[merged] = np.where(found >= 0, found, merged)
+        for _ in range(len(merged).bit_length()):  # a later place table may have merged the successor too
+            successor = successor[successor]
+        return successor
+
+    @cached_property
+    def _codes_by_plain_id(self) -> dict[str, int]:
+        """-1 where two of the model's ids differ only in spelling."""
+        codes: dict[str, int] = {}
+        for name, code in self._id_codes.items():
+            if plain := plain_id(name):
+                codes[plain] = -1 if plain in codes else code
+        return codes
+
+    def respelled_codes(self, ids: Labels) -> np.ndarray:
+        """Like `id_codes`, for the ids that the model has only in another spelling, such as 7.0 for 007."""
+        plain = [None if name in self._id_codes else plain_id(name) for name in ids.names]
+        return ids.spread([self._codes_by_plain_id.get(name, -1) if name else -1 for name in plain])
+
+    def has_id(self, poi_id: str) -> bool:
+        return poi_id in self._id_codes
 
     def id_codes(self, ids: Labels) -> np.ndarray:
         """Return a number that stands for each id, or -1 if no city has it."""
@@ -105,6 +137,7 @@ def known_places_of(model: SavedModel) -> KnownPlaces:
 class Matches(NamedTuple):
     """For each row, with what it lacked filled in from the model's place."""
 
+    poi_id: Labels  # as the model spells it, and of a merged place its successor's
     city: Labels
     lat: np.ndarray
     lon: np.ndarray
@@ -123,6 +156,7 @@ def match_columns(
     radius_km: float = 50,
     city_names: CityNames = "auto",
     city_is_assumed: np.ndarray | bool = False,
+    respells_ids: bool = True,
 ) -> Matches:
     """Find each row's city and place. A missing point is NaN, and a missing category None.
 
@@ -135,6 +169,11 @@ def match_columns(
     codes = known.cities | {name: code for code, name in enumerate(others, len(known.cities))}
     city, id_code = named.spread([codes[name] for name in named.names]), known.id_codes(poi_id)
     has_point, problem = ~np.isnan(lat), np.full(len(lat), -1)
+
+    is_renamed = np.zeros(len(lat), bool)
+    if respells_ids and id_code.min(initial=0) < 0 and len(at := where((other := known.respelled_codes(poi_id)) >= 0)):
+        at = at[known.nearest_with_id(other[at], lat[at], lon[at], np.full(len(at), _RESPELLED_KM))[0] >= 0]
+        id_code[at], is_renamed[at] = other[at], True
 
     match = known.find(id_code, city)
     if match.min(initial=0) < 0:
@@ -162,7 +201,16 @@ def match_columns(
         problem[(match < 0) & ~has_point] = _UNKNOWN_PLACE
 
     is_lent = (match >= 0) & ~has_point
+    if known.successor is not None:
+        is_merged, match = known.successor[match] != match, known.successor[match]
+        is_lent, is_renamed = is_lent | is_merged, is_renamed | is_merged
+        category = np.where(is_merged, np.array(None), category)
+    if len(renamed := where(is_renamed & (match >= 0))):
+        ids = poi_id.to_objects()
+        ids[renamed] = known.table["poi_id"].take(match[renamed]).to_pylist()
+        poi_id = Labels.of(ids.tolist())
     return Matches(
+        poi_id=poi_id,
         city=Labels(city, names),
         lat=np.where(is_lent, known.lat[match], lat),
         lon=np.where(is_lent, known.lon[match], lon),
@@ -172,17 +220,20 @@ def match_columns(
     )
 
 
-def match_places(known: KnownPlaces, rows: pa.Table, radius_km: float = 50, city_names: CityNames = "auto") -> pa.Table:
+def match_places(
+    known: KnownPlaces, rows: pa.Table, radius_km: float = 50, city_names: CityNames = "auto", respells_ids: bool = True
+) -> pa.Table:
     """Return `rows` (poi_id, city, category, lat, lon) with the columns of their `Matches`.
 
-    What was given is kept as `sent_lat`, `sent_lon` and `sent_category`.
+    What was given is kept as `sent_poi_id`, `sent_lat`, `sent_lon` and `sent_category`.
     """
     poi_id, city = Labels.from_arrow(rows["poi_id"]), Labels.from_arrow(rows["city"])
     lat, lon, category = floats(rows["lat"]), floats(rows["lon"]), objects(rows["category"])
-    matches = match_columns(known, poi_id, city, lat, lon, category, radius_km, city_names)
+    matches = match_columns(known, poi_id, city, lat, lon, category, radius_km, city_names, respells_ids=respells_ids)
     columns = dict(zip(rows.column_names, rows.columns, strict=True))
-    columns |= {f"sent_{name}": columns[name] for name in ("lat", "lon", "category")}
+    columns |= {f"sent_{name}": columns[name] for name in ("poi_id", "lat", "lon", "category")}
     columns |= {
+        "poi_id": matches.poi_id.to_arrow(),
         "city": matches.city.to_arrow(),
         "lat": pa.array(matches.lat, from_pandas=True),
         "lon": pa.array(matches.lon, from_pandas=True),

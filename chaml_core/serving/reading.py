@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import cache
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from chaml_core.data.labels import Labels, clean_name, clean_text, plain_name, where
+from chaml_core.data.labels import NONE_WORDS, Labels, clean_name, clean_text, plain_name, where
 from chaml_core.data.signal_cells import signal_lists
-from chaml_core.data.zones import find_zone, looks_swapped, offsets_at, to_utc, zone_offsets, zones_by_square
+from chaml_core.data.zones import SECOND_US, find_zone, looks_swapped, offsets_at, to_utc, zone_offsets, zones_by_square
 from chaml_core.ranking.controls import NO_CONTROLS, Controls
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.settings import suggestion
@@ -32,8 +32,11 @@ def read_records(model: SavedModel, records: Any, defaults: Controls = NO_CONTRO
     return batch_of(model, schema.read_requests(records, model.signals), defaults)
 
 
-def batch_of(model: SavedModel, given: Sequence[schema.Request], defaults: Controls) -> RequestBatch:
-    """Each request is a user of its own, so none sees another's history. `defaults` hold for all of them."""
+def batch_of(model: SavedModel, given: Sequence[schema.Request], defaults: Controls, grace_us: int = 0) -> RequestBatch:
+    """Each request is a user of its own, so none sees another's history. `defaults` hold for all of them.
+
+    A request with a visit up to `grace_us` ahead of it is answered as if it came just after that visit.
+    """
     for request_id, count in Counter(request.request_id for request in given).items():
         if count > 1:
             raise ChamlError(f"Request {request_id[:80]!r} has the request_id of an earlier request.")
@@ -42,6 +45,9 @@ def batch_of(model: SavedModel, given: Sequence[schema.Request], defaults: Contr
     lat, lon = np.array([centres[city] for city in cities]).reshape(-1, 2).T
     fields = list(map(vars, given))
     time_us, offsets = _utc_times(fields, given, lat, lon, notes)
+    history = _history_of(model, given, cities, notes)
+    if grace_us:
+        _wait_for_visits(time_us, history.visits, grace_us)
     requests = [
         Request(
             request_id=request.request_id,
@@ -59,18 +65,25 @@ def batch_of(model: SavedModel, given: Sequence[schema.Request], defaults: Contr
     for name in features:
         if given and not any(name in (request.context or ()) for request in given):
             notes[f"no {name}"] = f"The requests have no {name!r}, which the model reads. They are ranked without it."
-    history = _history_of(model, given, cities, notes)
     return encode_requests(model, requests, history, _signals_of(fields, features), list(notes.values()))
+
+
+def _wait_for_visits(time_us: np.ndarray, visits: VisitColumns, grace_us: int) -> None:
+    """Move each request's time past those of its visits that are within the grace."""
+    if len(visits.time_us) and visits.time_us.max() >= time_us.min():
+        owner = visits.user_id.spread(list(map(int, visits.user_id.names)))
+        counts = visits.time_us <= time_us[owner] + grace_us
+        np.maximum.at(time_us, owner[counts], visits.time_us[counts] + 1)
 
 
 def _city_of(model: SavedModel, request: schema.Request) -> str:
     cities, subject = model.manifest.cities, f"Request {request.request_id[:80]!r}"
-    if request.city is None and len(cities) > 1:
+    city = request.city and _spelled_city(model, request.city)
+    if city is None and len(cities) > 1:
         raise ChamlError(f"{subject} has no city, and the model has several.")
-    if request.city is not None and request.city not in cities:
-        name = request.city[:80]
-        raise ChamlError(f"{subject}: the model has no city {name!r}. {suggestion(name, cities)}")
-    return request.city or next(iter(cities))
+    if city is not None and city not in cities:
+        raise ChamlError(f"{subject}: the model has no city {city[:80]!r}. {suggestion(city[:80], cities)}")
+    return city or next(iter(cities))
 
 
 def _history_of(model: SavedModel, given: Sequence[schema.Request], cities: list[str], notes: Notes) -> History:
@@ -88,18 +101,24 @@ def _history_of(model: SavedModel, given: Sequence[schema.Request], cities: list
             return np.full((2, len(visits)), np.nan)
         return _usable(np.array([[visit.get(name) for visit in visits] for name in (lat, lon)], np.float64), notes)
 
-    poi_id, named = labels("poi_id", lambda text: clean_text(text) or text), labels("city", _speller(model))
+    poi_id, named = (
+        labels("poi_id", lambda text: clean_text(text) or text),
+        labels("city", partial(_spelled_city, model)),
+    )
     city = Labels.of(cities).take(owner)
     if named.names:
         city = Labels.of(np.where(named.codes < 0, city.to_objects(), named.to_objects()).tolist())
     (lat, lon), (user_lat, user_lon) = points("lat", "lon"), points("user_lat", "user_lon")
-    category = labels("category", clean_name).to_objects()
-    matches = match_columns(known_places_of(model), poi_id, city, lat, lon, category, city_is_assumed=named.codes < 0)
+    category = labels("category", _real_name).to_objects()
+    known = known_places_of(model)
+    matches = match_columns(known, poi_id, city, lat, lon, category, city_is_assumed=named.codes < 0)
+    if words := [word for word in NONE_WORDS.intersection(poi_id.names) if not known.has_id(word)]:
+        problems = np.where(np.isin(poi_id.to_objects(), words), "no_poi_id", matches.problem.to_objects())
+        matches = matches._replace(problem=Labels.of(problems.tolist()))
     time_us, _ = _utc_times(visits, [given[at] for at in owner.tolist()], matches.lat, matches.lon, notes)
     columns = VisitColumns(
         **matches._asdict(),
         user_id=Labels.of(list(map(str, range(len(given))))).take(owner),
-        poi_id=poi_id,
         time_us=time_us,
         user_lat=user_lat,
         user_lon=user_lon,
@@ -115,11 +134,17 @@ def _history_of(model: SavedModel, given: Sequence[schema.Request], cities: list
     return history
 
 
-def _speller(model: SavedModel) -> Callable[[str], str | None]:
-    """Return a function that gives a city the model's spelling, if it differs only in letter case or accents."""
-    cities = model.manifest.cities
-    by_plain_name = cache(lambda: {plain_name(name): name for name in cities})
-    return lambda name: name if name in cities else by_plain_name().get(plain_name(name), clean_name(name))
+def _real_name(text: str) -> str | None:
+    name = clean_name(text)
+    return None if name in NONE_WORDS else name
+
+
+def _spelled_city(model: SavedModel, name: str) -> str | None:
+    """Return the model's spelling of a city, if it differs only in letter case or accents."""
+    if name in model.manifest.cities:
+        return name
+    real = _real_name(name)
+    return real and known_places_of(model).cities_by_plain_name.get(plain_name(real), real)
 
 
 def _usable(points: np.ndarray, notes: Notes) -> np.ndarray:
@@ -163,8 +188,12 @@ def _utc_times(
         elif (zone := find_zone(text.strip())) is not None:
             time_us[zoneless] = to_utc(zone, time_us[zoneless])
             offsets[rows] = zone_offsets(zone, time_us[rows])
-            if zone and isinstance(zone, int) and -zone in offsets_at(lat[located], lon[located], time_us[located]):
-                notes["opposed"] = f"The timezone {text} is the opposite of the place's, as JavaScript's offsets are."
+            if zone and isinstance(zone, int):
+                opposed = located[offsets_at(lat[located], lon[located], time_us[located]) == -zone]
+                if len(opposed):  # JavaScript gives Tokyo as -540
+                    notes["opposed"] = f"The timezone {text} is the opposite of the place's, and is read reversed."
+                    time_us[opposed[needs_zone[opposed]]] += 2 * zone * SECOND_US
+                    offsets[opposed] = -zone
         elif len(zoneless):
             subject = f"Request {owners[zoneless[0]].request_id[:80]!r}"
             raise ChamlError(f"{subject} has a timestamp whose timezone is not known ({text[:40]!r}).")

@@ -68,7 +68,9 @@ class SavedModel:
 
     @cached_property
     def known_places(self) -> pa.Table:
-        tables = {name: self.places(name).select([*PLACE_COLUMNS, "closed"]) for name in self.manifest.cities}
+        tables = {
+            name: self.places(name).select([*PLACE_COLUMNS, "closed", "merged_into"]) for name in self.manifest.cities
+        }
         return pa.concat_tables(
             table.append_column("city", pa.repeat(name, len(table))) for name, table in tables.items()
         )
@@ -112,7 +114,10 @@ class SavedModel:
         if city in self._cities:
             return self._cities[city].catalogue.table
         content = self._files.read(f"{self.manifest.cities[city]}/{PLACES}")
-        return pq.ParquetFile(pa.BufferReader(content)).read()
+        table = pq.ParquetFile(pa.BufferReader(content)).read()
+        if "merged_into" in table.column_names:  # the format lets it be absent
+            return table
+        return table.append_column("merged_into", pa.nulls(len(table), pa.string()))
 
     def export(self, target: Location, new_cities: Mapping[str, CityWriter] | None = None, **entries: Any) -> None:
         """Replace the folder `target` by this model, with `new_cities`, and these `entries` in its manifest."""

@@ -23,6 +23,8 @@ from chaml_core.serving.reading import batch_of
 from chaml_core.serving.recommending import rank_batch
 from chaml_core.serving.schema import Body, MalformedError, read_body
 
+# A phone's clock may run ahead. Only a live request is forgiven it: any other's history may hold the answer.
+_CLOCK_GRACE_US = 5 * 60 * 10**6
 JSON = "application/json"
 SMALL_BODY_BYTES = 128 << 10
 SHORT_LIST = 100
@@ -107,7 +109,7 @@ class Invocations:
         _require_at_most(limits.max_rows, k * len(requests), "rows to answer (k times the requests)")
         _require_at_most(limits.max_body_bytes, id_length, "characters of request_id, once for each row to answer")
 
-        lists = rank_batch(batch_of(served.model, requests, controls), k, body.params.details)
+        lists = rank_batch(batch_of(served.model, requests, controls, _CLOCK_GRACE_US), k, body.params.details)
         rows = zip(lists.columns["rank"], lists.columns["source"], strict=True)
         sources = Counter(source for rank, source in rows if rank == 1)
         self._metrics.count_lists(sources + Counter(empty=len(requests) - sources.total()))

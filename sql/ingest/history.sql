@@ -19,12 +19,13 @@ FROM (SELECT min(city) < max(city) AS shared FROM staged WHERE city IS NOT NULL 
 -- A point that is there and unusable keeps its own reason when the model has no place to lend one.
 CREATE OR REPLACE TABLE staged AS
 SELECT staged.* REPLACE (
+    if(listed, staged.poi_id, coalesce(matches.poi_id, staged.poi_id)) AS poi_id,
     matches.match AS match, matches.city AS city, matches.category AS category, matches.lat AS lat, matches.lon AS lon,
     if(problem = 'unknown_place' AND point_problem NOT IN ('no_coordinates', 'unlisted_place'), point_problem, problem)
         AS point_problem
 )
 FROM staged LEFT JOIN matches
-    ON staged.poi_id = matches.poi_id
+    ON staged.poi_id = sent_poi_id
     AND staged.city IS NOT DISTINCT FROM sent_city
     AND staged.category IS NOT DISTINCT FROM sent_category
     AND if(point_problem IS NULL, staged.lat, NULL) IS NOT DISTINCT FROM sent_lat

@@ -213,3 +213,14 @@ SELECT
     min(place_signals) AS place_signals
 FROM described
 GROUP BY city, poi_id, lat, lon, category;
+
+-- name: carry_known_merges
+-- One step along the merges of a saved model's places, of which the place table says nothing now.
+UPDATE staged SET poi_id = new.poi_id, lat = new.lat, lon = new.lon, category = new.category, point_problem = NULL
+FROM (
+    SELECT old.poi_id AS old_id, old.lat AS old_lat, old.lon AS old_lon, new.*
+    FROM (FROM known_places ANTI JOIN place_details USING (poi_id)) AS old
+    JOIN known_places AS new ON new.city = old.city AND new.poi_id = old.merged_into
+) AS new
+WHERE NOT listed AND staged.poi_id = old_id
+    AND (staged.city = new.city OR read_km_between(staged.lat, staged.lon, old_lat, old_lon) <= 1 AND staged.lat IS NOT NULL);

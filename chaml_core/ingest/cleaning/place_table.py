@@ -7,6 +7,7 @@ from chaml_core.ingest.roles import EVENTS, PLACES, RoleFinder, unordered_pair
 from chaml_core.ingest.staging import Staging
 from chaml_core.runtime.errors import ChamlError
 
+_LONGEST_CHAIN = 100
 _MERGES = pa.schema(
     {"scope": pa.string(), "poi_id": pa.string(), "successor": pa.string(), "file": pa.int32(), "line": pa.int64()}
 )
@@ -61,6 +62,12 @@ def lend_to_events(staging: Staging) -> None:
     staging.run("place_table.lend", located_files=located)
     if has_merges and (carried := staging.run("place_table.carry_visits")[0][0]):
         staging.note("visits_carried", count=carried)
+
+
+def carry_known_merges(staging: Staging) -> None:
+    for _ in range(_LONGEST_CHAIN):
+        if staging.run("place_table.carry_known_merges") == [(0,)]:
+            return
 
 
 def require_coordinates(staging: Staging) -> None:
