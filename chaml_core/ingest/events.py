@@ -140,8 +140,11 @@ def _clean_log(staging: Staging) -> EventLog:
     _give_cities(staging)
     future_rows = screening.drop_future_rows(staging)
     screening.drop_stray_times(staging)
-    screening.merge_repeats(staging)
+    if has_repeats := screening.find_repeats(staging):
+        screening.drop_repeats(staging, screening.COPIES)
     heavy_users, heavy_ids = screening.drop_dominant_users(staging)
+    if has_repeats:  # only now, since merging would hide a bot's pace
+        screening.drop_repeats(staging)
     report = make_report(staging)
     report.future_rows, report.heavy_users = future_rows, heavy_users
     finish_tables(staging)

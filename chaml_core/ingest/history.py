@@ -34,7 +34,8 @@ def read_history(
         _match(staging, known, trusts_names=staging.run("history.shared_ids")[0][0] >= MAX_SHARED_IDS)
         screening.drop_future_rows(staging)
         screening.drop_stray_times(staging)
-        screening.merge_repeats(staging)
+        if screening.find_repeats(staging):
+            screening.drop_repeats(staging)
         staging.problems += missing_signals([file.report for file in staging.files], signals.of_events)
         report = make_report(staging)
         finish_tables(staging)
@@ -56,7 +57,8 @@ def read_visits(
         if len(users) > 1:
             ids.check_askers(staging)
         _match(staging, known)
-        screening.merge_repeats(staging)
+        if screening.find_repeats(staging):
+            screening.drop_repeats(staging)
         # Here a place table only lends to the history, though the caller may expect more of it.
         for news in ("newly_listed", "newly_closed") if config.place_tables else ():
             ((count, example),) = staging.run(f"history.{news}")

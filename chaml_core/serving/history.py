@@ -82,7 +82,7 @@ def clean_history(matched: VisitColumns | pa.Table, signals: SignalConfig) -> Hi
 def _find_repeats(keys: np.ndarray) -> np.ndarray:
     """Which of the sorted visits [3, N] (place, time, city and user) follow one to their place within moments.
 
-    The earliest stays, as in `reject_repeats` of sql/ingest/events.sql, so no visit depends on a later row.
+    The earliest stays, as in `find_repeats` of sql/ingest/events.sql, so no visit depends on a later row.
     """
     window_us, is_repeat = REPEAT_SECONDS * SECOND_US, np.zeros(keys.shape[1], bool)
     if (abs(keys[1, 1:] - keys[1, :-1]) <= window_us).any():  # most histories are spared the sort

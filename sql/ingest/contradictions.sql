@@ -87,7 +87,7 @@ WITH unlisted AS (
     GROUP BY poi_id, CASE WHEN NOT is_piled THEN city END
 )
 SELECT
-    count(*) OVER (), count(*) FILTER (any_piled OR km <= $city_km) OVER () / (SELECT count(*) FROM revisited),
+    count(*) OVER (), count(*) FILTER (any_piled AND $from_devices OR km <= $city_km) OVER () / (SELECT count(*) FROM revisited),
     file, poi_id, km
 FROM spans
 WHERE km > $km

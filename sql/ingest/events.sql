@@ -31,11 +31,11 @@ INSERT INTO rejected SELECT file, line, problem, user_id, poi_id, value FROM eve
 
 DELETE FROM events WHERE problem IS NOT NULL;
 
--- name: reject_repeats
+-- name: find_repeats
 -- A row within $window_us of the same user's last one at the place repeats it. The earliest stays, so no visit depends
 -- on a later row. Of ties the one with the least values stays, so the order of the rows does not matter.
 -- Whole rows are sorted only where a hash shows a repeat, which spares a large file the memory.
-INSERT INTO rejected
+CREATE TEMP TABLE repeats AS
 WITH repeated AS (
     SELECT key
     FROM (SELECT hash(city, user_id, poi_id) AS key, coalesce(time_us, 0) AS time_us FROM events)
@@ -55,11 +55,14 @@ SELECT
         WHEN listed AND read_km_between(lat, lon, kept_lat, kept_lon) > 1 THEN 'conflicting_place'
         WHEN gap_us > 0 THEN 'repeated_visit'
         ELSE 'duplicate'
-    END,
+    END AS reason,
     user_id, poi_id,
     CASE WHEN listed THEN poi_id ELSE make_timestamptz(time_us)::VARCHAR END
 FROM ranked
 WHERE rank > 1 AND gap_us <= $window_us;
+
+-- name: reject_repeats
+INSERT INTO rejected FROM repeats SEMI JOIN events USING (file, line) WHERE reason IN $reasons;
 
 -- name: delete_rejected
 DELETE FROM events USING rejected WHERE events.file = rejected.file AND events.line = rejected.line;

@@ -57,27 +57,32 @@ LIMIT 1;
 
 -- name: users_in_two_spellings
 -- How many user ids are another one's spelling, and the first rows of one pair. 007 and 7 may be two users, unless
--- they share no file, or most of the ids that are spelled so have such a twin.
+-- they share no file in a log of numbered users, or most of the ids that are spelled so have such a twin.
 WITH users AS MATERIALIZED (
-    SELECT user_id, coalesce(read_plain_id(user_id), lower(user_id)) AS plain, list(file) AS files, min((file, line)) AS first_row
+    SELECT
+        user_id, read_plain_id(user_id) AS number, coalesce(number, lower(user_id)) AS plain,
+        list(file) AS files, min((file, line)) AS first_row
     FROM (SELECT user_id, file, min(line) AS line FROM staged WHERE user_id IS NOT NULL GROUP BY ALL)
     GROUP BY user_id
 ), unusual AS (
     FROM users WHERE user_id <> plain
-), pairs AS (
+), pairs AS MATERIALIZED (
     SELECT
-        unusual.first_row, users.first_row AS other_row, list_has_any(unusual.files, users.files) AS share_a_file,
-        regexp_matches(plain, '^[0-9a-f]{24,}$|@') OR ends_with(unusual.user_id, '.0') AS is_plainly_one,
-        read_plain_id(plain) IS NOT NULL AS is_number
+        plain, unusual.first_row, users.first_row AS other_row, users.number IS NOT NULL AS is_number,
+        list_has_any(unusual.files, users.files) AS share_a_file
     FROM unusual JOIN users USING (plain)
     WHERE users.user_id = plain OR users.user_id < unusual.user_id
 )
 SELECT count(*) OVER (), first_row, other_row
 FROM pairs
-WHERE is_plainly_one OR (is_number AND NOT share_a_file) OR (
-    -- Short ids in which case matters have twins by chance, but those share files.
-    SELECT count(*) >= 3 AND 2 * count(*) >= (SELECT count(*) FROM unusual) FROM pairs WHERE is_number OR NOT share_a_file
-)
+WHERE regexp_matches(plain, '^[0-9a-f]{24,}$|@')
+    OR (is_number AND NOT share_a_file AND (SELECT count(number) >= 4 FROM users))
+    OR (
+        -- Short ids in which case matters have twins by chance, but those share files.
+        SELECT count(DISTINCT plain) >= 3 AND 2 * count(*) >= (SELECT count(*) FROM unusual)
+        FROM pairs
+        WHERE is_number OR NOT share_a_file
+    )
 ORDER BY first_row, other_row
 LIMIT 1;
 

@@ -26,7 +26,7 @@ WHERE staged.city = changes.old;
 
 -- name: reordered_categories
 -- Categories that are the same members, between commas or bars, in another order, each with the spelling that stands for it.
-SELECT category, min(category) OVER (PARTITION BY list_sort(regexp_split_to_array(category, '\s*[,|]\s*'))) AS kept
+SELECT category, min(category) OVER (PARTITION BY contains(category, '|'), list_sort(regexp_split_to_array(category, '\s*[,|]\s*'))) AS kept
 FROM (SELECT DISTINCT category FROM staged WHERE contains(category, ',') OR contains(category, '|'))
 QUALIFY category <> kept
 ORDER BY category;

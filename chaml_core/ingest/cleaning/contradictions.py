@@ -1,5 +1,7 @@
 """Finds where the input contradicts itself in where a place lies."""
 
+import re
+
 import numpy as np
 
 from chaml_core.data.zones import zones_at
@@ -7,6 +9,7 @@ from chaml_core.ingest.staging import StagedFile, Staging
 
 APART_KM = 1  # more than a phone's error, or the size of a venue
 _CITY_KM = 100
+_OF_A_DEVICE = re.compile(r"device|user.?agent|(^|[\W_])(ip|os|idfa|idfv)($|[\W_])", re.IGNORECASE)
 _SYSTEMATIC = 0.25  # from this share on, points that disagree are the wrong column and no stray readings
 
 Sample = list[tuple[float, float]]
@@ -76,7 +79,10 @@ def check_places(staging: Staging) -> None:
                 raise staging.refusal("far_from_listed", staging.at(file, line), events, place, **facts)
             staging.run("contradictions.clear_far_points")
             staging.note("listed_point_taken", staging.at(file, line), events, place, **facts)
-    for places, share, file, place, km in staging.run("contradictions.scattered_ids", km=APART_KM, city_km=_CITY_KM):
+    # Places may all be given their city's centre. Only in an export of devices is that a sign of where the user was.
+    from_devices = any(_OF_A_DEVICE.search(name) for file in staging.files for name in file.report.ignored)
+    scattered = staging.run("contradictions.scattered_ids", km=APART_KM, city_km=_CITY_KM, from_devices=from_devices)
+    for places, share, file, place, km in scattered:
         facts = {"km": km, "limit": APART_KM, "option": _as_users_position(staging.files[file])}
         if places >= 3 and share > _SYSTEMATIC:
             raise staging.refusal("devices_points", count=places, example=place, **facts)

@@ -20,6 +20,7 @@ _DOMINANCE = {
 _LARGE_SHARE = {"min_events": 100, "min_share": 0.25}
 _PAUSE_DAYS, _OTHER_EPOCH_DAYS = 365, 8 * 365  # GPS, the nearest other epoch, starts ten years after Unix
 _STRAY_SHARE = 0.05
+COPIES = ("duplicate", "conflicting_place")
 
 
 def drop_forgotten(staging: Staging, forgotten: ForgottenUsers) -> None:
@@ -65,9 +66,14 @@ def drop_stray_times(staging: Staging) -> None:
         staging.run("screening.keep_strays")
 
 
-def merge_repeats(staging: Staging) -> None:
-    if staging.run("events.reject_repeats", window_us=REPEAT_SECONDS * 10**6) != [(0,)]:
-        staging.run("events.delete_rejected")
+def find_repeats(staging: Staging) -> bool:
+    """Return whether any row repeats another, at once or moments later. `drop_repeats` then drops them."""
+    return staging.run("events.find_repeats", window_us=REPEAT_SECONDS * 10**6) != [(0,)]
+
+
+def drop_repeats(staging: Staging, reasons: tuple[str, ...] = (*COPIES, "repeated_visit")) -> None:
+    staging.run("events.reject_repeats", reasons=list(reasons))
+    staging.run("events.delete_rejected")
 
 
 def drop_dominant_users(staging: Staging) -> tuple[list[HeavyUser], dict[str, str]]:
