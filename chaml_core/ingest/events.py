@@ -48,22 +48,22 @@ def read_events(
     known_places: pa.Table | None = None,
     forgotten: ForgottenUsers = NOBODY,
     signals: SignalConfig = NO_SIGNALS,
-    keeps_merges: bool = False,
+    is_adapting: bool = False,
 ) -> Iterator[EventLog]:
     """Read events from files, folders, globs and DataFrames. A mistake in them raises `ChamlError`.
 
     Cities keep the names that they have among a saved model's `known_places`, and the place table may name or close
-    any of those by its id alone. With `keeps_merges`, their `merged_into` still holds.
+    any of those by its id alone. If the model `is_adapting`, its ids' spellings and its merges hold too.
     """
     with open_staging(config, signals) as staging:
         stage_events(staging, sources, _NO_PLACES if known_places is None else known_places, forgotten)
         spellings.join_reordered_categories(staging)
         staging.run("contradictions.spreads")
-        ids.join_place_spellings(staging)
+        ids.join_place_spellings(staging, is_adapting)
         contradictions.check_places(staging)
         staging.connection.execute("DROP TABLE spreads")
         place_table.lend_to_events(staging)
-        if keeps_merges:
+        if is_adapting:
             place_table.carry_known_merges(staging)
         place_table.require_coordinates(staging)
         screening.refuse_negative_weights(staging)

@@ -40,7 +40,7 @@ def adapt_model(
         raise ChamlError("There is nothing to adapt to. Give events, a place table (--places FILE), or both.")
     adapter, known, signals = CityAdapter(model), model.known_places, model.signals
     with (
-        read_events(events, reading, known, forgotten, signals, keeps_merges=True)
+        read_events(events, reading, known, forgotten, signals, is_adapting=True)
         if events
         else read_place_table(reading, known, signals) as log
     ):

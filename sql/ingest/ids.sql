@@ -97,14 +97,15 @@ JOIN (FROM users ANTI JOIN asking USING (user_id)) AS visitor ON read_plain_id(a
 
 -- name: place_spellings
 -- Each place id that gives way to another spelling within $km, or with no point to say otherwise. The place table's
--- spelling wins, then a saved model's, then the longest. Ids that differ only in case are one if they share no file.
+-- spelling wins, then that of a model to adapt, then the longest.
+-- Ids that differ only in case are one if they share no file.
 CREATE TEMP TABLE place_spellings AS
 WITH uses AS MATERIALIZED (
     SELECT *, coalesce(read_plain_id(poi_id), lower(poi_id)) AS plain
     FROM (
         SELECT poi_id, if(listed, 0, 2) AS standing, file, south, west FROM spreads
         UNION ALL
-        SELECT poi_id, 1, -1, lat, lon FROM known_places
+        SELECT poi_id, 1, -1, lat, lon FROM known_places WHERE $is_adapting
     )
 ), ids AS (
     SELECT
@@ -117,7 +118,7 @@ SELECT old.poi_id AS old, arg_min(new.poi_id, new.rank) AS new
 FROM ids AS old JOIN ids AS new USING (plain)
 WHERE new.rank < old.rank AND old.standing > 0 AND old.files <> [-1]
     AND (read_plain_id(plain) IS NOT NULL OR NOT list_has_any(old.files, new.files))
-    AND coalesce(read_km_between(old.point[1], old.point[2], new.point[1], new.point[2]) <= $km, true)
+    AND (old.point IS NULL OR new.point IS NULL OR read_km_between(old.point[1], old.point[2], new.point[1], new.point[2]) <= $km)
 GROUP BY old.poi_id
 -- An id that could be either of two listed places is neither.
 HAVING count(*) FILTER (new.standing = 0) <= 1;

@@ -64,11 +64,13 @@ def has_ended(process):
 
 
 def request_records(events, count):
-    """`last_requests`, each with its user's events."""
+    """`last_requests`, each with its user's earlier events. A server would count the request's own too."""
 
     def records(table):
         return table.assign(timestamp=table["timestamp"].astype(str)).to_dict("records")
 
-    visits = events.drop(columns=["city", "user_id"])
-    asked = records(last_requests(events, count))
-    return [row | {"history": records(visits[events["user_id"] == row["user_id"]])} for row in asked]
+    def history(request):
+        own = events[(events["user_id"] == request["user_id"]) & (events["timestamp"] < request["timestamp"])]
+        return records(own.drop(columns=["city", "user_id"]))
+
+    return [row | {"history": history(row)} for row in records(last_requests(events, count))]

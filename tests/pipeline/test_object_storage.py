@@ -83,7 +83,7 @@ def test_folders_globs_partitions_and_delta_tables_are_read_as_on_disk(s3, tmp_p
         {
             "lake/logs [1]/_SUCCESS": b"",
             "lake/one/": b"",
-            "lake/logs [1]/old.avro": b"",
+            "lake/logs [1]/old.bak": b"",
             "lake/one/a b.csv": as_text([HEADER, *ROWS]).encode(),
         }
     )
@@ -99,7 +99,7 @@ def test_folders_globs_partitions_and_delta_tables_are_read_as_on_disk(s3, tmp_p
     ):
         found = read(source, rejects="s3://lake/rejects.csv")
         assert found.events == EXPECTED
-    assert found.report.left_out == ["s3://lake/logs [1]/old.avro"]
+    assert found.report.left_out == ["s3://lake/logs [1]/old.bak"]
     assert s3.cat("lake/rejects.csv") == b"file,line,reason,detail\n"
     assert "Give the table: s3://lake/table" in refusal("s3://lake/table/city=Tokyo")
     s3.pipe("lake/bad.csv", b"one column\n")

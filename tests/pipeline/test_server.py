@@ -84,6 +84,14 @@ def test_the_lists_are_those_of_python(server, model, events, count, params):
     pd.testing.assert_frame_equal(found.astype(expected.dtypes), expected, atol=1e-5)
 
 
+def test_a_visit_up_to_five_minutes_ahead_of_its_request_counts(server):
+    def source(visited_at):
+        request = REQUEST | {"timestamp": "2024-06-01T12:00:00Z", "history": [VISIT | {"timestamp": visited_at}]}
+        return lists_of(server.post(request))["source"][0]
+
+    assert (source("2024-06-01T12:05:00Z"), source("2024-06-01T12:05:01Z")) == ("model", "fallback")
+
+
 def test_calls_on_the_three_threads_do_not_disturb_each_other(server, events):
     records = request_records(events, 12)
     for number, record in enumerate(records):

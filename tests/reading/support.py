@@ -5,6 +5,8 @@ import io
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from chaml_core.ingest.config import ReadConfig
@@ -79,7 +81,26 @@ def read(*sources, known_places=None, **settings):
     )
     with opened as log:
         rows = log.connection.sql("FROM events ORDER BY user_id, poi_id, time_us, city").to_arrow_table().to_pylist()
-        return Reading(rows, log.connection.sql("FROM listed_places ORDER BY ALL").fetchall(), log.report)
+        return Reading(
+            rows,
+            log.connection.sql("SELECT * EXCLUDE (merged_into) FROM listed_places ORDER BY ALL").fetchall(),
+            log.report,
+        )
+
+
+def ordinary_log(count=200, hours=range(8, 23), lat=35.68, lon=139.76):
+    """Ten users at five places, once a day each in the local `hours`. The times state no zone."""
+    number, rng = np.arange(count), np.random.default_rng(0)
+    place, minutes = rng.integers(5, size=count), 60 * rng.choice(hours, count) + rng.integers(60, size=count)
+    times = pd.Timestamp("2024-01-01") + pd.to_timedelta(number // 10 * 1440 + minutes, unit="min")
+    columns = {"user_id": [f"u{user}" for user in number % 10], "poi_id": [f"p{one}" for one in place]}
+    return pd.DataFrame(columns | {"timestamp": times.astype(str), "lat": lat + place / 100, "lon": lon})
+
+
+def zoned_log(count=200, **options):
+    """As `ordinary_log`, with times that state Tokyo's offset."""
+    log = ordinary_log(count, **options)
+    return log.assign(timestamp=log["timestamp"] + "+09:00")
 
 
 def refusal(*sources, **settings):

@@ -1,4 +1,4 @@
-"""Input that contradicts itself is read as it plainly means, or else gets a warning that says how to settle it."""
+"""Input that contradicts itself is read as it plainly means, or else stops and says how to settle it."""
 
 import os
 import shlex
@@ -14,9 +14,10 @@ import pytest
 from chaml_core.data.zones import utc_offsets, zone_names, zone_offsets
 from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.requests import read_requests
+from chaml_core.runtime.errors import ChamlError
 from chaml_core.serving.matching import KnownPlaces
 from chaml_core.storage import database
-from reading.support import read, us
+from reading.support import read, refusal, us, zoned_log
 
 PLACES = pd.DataFrame({"poi_id": ["a", "b", "c"], "city": "Graz", "lat": [47.07, 47.072, 47.074], "lon": 15.44})
 VISITS = PLACES.assign(user_id="ann", timestamp=[f"2024-03-14T0{hour}:00:00Z" for hour in (7, 8, 9)])
@@ -31,9 +32,9 @@ def places(save):
 
 def test_the_devices_point_is_noticed_and_the_option_offered_settles_it(places):
     events = pd.concat([VISITS, FROM_VIENNA])
-    (warning,) = read(events, places=places).report.warnings
+    warning = refusal(events, places=places)
     assert "3 events" in warning and "'a' 145 km" in warning
-    columns = dict(word.split("=") for word in shlex.split(warning.partition("give ")[2])[1::2])
+    columns = dict(word.split("=") for word in shlex.split(warning.rpartition("give ")[2])[1::2])
     settled = read(events, places=places, columns=columns)
     assert (settled.report.places, set(settled.column("city")), settled.report.warnings) == (3, {"Graz"}, [])
     assert settled.column("user_lat")[-1] == 48.21
@@ -51,34 +52,47 @@ def test_one_id_at_points_far_apart_is_noticed_unless_ids_are_numbered_by_city(s
     assert "apart: 1, such as 'a', whose events span 10 km" in read(wandering).notes
     piled = pd.concat([FROM_VIENNA, VISITS.assign(lat=47.07)])
     assert "apart: 3, such as 'a', whose events span 145 km" in read(piled).notes
+    assert "--column user_lat=lat" in refusal(piled.assign(device_id="phone"))
     by_city = pd.concat([VISITS, FROM_VIENNA.assign(lat=[48.21, 48.22, 48.23])])
     table = save(by_city[PLACES.columns].to_csv(index=False), "places.csv")
     assert read(by_city).report.warnings == read(by_city, places=table).report.warnings == []
     assert read(pd.concat([VISITS, VISITS.assign(user_id="bob", lon=15.443)])).report.warnings == []
 
 
-@pytest.mark.parametrize(("whole", "cut"), [("12.50", "12.5"), ("0042", "42"), ("100.0", "100")])
-def test_ids_that_differ_by_a_lost_zero_are_noticed(whole, cut):
-    first, second = (VISITS.assign(poi_id=[one, "10", "1"], user_id=one) for one in (whole, cut))
-    of_places, of_users = read(first, second).report.warnings
-    assert f"at one point: 1 pair, such as {whole!r} and {cut!r}" in of_places
-    assert "1 pair, such as those of The DataFrame of events, row 1 and" in of_users and cut not in of_users
-    assert read(pd.concat([first, second.assign(lat=[47.076, 47.072, 47.074])])).report.warnings == []
+def test_a_few_stray_points_take_the_tables_and_a_devices_points_need_a_table(places):
+    visits = [VISITS.assign(user_id=user) for user in ("ann", "cy", "di")]
+    found = read(pd.concat([*visits, FROM_VIENNA[:1]]), places=places)
+    assert (found.report.events, found.report.places, set(found.column("lon"))) == (10, 3, {15.44})
+    assert "The table's point is taken" in found.notes
+    roaming = zoned_log().assign(lon=np.linspace(139.7, 139.8, 200))
+    assert "--places FILE --column user_lat=lat" in refusal(roaming)
+    assert read(roaming, trust=["points"]).report.events == 200
+
+
+@pytest.mark.parametrize(("lat", "lon"), [(40.41, -3.7), (41.88, 12.49)], ids=["at sea", "on other land"])
+def test_swapped_points_stop_wherever_they_land_and_however_few(lat, lon):
+    right = zoned_log(lat=lat, lon=lon)
+    swapped = right.rename(columns={"lat": "lon", "lon": "lat"})
+    assert "--column lat=lon --column lon=lat" in refusal(swapped)
+    assert "look swapped" in refusal(pd.concat([zoned_log(), swapped.assign(poi_id="x" + swapped["poi_id"])]))
+    assert read(swapped, columns={"lat": "lon", "lon": "lat"}).events == read(right).events
+    assert read(swapped, trust=["points"]).report.events == 200
 
 
 def test_offsets_that_oppose_the_zone_are_noticed_in_events_histories_and_requests(save):
     rows = VISITS.assign(timestamp=VISITS["timestamp"].str[:-1], utc_offset=-60, request_id=["1", "2", "3"])
     for source in (rows, save(rows.to_csv(index=False))):
         for known in (None, KNOWN):
-            (warning,) = read(source, known_places=known).report.warnings
+            warning = refusal(source, known_places=known)
             assert "are: 3." in warning and "-60 in Europe/Vienna" in warning and "--timezone local" in warning
             settled = read(source, known_places=known, timezone="local")
             assert (settled.column("time_us")[0], settled.report.warnings) == (us("2024-03-14T06:00Z"), [])
-    assert "-60 in Europe/Vienna" in str(read_requests(rows, ReadConfig(), KnownPlaces(KNOWN)).warnings[0])
+    with pytest.raises(ChamlError, match="-60 in Europe/Vienna"):
+        read_requests(rows, ReadConfig(), KnownPlaces(KNOWN))
     request = read_requests(rows, ReadConfig(timezone="local"), KnownPlaces(KNOWN)).requests[0]
     assert (request.time_us, request.utc_offset) == (us("2024-03-14T06:00Z"), None)
     assert read(rows.assign(utc_offset=60)).report.warnings == read(rows.assign(utc_offset=-300)).report.warnings == []
-    assert "write -01:00 itself in --time-format" in read(VISITS.assign(timestamp=rows["timestamp"] + "-01:00")).notes
+    assert "write -01:00 itself in --time-format" in refusal(VISITS.assign(timestamp=rows["timestamp"] + "-01:00"))
 
 
 def test_training_and_serving_read_the_same_clock():

@@ -105,7 +105,8 @@ def test_the_users_own_point_a_second_point_and_a_broken_one():
     assert is_right(found) and set(found.column("user_lat")) == {35.6}
     assert "--column 'lat=lat of start_point'" in refusal(PLAIN.assign(start_point=wkt, end_point=wkt))
     assert is_right(read(PLAIN.assign(start_point=wkt[::-1], end=wkt), columns={"lat": "end", "lon": "end"}))
-    broken = read(pd.concat([PLAIN.assign(geom=wkt), PLAIN[:2].assign(user_id="b", geom=["POINT (1", "POINT EMPTY"])]))
+    spoiled = PLAIN[:2].assign(user_id="b", geom=["POINT (1", "POINT EMPTY"])
+    broken = read(pd.concat([PLAIN.assign(geom=wkt), spoiled]), max_bad_share=0.5)
     assert is_right(broken) and broken.report.dropped == {"no_coordinates": 1, "unreadable_coordinates": 1}
 
 
@@ -156,3 +157,23 @@ def test_a_struct_moves_no_other_column(tmp_path):
     )
     pq.write_table(table, tmp_path / "events.parquet")
     assert is_right(read(tmp_path / "events.parquet", columns={role: str(at) for at, role in enumerate(HEADER, 2)}))
+
+
+@pytest.mark.parametrize(
+    ("column", "text"),
+    [
+        ("placeLocation", "geo:-33.5,151.25;u=30"),
+        ("latLng", "-33.5°, 151.25°"),
+        ("spot", "33.5° S, 151.25° E"),
+        ("spot", "33°30'00\"S 151°15'E"),
+        ("spot", "lat/lng: (-33.5,151.25)"),
+    ],
+)
+def test_points_as_phones_and_people_write_them(column, text):
+    (row,) = read(PLAIN[:1].assign(**{column: text}), columns={"lat": column, "lon": column}).rows
+    assert (row["lat"], row["lon"]) == (-33.5, 151.25)
+
+
+@pytest.mark.parametrize(("text", "cause"), [("downtown", "are not points"), ("35.6, 139.7", "lat=first of spot")])
+def test_a_column_that_gives_no_points_is_refused_for_its_values(text, cause):
+    assert cause in refusal(PLAIN.assign(spot=text), columns={"lat": "spot", "lon": "spot"})

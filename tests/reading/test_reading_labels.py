@@ -14,7 +14,7 @@ from chaml_core.data.categories import is_among
 from reading.support import EXPECTED, HEADER, ROWS, read, refusal
 
 FRAME = pd.DataFrame(ROWS, columns=HEADER)
-USERS = [UUID("f47ac10b-58cc-4372-a567-0e02b2c3d479"), UUID(int=1), UUID(int=2**127), UUID(int=0)]
+USERS = [UUID("f47ac10b-58cc-4372-a567-0e02b2c3d479"), UUID(int=1), UUID(int=2**127), UUID(int=2)]
 LISTS = [["Pizza", "Bar"], ["Bar", "Pizza", "Bar"], ["Park"], []]
 
 
@@ -93,3 +93,19 @@ def test_of_two_sheets_that_fit_one_is_chosen_by_name_and_rows_keep_their_number
     assert "April, May. Choose one: --table NAME" in refusal(book)
     assert read(book, table="april").events == EXPECTED
     assert "from row 4, has an unreadable time" in refusal(book, table="May")
+
+
+def test_a_bar_joins_categories():
+    found = read(FRAME.assign(category=["Cafe|Bar", "Bar|Cafe", "Gym | Cafe", "Cafeteria"])).column("category")
+    assert [is_among(category, ["cafe"]) for category in found] == [True, True, True, False]
+    assert found[0] == found[1]
+
+
+def test_a_list_of_keys_and_values_is_read_or_explained(save, tmp_path):
+    rows = FRAME.to_dict("records")
+    for row in rows:
+        row["params"] = [{"key": "venue", "value": {"int_value": None, "string_value": row.pop("poi_id")}}]
+    columns = {"poi_id": "params.venue"}
+    assert read(save("\n".join(map(json.dumps, rows))), columns=columns).events == EXPECTED
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "events.parquet")
+    assert "UNNEST(params) WHERE key = 'venue'" in refusal(tmp_path / "events.parquet", columns=columns)

@@ -17,12 +17,16 @@ pytestmark = pytest.mark.skipif(not INPUTS.is_dir(), reason=f"the samples of pub
 @pytest.mark.parametrize(
     ("arguments", "counts", "dropped"),
     [
-        ("loc-gowalla_totalCheckins.txt", (10_000, 48, 6_541), {}),
-        ("weeplace_checkins.csv", (4_000, 16, 1_989), {}),
-        ("getnext_NYC.csv", (2_000, 237, 1_019), {}),
-        ("dataset_TSMC2014_NYC.txt", (2_000, 237, 1_019), {}),
-        ("foursquare_NYC.inter --places foursquare_NYC.item", (2_000, 237, 1_019), {}),
-        ("flickr_visits_Osaka.csv --places flickr_places_Osaka.csv --city Osaka", (1_966, 172, 25), {"duplicate": 34}),
+        ("loc-gowalla_totalCheckins.txt", (9_951, 48, 6_541), {"repeated_visit": 49}),
+        ("weeplace_checkins.csv", (3_946, 16, 1_989), {"repeated_visit": 54}),
+        ("getnext_NYC.csv", (1_999, 237, 1_019), {"repeated_visit": 1}),
+        ("dataset_TSMC2014_NYC.txt", (1_999, 237, 1_019), {"repeated_visit": 1}),
+        ("foursquare_NYC.inter --places foursquare_NYC.item", (1_999, 237, 1_019), {"repeated_visit": 1}),
+        (
+            "flickr_visits_Osaka.csv --places flickr_places_Osaka.csv --city Osaka",
+            (1_372, 172, 25),
+            {"repeated_visit": 593, "duplicate": 34, "stray_time": 1},
+        ),
         ("massive_steps_beijing.csv", (4, 2, 4), {"no_coordinates": 1}),
     ],
 )

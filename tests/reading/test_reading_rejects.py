@@ -63,14 +63,15 @@ def test_open_quote_spoils_only_its_own_line(save):
 
 def test_too_many_bad_rows_stop_the_reading_and_name_the_cause(tmp_path, save):
     def with_bad(count):
-        return save([HEADER, *(spoiled(user_id=n, **({"timestamp": "soon"} if n < count else {})) for n in range(20))])
+        return save([HEADER, *(spoiled(user_id=n, **({"timestamp": "soon"} if n < count else {})) for n in range(100))])
 
-    assert read(with_bad(5)).report.events == 15
+    assert read(with_bad(5)).report.events == 95
     message = refusal(with_bad(6), rejects=tmp_path / "rejects.csv")
-    assert "events.csv: 6 of 20 rows cannot be used, more than 25%" in message
+    assert "events.csv: 6 of 100 rows cannot be used, more than 5%" in message
     assert "from line 2, have an unreadable time ('soon')" in message and "--time-format" in message
     assert len(rejected(tmp_path / "rejects.csv")) == 6
-    assert read(with_bad(6), max_bad_share=0.3).report.events == 14
+    assert read(with_bad(6), max_bad_share=0.3).report.events == 94
+    assert read(save([HEADER, *ROWS]), save([HEADER, spoiled(timestamp="soon")], "one.csv")).events == EXPECTED
 
 
 def test_duplicates_do_not_count_as_bad(save):
@@ -89,12 +90,6 @@ def test_swapped_coordinates_stop_with_an_option_that_works(save, rows):
     message = refusal(path)
     assert "look swapped" in message and "--column lat=lon --column lon=lat" in message
     assert read(path, columns={"lat": "lon", "lon": "lat"}).column("lat") == [float(row[3]) for row in rows]
-
-
-def test_swap_that_lands_at_sea_is_a_warning(save):
-    paris = read(save([HEADER, spoiled(lat="2.35", lon="48.85")]))
-    assert paris.column("lat") == [2.35]
-    assert "look swapped" in paris.notes
 
 
 def test_line_limit(save):

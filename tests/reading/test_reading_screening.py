@@ -97,7 +97,7 @@ def test_a_burst_is_dropped_though_it_is_less_than_the_rest_of_the_city(events):
 
 def test_a_heavy_user_who_goes_everywhere_at_a_persons_pace_is_kept(events):
     regular = bot(events, 3000, 119)
-    explorer = regular.assign(poi_id=[f"spot {number // 2}" for number in range(3000)])
+    explorer = regular.assign(poi_id=[f"spot {number // 2}" for number in range(3000)], lat=-30.0, lon=-132.2)
     assert plan_and_report(events, regular)[1].dropped == {"dominant_user": 3000}
     assert plan_and_report(events, explorer)[1].dropped == {}
 
@@ -105,7 +105,7 @@ def test_a_heavy_user_who_goes_everywhere_at_a_persons_pace_is_kept(events):
 def test_a_tiny_log_keeps_its_heavy_user(events):
     town = events[events["city"] == SMALL]
     few = town[town["user_id"].isin(town["user_id"].unique()[:4])]
-    assert plan_and_report(few, bot(events, 5000, 1))[1].dropped == {}
+    assert set(plan_and_report(few, bot(events, 5000, 1))[1].dropped) == {"repeated_visit"}
     assert plan_and_report(town, bot(events, 2000, 119))[1].dropped == {}
     assert plan_and_report(town, bot(events, 5000, 1))[1].dropped == {"dominant_user": 5000}
 

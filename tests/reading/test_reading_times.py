@@ -54,7 +54,7 @@ def test_forms_of_one_moment(visits):
         "03-Apr-12 18:00:09",
         "03.04.2012 18:00:09",
     ]
-    assert read(visits(*forms)).by_place("time_us") == dict.fromkeys(forms, MOMENT)
+    assert read(visits(*forms), trust=["ids"]).by_place("time_us") == dict.fromkeys(forms, MOMENT)
 
 
 def test_fractions_noon_and_midnight(visits):

@@ -49,8 +49,10 @@ def check_askers(staging: Staging) -> None:
         raise staging.refusal("users_respelled", staging.at(*first_row), pairs, other="a request")
 
 
-def join_place_spellings(staging: Staging) -> None:
+def join_place_spellings(staging: Staging, is_adapting: bool) -> None:
     """Needs `spreads`, and keeps it up to date."""
-    if "ids" not in staging.config.trust and staging.run("ids.place_spellings", km=_SAME_SPOT_KM) != [(0,)]:
+    if "ids" in staging.config.trust:
+        return
+    if staging.run("ids.place_spellings", km=_SAME_SPOT_KM, is_adapting=is_adapting) != [(0,)]:
         ((count, old, new),) = staging.run("ids.respell_places")
         staging.note("places_respelled", count=count, example=old, kept=new)

@@ -12,7 +12,7 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-DAMAGED = 3  # the exit status for a file that is no workbook
+DAMAGED = 3  # the exit status for a file that the library refuses, which then prints its reason
 
 
 def _text(cell: Any) -> str:
@@ -44,7 +44,8 @@ def main(memory_bytes: int, characters: int, hidden_too: int) -> None:
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(sys.stdin.buffer.read()))
         json.dump(_sheets(book, bool(hidden_too), characters), sys.stdout)
-    except CalamineError:
+    except CalamineError as error:
+        json.dump(str(error), sys.stdout)
         sys.exit(DAMAGED)
 
 

@@ -30,8 +30,8 @@ def _sheet_texts(path: File, hidden_too: bool) -> dict[str, str]:
     done = subprocess.run(command, input=content, capture_output=True, check=False)
     if done.returncode == sheet_text.DAMAGED:
         raise UnopenedError(
-            f"{path} is a zip archive, or an Excel workbook that is damaged or has a password. "
-            "Save the sheet as CSV, or unpack the archive."
+            f"{path} is a zip archive, or an Excel workbook that is damaged, too large or has a password "
+            f"({json.loads(done.stdout)[:100]}). Save the sheet as CSV, or unpack the archive."
         )
     if done.returncode:
         raise UnopenedError(

@@ -1,6 +1,6 @@
 """Time the reading of a large made-up log, here and under another installation, such as an earlier release's.
 
-    python benchmarks/reading.py WORK_DIR --against OTHER/.venv/bin/python [--events 11000000] [--places]
+    python benchmarks/reading_speed.py WORK_DIR --against OTHER/.venv/bin/python [--events 11000000] [--places]
 
 The log has 115 cities, ten events a user and five a place, and one row in a hundred is sent again. Each reading
 runs in a process of its own, and the installations take turns. The last line is JSON.
