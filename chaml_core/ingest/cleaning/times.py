@@ -43,7 +43,8 @@ def _format_options(time_text: str) -> str:
 
 def _settle_day_and_month(staging: Staging) -> None:
     """One date with a day above 12 decides for its file. It says nothing of another's."""
-    month_first_files, proofs, given = [], {}, staging.config.date_order
+    month_first_files, given = [], staging.config.date_order
+    proofs: dict[str, str | None] = {}
     for file, day_first, month_first, undecided, dotted, serials in staging.run("times.day_or_month"):
         if day_first and month_first:
             one, other = (f"{staging.at(file, line)} has {text!r}" for text, line in (day_first, month_first))
