@@ -11,18 +11,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _PADDING = " \t\n\f\r\0\xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(map(chr, range(0x2000, 0x200C)))
-_FOR_NONE = (
-    *("null", "(null)", "<null>", "[null]", "\\N", "nil", "<nil>", "none", "(none)", "undefined", "[object Object]"),
-    *("na", "<na>", "n/a", "#n/a", "nan", "NaN", "#ref!", "#value!", "-", "--", "-1"),
-    *("(not set)", "not set", "(not provided)", "(empty)", "(blank)", "unknown", "(unknown)", "<unknown>", "anonymous"),
-    *("00000000-0000-0000-0000-000000000000", "0" * 32, "0" * 24),
+_WORDS = (
+    *("null", "nil", "none", "undefined", "na", "n/a", "n.a.", "nan", "NaN", "unknown", "anonymous", "guest"),
+    *("missing", "unset", "not set", "not_set", "not provided", "not available"),
 )
+_MARKS = (
+    *("\\N", "[object Object]", "#n/a", "#ref!", "#value!", "-", "--", "?", "-1", "(empty)", "(blank)", "(other)"),
+    *("00000000-0000-0000-0000-000000000000", "{00000000-0000-0000-0000-000000000000}", "0" * 32, "0" * 24, "0" * 16),
+)
+_FOR_NONE = (*_MARKS, *(brackets.format(word) for word in _WORDS for brackets in ("{}", "({})", "<{}>", "[{}]")))
+_CASES = str, str.upper, str.title, str.capitalize
 # What databases, analytics tools and phones write for no value. None of them writes the names Nan, Na and Nil.
-NONE_WORDS = frozenset(form for word in _FOR_NONE for form in (word, word.upper(), word.title(), word.capitalize())) - {
-    "Nan",
-    "Na",
-    "Nil",
-}
+NONE_WORDS = frozenset(case(word) for word in _FOR_NONE for case in _CASES) - {"Nan", "Na", "Nil"}
+_AS_TEXT = re.compile(r"""'([0-9]+)|="([0-9]+)"|([0-9]{1,3}(?:,[0-9]{3})+)""")  # how spreadsheets show or keep a number
 _NUMBER, _HEX = re.compile(r"0*([0-9]+?)(?:\.0*|(\.[0-9]*?[1-9])0*)?"), re.compile(r"\{?[0-9a-fA-F-]{24,}\}?")
 
 
@@ -46,6 +47,8 @@ def plain_id(text: str) -> str | None:
     """Return what all spellings of a number or a UUID share, as `read_plain_id` does in SQL. Other ids have None."""
     if len(text) > 40:
         return None
+    if _AS_TEXT.fullmatch(text):
+        text = re.sub("[^0-9]", "", text)
     if number := _NUMBER.fullmatch(text):
         return number[1] + (number[2] or "")
     return re.sub("[{}-]", "", text).lower() if _HEX.fullmatch(text) else None

@@ -19,6 +19,12 @@ END
 GROUP BY role, word
 ORDER BY role, count(*) DESC, word;
 
+-- name: zero_is_odd
+-- Whether all other ids are long, in each of the $roles in which 0 stands. Ids that count from 0 have short ones.
+SELECT min(length(id)) >= 5
+FROM (SELECT user_id AS id FROM staged WHERE 'user_id' IN $roles UNION ALL SELECT poi_id FROM staged WHERE 'poi_id' IN $roles)
+WHERE id <> '0' AND id NOT IN $words;
+
 -- name: known_words
 -- The $words that are a saved model's ids or cities.
 SELECT word FROM unnest($words::VARCHAR[]) AS _(word)
@@ -98,7 +104,7 @@ JOIN (FROM users ANTI JOIN asking USING (user_id)) AS visitor ON read_plain_id(a
 -- name: place_spellings
 -- Each place id that gives way to another spelling within $km, or with no point to say otherwise. The place table's
 -- spelling wins, then that of a model to adapt, then the longest.
--- Ids that differ only in case are one if they share no file.
+-- Ids that differ only in case are one if they share no file, or the very same point.
 CREATE TEMP TABLE place_spellings AS
 WITH uses AS MATERIALIZED (
     SELECT *, coalesce(read_plain_id(poi_id), lower(poi_id)) AS plain
@@ -117,7 +123,7 @@ WITH uses AS MATERIALIZED (
 SELECT old.poi_id AS old, arg_min(new.poi_id, new.rank) AS new
 FROM ids AS old JOIN ids AS new USING (plain)
 WHERE new.rank < old.rank AND old.standing > 0 AND old.files <> [-1]
-    AND (read_plain_id(plain) IS NOT NULL OR NOT list_has_any(old.files, new.files))
+    AND (read_plain_id(plain) IS NOT NULL OR NOT list_has_any(old.files, new.files) OR old.point = new.point)
     AND (old.point IS NULL OR new.point IS NULL OR read_km_between(old.point[1], old.point[2], new.point[1], new.point[2]) <= $km)
 GROUP BY old.poi_id
 -- An id that could be either of two listed places is neither.

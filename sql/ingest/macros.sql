@@ -47,6 +47,8 @@ CREATE TEMP MACRO read_plain_id(id) AS CASE
     WHEN length(id) > 40 THEN NULL
     WHEN regexp_full_match(id, '\d+(\.\d*)?')
         THEN regexp_replace(CASE WHEN contains(id, '.') THEN rtrim(rtrim(id, '0'), '.') ELSE id END, '^0+(\d)', '\1')
+    WHEN regexp_full_match(id, '''\d+|="\d+"|\d{1,3}(,\d{3})+')  -- how spreadsheets show or keep a number
+        THEN regexp_replace(translate(id, '''=",', ''), '^0+(\d)', '\1')
     WHEN regexp_full_match(id, '\{?[0-9a-fA-F-]{24,}\}?') THEN lower(translate(id, '{}-', ''))
 END;
 

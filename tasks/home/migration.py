@@ -45,6 +45,11 @@ EXPERIMENT_RUNS = """
     FROM experiments LEFT JOIN runs USING (experiment_id)
 """
 DEPLOYED_HOMES = "SELECT json_extract(parameters, '$.home') FROM deployment WHERE entrypoint LIKE 'chaml.flows.%'"
+# A deployment holds every setting, so the earlier default would go on letting a quarter of a file be unreadable.
+OLD_BAD_SHARE = """
+    UPDATE deployment SET parameters = json_remove(parameters, '$.config.reading.max_bad_share')
+    WHERE entrypoint LIKE 'chaml.flows.%' AND json_extract(parameters, '$.config.reading.max_bad_share') = 0.25
+"""
 
 # Where formats 1 and 2 name a user or quote a row, and what is left of it. Its quotes may be escaped for HTML.
 _QUOTED = r"""(?:['"]|&\#39;|&\#34;).*?"""
@@ -94,6 +99,9 @@ def migrate(home: Path) -> None:
             _separate_versions_from_runs(db, home)
             for statement in OLD_TAGS:
                 db.execute(statement)
+    for database in _existing(home / PREFECT):
+        with _transaction(database) as db:
+            db.execute(OLD_BAD_SHARE)
     _remove_ids_and_trails(home)
     Cache(home / "cache").discard(math.inf)  # it holds trails too, and no other release's results are ever reused
     if not (home / RETENTION_FILE).exists():

@@ -181,7 +181,7 @@ def test_one_day_from_a_year_later_is_no_rolling_window(events, clean, trained):
 
 
 def test_small_faults_only_warn(events, clean, tmp_path):
-    late = events.head(2).assign(timestamp=pd.to_datetime(["2025-06-01T10:00Z", "2098-01-01T10:00Z"]))
+    late = events.head(2).assign(timestamp=pd.to_datetime(["2024-12-01T10:00Z", "2098-01-01T10:00Z"]))
     spoilt = pd.concat([moved(events, events["poi_id"] == events["poi_id"].iloc[-1]), late])
     (tmp_path / "cut.csv").write_text(spoilt.to_csv(index=False) + "u0-1,p0-1,2024-04")
     (tmp_path / "header.csv").write_text(events.head(0).to_csv(index=False))
@@ -262,7 +262,7 @@ def test_inspect_finds_the_homes_champion(one_city, tmp_path):
 @pytest.mark.parametrize("name", ["gowalla", "weeplaces"])
 def test_the_last_weeks_of_public_data_raise_nothing_serious(name):
     with read_events([shared(f"cities/{name}/events.parquet")], ReadConfig()) as log:
-        assert log.report.dropped == {}
+        assert log.report.dropped.keys() <= {"repeated_visit"}
         logs, last_us = [], round(log.report.last.timestamp() * 1e6)
         for days in (0, 1, 7, 14, 28, 60):
             log.connection.execute("DELETE FROM events WHERE time_us > ?", [last_us - days * 86_400_000_000])

@@ -35,7 +35,9 @@ def metropolis():
         city="Town",
     )
     samples, listed = samples_of(events)
-    listed = pa.Table.from_pandas(places.assign(category=None, name=None, closed=False), listed.schema)
+    listed = pa.Table.from_pandas(
+        places.assign(category=None, name=None, closed=False, merged_into=None), listed.schema
+    )
     return lambda width: build_city(
         "Town", samples, listed, PlaceVectors(PlaceVectors.none().ids, torch.empty(0, width), 0), []
     )

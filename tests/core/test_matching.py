@@ -3,6 +3,7 @@
 import pyarrow as pa
 import pytest
 
+from chaml_core.data.clock import HOUR_US
 from chaml_core.data.signal_cells import signal_lists
 from chaml_core.data.signal_config import EVENT_SIGNALS, NO_SIGNALS, SignalConfig
 from chaml_core.serving.batch import Request, encode_requests
@@ -85,10 +86,10 @@ def test_a_history_is_ordered_and_says_what_it_dropped():
 def test_a_visit_of_weight_zero_is_no_visit():
     signals = SignalConfig(context_features=["rain"], weight="action", label_weights={"Ignored": 0, "saved": 2})
     weights = ["ignored", 0, "0.0", "saved", "other", None, 0.5]
-    rows = rows_of(*({"poi_id": "cafe", "time_us": NOON_US + row} for row in range(len(weights))))
+    rows = rows_of(*({"poi_id": "cafe", "time_us": NOON_US + row * HOUR_US} for row in range(len(weights))))
     rows = rows.append_column(EVENT_SIGNALS, signal_lists([[0] * len(weights), weights], len(weights)))
     history = clean_history(match_places(KNOWN, rows), signals)
-    assert (history.visits.time_us - NOON_US).tolist() == [3, 4, 5, 6]
+    assert ((history.visits.time_us - NOON_US) // HOUR_US).tolist() == [3, 4, 5, 6]
     assert dropped_rows(history) == {"zero_weight": [0, 1, 2]}
 
 
@@ -96,9 +97,9 @@ def test_a_request_knows_what_its_own_earlier_visits_said_of_each_place(trained)
     model = SavedModel(trained.saved_model.folder)
     place = model.city(TARGET).catalogue.table.select(["poi_id", "lat", "lon"]).to_pylist()[5]
     bare, told = {"poi_id": place["poi_id"], "city": TARGET}, place | {"city": TARGET, "category": "Flat"}
-    rows = rows_of(bare, told | {"time_us": NOON_US + 10}, told | {"user_id": "bob"})
+    rows = rows_of(bare, told | {"time_us": NOON_US + HOUR_US}, told | {"user_id": "bob"})
     history = clean_history(match_places(known_places_of(model), rows), model.signals)
-    requests = [Request("early", TARGET, "ann", NOON_US + 5), Request("late", TARGET, "ann", NOON_US + 20)]
+    requests = [Request("early", TARGET, "ann", NOON_US + 5), Request("late", TARGET, "ann", NOON_US + 2 * HOUR_US)]
     (group,) = encode_requests(model, requests, history).cities
     assert group.sent_places(0) == {5: {"lat": None, "lon": None, "category": None}}
     assert group.sent_places(1) == {5: {"lat": place["lat"], "lon": place["lon"], "category": "Flat"}}

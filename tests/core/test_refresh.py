@@ -34,7 +34,7 @@ def champion(trained):
 
 def a_day_more(events, city, count=30):
     rows = events[events["city"] == city].tail(count)
-    return rows.assign(timestamp=events["timestamp"].max() + pd.to_timedelta(np.arange(1, count + 1), unit="min"))
+    return rows.assign(timestamp=events["timestamp"].max() + pd.to_timedelta(2 * np.arange(1, count + 1), unit="min"))
 
 
 def test_a_refresh_refits_only_the_cities_that_changed_and_adds_new_ones(champion, model, events, runner, tmp_path):

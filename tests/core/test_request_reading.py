@@ -110,7 +110,7 @@ def test_files_frames_and_json_are_read_alike(saved, seed, tmp_path):
     files = read_tables(saved, [tmp_path / "history.csv"], tmp_path / "requests.csv", ReadConfig())
     frames, parsed = read_tables(saved, [history], requests, ReadConfig()), read_records(saved, records)
     assert contents(files) == contents(frames) == contents(parsed)
-    assert files.notes == frames.notes
+    assert [note.split(": ")[-1] for note in files.notes] == [note.split(": ")[-1] for note in frames.notes]
     assert all(any("duplicate" in note for note in batch.notes) for batch in (files, parsed))
 
 

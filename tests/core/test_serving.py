@@ -34,7 +34,7 @@ def town(model, town_events, tmp_path_factory):
 
 def test_a_new_user_gets_every_place_once_whatever_their_history(town, caplog):
     history = visits_of(
-        ("ab", "007", 0), ("ab", "7", 1), ("ba", "7", 0), ("ba", "007", 1), ("odd", "007", 0), ("odd", "unknown", 1)
+        ("ab", "007", 0), ("ab", "7", 1), ("ba", "7", 0), ("ba", "007", 1), ("odd", "007", 0), ("odd", "elsewhere", 1)
     )
     history = history.drop(columns=["lat", "lon"]).assign(city=TOWN)
     lists = dict(list(town[0].recommend(history, ask("ab", "ba", "odd", "nobody"), k=10).groupby("request_id")))

@@ -31,6 +31,7 @@ from chaml_core.sequences.predictors import NAMES
 from chaml_core.sequences.saved import SequenceModel
 from helpers import BASE, TARGET, VALID, last_requests
 from pipeline import small_flow
+from pipeline.server_support import request_records
 from pipeline.support import (
     Services,
     assert_guarded,
@@ -229,14 +230,8 @@ def test_the_champion_gives_the_same_lists_in_a_batch_run_and_over_http(services
     files = {"history": [str(tmp_path / "history.parquet")], "requests": str(tmp_path / "requests.parquet")}
     run_here(services, recommend, **files, out=str(tmp_path / "lists.parquet"), k=4)
     port = free_port()
-
-    def records(table):
-        return table.assign(timestamp=table["timestamp"].astype(str)).to_dict("records")
-
-    visits = events.drop(columns=["city", "user_id"])
-    rows = [row | {"history": records(visits[events["user_id"] == row["user_id"]])} for row in records(requests)]
     with serving("serve", "--home", services.home, "--port", port):
-        body = {"dataframe_records": rows, "params": {"k": 4}}
+        body = {"dataframe_records": request_records(events, 3), "params": {"k": 4}}
         answer = httpx.post(f"http://127.0.0.1:{port}/invocations", json=body, timeout=60, trust_env=False)
     pd.testing.assert_frame_equal(
         pd.DataFrame(answer.json()["predictions"]), pd.read_parquet(tmp_path / "lists.parquet"), atol=1e-5

@@ -76,3 +76,10 @@ def test_rows_far_from_the_rest_are_dropped_or_stop_the_reading():
     assert read(log, moved(60, 1993), trust=["times"]).report.dropped == {}
     assert read(log, moved(60, 2021)).report.dropped == {}
     assert read(log, moved(30, 2010, city="Osaka", lon=135.5)).report.dropped == {}
+
+
+@pytest.mark.parametrize(("lat", "lon"), [(-23.55, -46.63), (28.6, 77.2)], ids=["São Paulo", "Delhi"])
+def test_local_times_a_few_hours_from_utc_stop_too(lat, lon):
+    log = ordinary_log(400, hours=range(8, 22), lat=lat, lon=lon)
+    assert "--timezone local" in refusal(log)
+    assert read(log, timezone="local").report.events == 400

@@ -38,7 +38,9 @@ def test_a_visit_that_is_sent_again_counts_once(known):
     assert read(LOG, *others, known_places=known).report.dropped == {}
 
 
-@pytest.mark.parametrize("word", ["NULL", "\\N", "(not set)", "undefined", "None", str(UUID(int=0))])
+@pytest.mark.parametrize(
+    "word", ["NULL", "\\N", "(not set)", "undefined", "None", "<unset>", "GUEST", str(UUID(int=0))]
+)
 def test_a_word_for_none_is_an_empty_cell_and_no_bad_row(word):
     log = LOG.copy()
     log.loc[:9, "user_id"] = log.loc[10:19, "poi_id"] = log.loc[20:29, ["city", "category"]] = word
@@ -46,6 +48,26 @@ def test_a_word_for_none_is_an_empty_cell_and_no_bad_row(word):
     assert found.report.dropped == {"no_user_id": 10, "no_poi_id": 10}
     assert (set(found.column("city")), set(found.column("category"))) == ({"Tokyo"}, {"Café", None})
     assert sum(problem.code == "none_word" for problem in found.report.problems) == 4
+
+
+def test_the_id_0_is_none_only_among_long_ids():
+    counted, long = (respelled(LOG, "user_id", lambda number, step=step: str(number * step)) for step in (1, 70_001))
+    assert (read(counted).report.users, read(long).report.dropped) == (10, {"no_user_id": 6})
+    assert read(long, keep_words=["0"]).report.users == 10
+
+
+@pytest.mark.parametrize("shown", ["'{:07}", '="{}"', "{:,}"])
+def test_a_number_as_a_spreadsheet_shows_it_is_the_same_id(shown):
+    plain, other = (lambda number, form=form: form.format(120_000 + number) for form in ("{}", shown))
+    assert plain_id(other(3)) == plain(3)
+    assert "10 pairs" in refusal(respelled(LOG[:30], "user_id", plain), respelled(LOG[30:], "user_id", other))
+    assert read(respelled(LOG[:30], "poi_id", plain), respelled(LOG[30:], "poi_id", other)).report.places == 5
+
+
+def test_place_ids_in_two_cases_within_a_file_are_one_only_on_the_same_point():
+    capitals = LOG[30:].assign(poi_id=LOG["poi_id"].str.upper())
+    assert read(pd.concat([LOG[:30], capitals])).report.places == 5
+    assert read(pd.concat([LOG[:30], capitals.assign(lat=capitals["lat"] + 0.0003)])).report.places == 10
 
 
 def test_a_real_name_that_looks_like_none_is_reported_and_can_be_kept():

@@ -93,6 +93,7 @@ def test_its_versions_load_and_its_deployments_take_their_parameters(release, he
     deployments = rows(home.prefect_database, "SELECT name, entrypoint, parameters FROM deployment")
     assert len(deployments) == {"257b7a4": 4, "ba2e185": 5}[release]
     for name, entrypoint, parameters in deployments:
+        assert "max_bad_share" not in json.loads(parameters).get("config", {}).get("reading", {})
         assert entrypoint == f"{flows[name].fn.__module__}:{flows[name].fn.__name__}"
         assert flows[name].validate_parameters(required.get(name, {}) | json.loads(parameters))["home"] == str(
             home.path

@@ -28,7 +28,9 @@ def _contradicts(hours: np.ndarray, other_hours: np.ndarray, states_zone: bool) 
     is_no_chance = night - other_night >= 3.5 * np.sqrt(night + other_night)
     # Night life moved by some hours looks like a short day, so only a whole day overrules a zone that a file states.
     busy_hours = (other_hours >= 0.02 * events).sum()
-    return night >= max(0.1 * events, 2 * other_night) and is_no_chance and busy_hours >= (13 if states_zone else 6)
+    is_awake = night >= max(0.1 * events, 2 * other_night)
+    is_awake |= not states_zone and night >= max(0.04 * events, 4 * other_night)  # a shift of a few hours
+    return is_awake and is_no_chance and busy_hours >= (13 if states_zone else 6)
 
 
 def _check_rhythm(staging: Staging, files: list[int]) -> None:

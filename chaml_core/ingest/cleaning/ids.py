@@ -12,11 +12,14 @@ def screen_ids(staging: Staging, has_model: bool = False, drops_rows: bool = Tru
     With `has_model`, such a word is real if it is an id or a city among `known_places`.
     """
     config = staging.config
-    found = staging.run("ids.survey", words=sorted(NONE_WORDS.difference(config.keep_words, [config.city])))
+    found = staging.run("ids.survey", words=sorted({*NONE_WORDS, "0"}.difference(config.keep_words, [config.city])))
     for role, word, _, first_row in found:
         if word is None and "ids" not in config.trust:
             raise staging.refusal("rounded_id", staging.at(*first_row), role=role)
     words = {word for _, word, _, _ in found if word}
+    with_zero = {role for role, word, _, _ in found if word == "0"}
+    if with_zero and not (with_zero <= {"user_id", "poi_id"} and _is_zero_odd(staging, with_zero, words, has_model)):
+        words.remove("0")
     if words and has_model:
         words -= {word for (word,) in staging.run("ids.known_words", words=list(words))}
     if not words:
@@ -27,6 +30,11 @@ def screen_ids(staging: Staging, has_model: bool = False, drops_rows: bool = Tru
     for role, word, rows, first_row in found:
         if word in words and (drops_rows or role == "city"):
             staging.note("none_word", staging.at(*first_row), rows, None if role == "user_id" else word, role=role)
+
+
+def _is_zero_odd(staging: Staging, roles: set[str], words: set[str], has_model: bool) -> bool:
+    """Only a whole log shows that 0 is a program's default. A history may hold a few of the users."""
+    return not has_model and staging.run("ids.zero_is_odd", roles=list(roles), words=list(words)) == [(True,)]
 
 
 def check_spellings(staging: Staging) -> None:
