@@ -68,8 +68,9 @@ class Model:
     ) -> pd.DataFrame:
         """Return `request_id`, `rank`, `poi_id`, `score` and `source`, with up to `k` rows for each request.
 
-        `details` adds `name`, `category`, `lat`, `lon`, `distance_km` and `reason`. `options` are reading settings, and
-        controls for all requests: `candidates`, `exclude`, `only_categories`, `within_km` and `new_only`.
+        `details` adds `name`, `category`, `lat`, `lon`, `distance_km`, `reason` and `probability`. `options` are
+        reading settings, and controls for all requests: `candidates`, `exclude`, `only_categories`, `within_km` and
+        `new_only`.
         """
         known = [*CONTROLS, "details", *ReadConfig.model_fields]
         for name in options.keys() - known:
@@ -122,8 +123,8 @@ def load_model(folder: str | Path) -> Model:
     return Model(folder)
 
 
-def train(events: Source | Sequence[Source], **settings: Any) -> Model:
-    """Train as `chaml train` does, with no home folder, registry or gate.
+def train(events: Source | Sequence[Source] | None = None, **settings: Any) -> Model:
+    """Train as `chaml train` does, with no home folder, registry or gate. With `places`, no events are needed.
 
     `settings` are those of a config file, such as `steps=200` or `curriculum={"pacing": "linear"}`. As with the
     command's flags, `base`, `valid`, `target` and the reading settings, such as `places`, may be given by themselves.
@@ -136,15 +137,17 @@ def train(events: Source | Sequence[Source], **settings: Any) -> Model:
 
     reading = {name: settings.pop(name) for name in ReadConfig.model_fields if name in settings}
     roles = {role: _listed(settings.pop(role)) for role in ("base", "valid", "target") if role in settings}
+    settings = {name: str(value) if isinstance(value, Path) else value for name, value in settings.items()}
     settings = merged(nested(settings), {"roles": roles, "reading": reading})
     config = make_config(settings | {"reading": _read_config(settings["reading"])})
     with torch_variables_removed(), tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
         runner = Runner(Cache(Path(scratch)), worker_count())
-        dataset = read_dataset(runner, _listed(events), config)
+        dataset = read_dataset(runner, [] if events is None else _listed(events), config)
         _warn(dataset.tables.index.report.notes())
-        for note in dataset.plan.notes():
+        pipeline = Pipeline(runner, dataset, config)
+        for note in [*dataset.plan.notes(dataset.small_cities), *pipeline.start_notes()]:
             _log.info("%s", note)
-        return Model(Pipeline(runner, dataset, config).saved_model.folder)
+        return Model(pipeline.saved_model.folder)
 
 
 def simulated_events() -> pd.DataFrame:

@@ -66,7 +66,7 @@ def recommend(
         only_categories: For all requests: offer only places of these categories.
         within_km: For all requests: offer only places this near to the user's position, or else last place.
         new_only: For all requests: offer no place that is in the user's history.
-        details: Add each place's name, category, coordinates and distance, and a reason.
+        details: Add each place's name, category, coordinates and distance, a reason, and its probability.
     """
     # The form can send an empty list for a field that was left alone.
     lists = {"candidates": candidates, "exclude": exclude, "only_categories": only_categories}

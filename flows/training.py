@@ -1,5 +1,6 @@
 """The training flow: events in; figures, a report and a gated model version out."""
 
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from chaml.tasks import training
 from chaml.tasks.home.folder import Home
 from chaml.tasks.home.state import TrainingState
 from chaml.tasks.models import registry
+from chaml.tasks.models.opening import open_model
 from chaml.tasks.models.promotion import check_events, current_champion
 from chaml.tasks.models.registering import require_model_storage
 from chaml.tasks.models.verdict import Verdict
@@ -24,6 +26,7 @@ from chaml_core.pipeline.config import TrainConfig
 from chaml_core.pipeline.dataset import read_dataset
 from chaml_core.pipeline.run_names import run_name
 from chaml_core.pipeline.served_cities import missing_place_tables
+from chaml_core.pipeline.starting_weights import pretrained_for
 from chaml_core.pipeline.training import Pipeline
 from chaml_core.reports.results_table import conclusion, result_rows
 from chaml_core.serving.model_format import ModelManifest
@@ -49,7 +52,7 @@ def train(
     """Meta-train on the base cities, test on the target cities, and register the model.
 
     Args:
-        events: Files, folders or globs of events.
+        events: Files, folders or globs of events. May be empty if `config.reading.places` gives a place table.
         config: Settings of the run.
         export: A folder to save the model to as well. A held model is not saved, and a refused one replaces none.
         home: Folder of the cache and the embedded MLflow store. Empty: CHAML_HOME.
@@ -60,7 +63,11 @@ def train(
     require_model_storage(folder)
     earlier_plan = TrainingState.read(folder, model_name).plan
     dropped = registry.dropped_cities(open_client(folder), model_name)
-    with current_champion(folder, model_name) as champion:
+    is_registered = config.start_from.startswith("models:/")
+    with (
+        current_champion(folder, model_name) as champion,
+        open_model(config.start_from, folder.path) if is_registered else nullcontext() as start,
+    ):
         champion_model = champion.model if champion else None
         dataset = read_dataset(
             PrefectRunner(folder), events, config, folder.forgotten(), earlier_plan, champion_model, dropped
@@ -72,7 +79,7 @@ def train(
             findings = missing_place_tables(champion.model, dataset.tables, dropped) + findings
         announce(findings)
 
-        key = digest_of(dataset, config, code_digest())
+        key = digest_of(dataset, config, pretrained_for(config, start), code_digest())
         with (
             mlflow_run(folder, "train", model_name, key, run_name(config)) as run,
             parallel_runner(folder, config.dask) as runner,
@@ -80,7 +87,8 @@ def train(
             log_config(run, config.as_json(), data_digest=dataset.digest)
             log_data(run, dataset)
             on_validation = partial(log_training, run, total_steps=config.steps)
-            pipeline = Pipeline(runner, dataset, config, on_validation, champion=champion_model)
+            pipeline = Pipeline(runner, dataset, config, on_validation, champion=champion_model, start=start)
+            log_notes(pipeline.start_notes())
 
             training.make_samples(run, pipeline)
             training.pretrain_place_vectors(run, pipeline)

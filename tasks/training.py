@@ -75,6 +75,7 @@ def evaluate(run: TrackedRun, pipeline: Pipeline) -> Summary | None:
     if summary:
         run.metrics(summary.flat())
         run.tag("candidate_digest", summary.candidate_digest)
+        run.metrics({"test/calibration_error": pipeline.reliability.error} if pipeline.reliability else {})
         run.text("results.json", summary.model_dump_json(indent=1))
     return summary
 
@@ -125,13 +126,15 @@ def export(model: Path, target: Location, verdict: Verdict) -> bool:
 
 @uncached_task(name="report", task_run_name="report")
 def report(home: Home, run: TrackedRun, pipeline: Pipeline, verdict: Verdict) -> Path:
-    notes = [*(finding.labelled for finding in verdict.findings), *pipeline.dataset.notes()]
+    notes = [*(finding.labelled for finding in verdict.findings), *pipeline.dataset.notes(), *pipeline.start_notes()]
     example = next(map(example_in, pipeline.tests.values()), None)
     history, scores = pipeline.initial_weights.history, pipeline.teacher_scores
     began = datetime.fromtimestamp(run.run.info.start_time / 1000, UTC)
     about = AboutRun(run.run.info.run_name, began, verdict.judgement)
     settings, stability = pipeline.config.as_json(), pipeline.order_stability
-    page = render_report(about, settings, pipeline.summary, history, scores, stability, example, notes)
+    page = render_report(
+        about, settings, pipeline.summary, history, scores, stability, example, pipeline.reliability, notes
+    )
     path = home.path / "reports" / f"{run.id}.html"
     write_text(path, page)
     run.text(REPORT, page)

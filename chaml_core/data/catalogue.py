@@ -14,6 +14,7 @@ from torch import Tensor
 from chaml_core.data.city import City, Places, Requests, Visits
 from chaml_core.data.elsewhere import Elsewhere
 from chaml_core.data.geography import Projection
+from chaml_core.data.place_kinds import kind_of
 from chaml_core.data.place_table import PLACE_COLUMNS, categories_of, place_table, updated_places
 from chaml_core.data.signal_config import EVENT_SIGNALS, PLACE_SIGNALS
 from chaml_core.data.signals import encode_signals, label_code, no_signals
@@ -151,12 +152,18 @@ class Catalogue:
         xy = self.projection(self.table["lat"].to_numpy(), self.table["lon"].to_numpy())
         category = self._encode_categories(self.table["category"].to_pylist())
         signals = encode_signals(_optional(self.table, PLACE_SIGNALS), len(self))
-        return Places(xy, torch.from_numpy(category), self.vectors, signals, torch.from_numpy(self._labels[category]))
+        label, kind = torch.from_numpy(self._labels[category]), torch.from_numpy(self._kinds[category])
+        return Places(xy, torch.from_numpy(category), self.vectors, signals, label, kind)
 
     @cached_property
     def _labels(self) -> np.ndarray:
         """By the category's number."""
         return np.array([np.nan, *(label_code(str(name)) for name in self.category_codes)])
+
+    @cached_property
+    def _kinds(self) -> np.ndarray:
+        """By the category's number."""
+        return np.array([0, *(kind_of(str(name)) for name in self.category_codes)])
 
     @cached_property
     def _spare_rows(self) -> list[SpareRows]:
@@ -218,6 +225,7 @@ class Catalogue:
                 vectors_from_ids(unknown.ids, self.vectors.shape[1]).numpy(),
                 no_signals(len(category), places.signals.shape[1]).numpy(),
                 self._labels[category],
+                self._kinds[category],
             )
             places = Places(*map(torch.from_numpy, map(SpareRows.extended_by, self._spare_rows, added)))
         return Encoded(Visits(places, torch.from_numpy(user), torch.from_numpy(place), moments), unknown, user_ids)

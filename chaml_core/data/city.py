@@ -19,9 +19,10 @@ class Places:
     vectors: Tensor  # [P, d] frozen; d is 0 for a recommender that reads none
     signals: Tensor  # [P, features, 2] see `signals.encode_signals`
     category_label: Tensor  # [P] the code of the category's name as a label, or NaN
+    kind: Tensor  # [P] see `place_kinds.kind_of`
 
     def __len__(self) -> int:
-        return len(self.xy)
+        return self.xy.shape[0]
 
     def extended_by(self, more: "Places") -> "Places":
         return map_tensors(lambda first, second: torch.cat([first, second]), self, more)
@@ -41,12 +42,12 @@ class Requests:
     elsewhere_category: Tensor  # [R, n] of the latest visits in other cities; 0 is none, and n may be 0
 
     def __len__(self) -> int:
-        return len(self.start)
+        return self.start.shape[0]
 
     def __getitem__(self, rows: Tensor | slice) -> Self:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
 
-    @property
+    @cached_property
     def length(self) -> Tensor:
         return self.end - self.start
 
@@ -69,7 +70,7 @@ class Visits:
     requests: Requests
 
     def __len__(self) -> int:
-        return len(self.user)
+        return self.user.shape[0]
 
     @property
     def time(self) -> Tensor:
@@ -91,7 +92,7 @@ class Visits:
     @cached_property
     def travelled(self) -> Tensor:
         """[N] km from the user's position to the place (d_i, Eq. 7); NaN with neither position nor history."""
-        return (self.origins - self.places.xy[self.place]).norm(dim=1)
+        return torch.from_numpy(np.hypot(*(self.origins.numpy() - self.places.xy.numpy()[self.place.numpy()]).T))
 
     @cached_property
     def previous(self) -> Tensor:

@@ -1,5 +1,7 @@
 """The cut in time, and the role of each city."""
 
+from collections.abc import Sequence
+
 from duckdb import DuckDBPyConnection
 from pydantic import BaseModel
 
@@ -62,11 +64,12 @@ class Plan(BaseModel):
             return f"There is no target city: every usable city has another role. Name one with --target.{detail}"
         return (
             f"There is no base city to learn from: only {', '.join(usable)} can be used. "
-            f"Each city is trained on its own events, as with --transfer none.{detail}"
+            f"Each city is adapted to its own events.{detail}"
         )
 
-    def notes(self) -> list[str]:
-        lines = [f"Testing on events from {to_iso(self.cut_us)}"] if self.cut_us is not None else []
+    def notes(self, small_cities: Sequence[str] = ()) -> list[str]:
+        """`small_cities` have no role, and are served all the same."""
+        lines = [f"Testing on events from {to_iso(self.cut_us)}"] if self.cut_us and self.named("target") else []
         if self.problem and self.named("target"):
             lines.append(self.problem)
         if self.later_events:
@@ -78,9 +81,13 @@ class Plan(BaseModel):
             cities = [city for city in self.cities if city.role == role]
             if cities:
                 lines.append(f"{role}: " + ", ".join(c.name + ("" if c.named else " (by size)") for c in cities))
-        unused = [f"{city.name} ({city.reason})" for city in self.cities if city.role == "unused"]
-        if unused:
-            lines.append("unused: " + "; ".join(unused[:5]) + (f"; and {len(unused) - 5} more" if unused[5:] else ""))
+        reasons = {city.name: city.reason for city in self.cities if city.role == "unused"}
+        small = {name: reasons.pop(name, "no events") for name in small_cities}
+        for title, left in (("served, but too small to train or test on", small), ("unused", reasons)):
+            if named := [f"{name} ({reason})" for name, reason in left.items()]:
+                lines.append(
+                    f"{title}: " + "; ".join(named[:5]) + (f"; and {len(named) - 5} more" if named[5:] else "")
+                )
         used = [city for city in self.cities if city.role != "unused"]
         if short := sum(city.users - city.training_users for city in used):
             lines.append(
@@ -100,7 +107,7 @@ def plan_cities(
     if earlier and earlier.samples == samples and _is_steady(connection, earlier):
         cut_us, learning = earlier.cut_us, earlier.learning
     else:
-        ((end_us, events),) = connection.sql("SELECT max(time_us) + 1, count(*) FROM events").fetchall()
+        ((end_us, events),) = connection.sql("SELECT coalesce(max(time_us) + 1, 0), count(*) FROM events").fetchall()
         cut_us, learning = time_cut(connection, samples), LearningPeriod(end_us=end_us, events=events)
     cities = measure_cities(connection, roles, samples, cut_us)
     by_name = {city.name: city for city in cities}
@@ -162,7 +169,7 @@ def time_cut(connection: DuckDBPyConnection, samples: SampleConfig) -> int | Non
     if samples.cut:
         return to_microseconds(samples.cut)
     ((cut_us,),) = connection.execute(statement("samples/time_cut"), [1 - samples.test_share]).fetchall()
-    return cut_us
+    return cut_us or 0  # a place table may come with no events
 
 
 def _give_roles(usable: list[CityPlan], kept: dict[str, Role]) -> None:

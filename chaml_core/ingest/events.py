@@ -69,7 +69,8 @@ def read_events(
         screening.refuse_negative_weights(staging)
         staging.problems += missing_signals([file.report for file in staging.files], signals.columns)
         log = _clean_log(staging)
-        if not log.report.events:
+        has_rows = any(file.rows for file in log.report.files if file.kind == EVENTS.name)
+        if not log.report.events and (has_rows or not log.report.listed_places):
             names = ", ".join(file.name for file in log.report.files[:5] if file.kind == EVENTS.name)
             notes = log.report.notes() or ["It has no rows."]
             raise ChamlError(" ".join([f"{names or 'The input'}: no events.", *notes]))

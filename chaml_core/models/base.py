@@ -60,12 +60,14 @@ class Recommender(ABC):
     queries_cover_support = True  # whether a support sample is also a query in some other task
     ranks_newcomers = False  # whether it is trained on requests with no history. If not, a rule ranks those
     reads_signals: ClassVar[bool] = False  # if so, it overrides `use_signals`
+    takes_pretrained: ClassVar[bool] = False  # if so, `initial_weights` starts from those that are `pretrained`
     hardware = Hardware()
     pairs_at_once = 16_384  # of a request and a candidate, in ranking: few enough for the processor's cache
 
     def __init__(self, network: nn.Module, vector_width: int) -> None:
         """`vector_width` is that of the pretrained place vectors that it reads; 0 for none."""
         self.network, self.vector_width = network, vector_width
+        self.pretrained: Weights = {}
         self._of_thread = threading.local()
 
     def use_signals(self, signals: SignalConfig) -> None:

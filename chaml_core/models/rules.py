@@ -18,7 +18,7 @@ REACH_FLOOR = 0.03  # what is left of a place's pull at any distance
 
 
 def count_visits(city: City) -> Statistics:
-    """Visits to each place (and 0 for an unknown one), moves between places, and newcomers by place and hour."""
+    """Visits to each place (0 for an unknown one), moves, newcomers by place and hour, and round trips."""
     visits = city.visits
     moved = city.seen & (visits.previous >= 0)
     keys, moves = (visits.previous_place[moved] << 32 | visits.place[moved]).unique(return_counts=True)
@@ -32,6 +32,7 @@ def count_visits(city: City) -> Statistics:
         "moves": moves.float()[:, None],
         "arrival_keys": arrival_keys,
         "arrivals": arrivals.float(),
+        "round_trips": (city.seen & (visits.requests.position == visits.places.xy[visits.place]).all(1)).sum(),
     }
 
 

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,14 +14,26 @@ from chaml_core.ingest.config import ReadConfig
 from chaml_core.ingest.events import read_events, read_place_table
 from chaml_core.ingest.sources import Source
 from chaml_core.pipeline.city_adapter import CityAdapter
+from chaml_core.pipeline.config import SHIPPED, make_config
 from chaml_core.pipeline.data_checks import check_cities
+from chaml_core.pipeline.starting_weights import Pretrained
+from chaml_core.pipeline.training import model_manifest
 from chaml_core.ranking.city_model import CityModel
 from chaml_core.runtime.errors import ChamlError
-from chaml_core.serving.model_format import CityWriter, ModelManifest, copy_city, write_city
+from chaml_core.serving.model_format import CityWriter, ModelManifest, copy_city, write_city, write_model
 from chaml_core.serving.saved_model import SavedModel
 from chaml_core.storage.urls import Location
 
 CITIES_NAMED = 30
+
+
+@contextmanager
+def shipped_model() -> Iterator[SavedModel]:
+    """Yield a model with the shipped weights, the default settings and no city yet."""
+    config = make_config({"transfer": "pretrained", "start_from": SHIPPED})
+    with tempfile.TemporaryDirectory(prefix="chaml-") as scratch:
+        write_model(Path(scratch), model_manifest(config, [], {}), Pretrained.at(SHIPPED).weights, {})
+        yield SavedModel(Path(scratch))
 
 
 def adapt_model(

@@ -14,6 +14,7 @@ from chaml_core.data.plan import CityPlan, measure_cities
 from chaml_core.data.profile import MIN_CITY_USERS
 from chaml_core.data.samples import mark_samples
 from chaml_core.data.signals import with_place_signals
+from chaml_core.pipeline.config import RANDOM
 from chaml_core.ranking.city_model import CityModel
 from chaml_core.runtime.text import counted
 from chaml_core.serving.saved_model import SavedModel
@@ -65,7 +66,7 @@ class CityAdapter:
             )
             listed = with_place_signals(places, [listed, latest_first(histories), stored])
         can_train = bool(size and not size.reason)
-        if not can_train and self._method.pretraining == "none":
+        if not can_train and self._method.pretraining == "none" and self._model.settings["start_from"] == RANDOM:
             self.warnings.append(
                 "This model's starting weights are random (transfer none), so its lists are poor in a city with too "
                 "few events to train on."

@@ -17,6 +17,8 @@ from chaml_core.runtime.registry import NameIn
 from chaml_core.runtime.settings import Settings, form_layout
 from chaml_core.transfer.registry import ADAPTATIONS, FROM_PRESET, PRETRAININGS, TRANSFER_METHODS, transfer_method
 
+AUTO, SHIPPED, RANDOM = "auto", "shipped", "random"  # the values of `start_from` that name no model
+
 
 class GateConfig(Settings):
     """Registering a model, and moving the alias `champion`."""
@@ -64,6 +66,12 @@ class _RunSettings(Settings):
     adaptation: Annotated[str, NameIn(ADAPTATIONS, FROM_PRESET)] = Field(
         default=FROM_PRESET, description="How the starting weights adapt to a city. preset: as `transfer` says."
     )
+    start_from: str = Field(
+        default=AUTO,
+        min_length=1,
+        description="The weights to start from: shipped, random, or a model's folder or URI. auto: the shipped ones, "
+        "unless the network differs or the transfer is none.",
+    )
     steps: int = Field(default=600, ge=1, description="Training steps. The time of a run grows with them.")
     seed: int = Field(default=1, ge=0, description="With the data, it decides the weights on a given machine.")
     label: str = Field(default="", max_length=200, description="A few words shown with the run and its figures.")
@@ -95,6 +103,7 @@ _COMMON = [
     "curriculum",
     "recommender",
     "transfer",
+    "start_from",
     "roles",
     "gate",
     "privacy",
@@ -138,6 +147,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "default": {},
     "paper": {
         "recommender": "din",
+        "start_from": RANDOM,
         "steps": 50_000,
         "teachers": {"metric": "auc", "rate": 0.001},
         "meta": {

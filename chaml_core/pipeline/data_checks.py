@@ -59,7 +59,7 @@ def check_data(
     served = set(champion.manifest.cities) if champion else set()
     before = champion.manifest.data.cities if champion and served else {}
     findings = [*_files(report), *_late_rows(report, now)]
-    if served and not served & now.keys():
+    if served and not served & {*now, *places["city"].unique().to_pylist()}:
         message = f"The log has none of the champion's cities, such as {min(served)!r}."
         remedy = "Check the files and --city. Another data set needs its own --home or gate.model_name."
         findings.append(_finding("other_data_set", None, True, message, remedy))

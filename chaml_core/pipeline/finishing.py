@@ -14,6 +14,7 @@ from chaml_core.data.config import Role, SampleConfig
 from chaml_core.data.privacy import PrivacyConfig
 from chaml_core.data.samples import mark_samples
 from chaml_core.data.signal_config import with_signals
+from chaml_core.evaluation.calibration import Outcomes
 from chaml_core.evaluation.example import Example, made_up_request
 from chaml_core.evaluation.ranks import (
     CityRanks,
@@ -84,6 +85,8 @@ class EvaluateModel(CityStage):
         for name in self.model.recommender.signals.columns:
             ranks = with_rival(ranks, WITHOUT + name, *self._without(name, model, samples))
         ranks.write(folder)
+        outcomes = Outcomes.of(model, model.catalogue.encode(samples).visits, cases.rows)
+        save_tensors(outcomes._asdict(), folder / "outcomes.safetensors")
         example = made_up_request(model, self.model.recommender.signals)
         (folder / "example.json").write_text(example.model_dump_json(), encoding="utf-8")
 
@@ -94,6 +97,10 @@ class EvaluateModel(CityStage):
         city = self.city.build(self.initial.categories, samples)[0]
         catalogue = replace(model.catalogue, table=places)
         return replace(model, catalogue=catalogue, statistics=model.recommender.statistics(city)), samples
+
+
+def outcomes_in(test: Entry) -> Outcomes:
+    return Outcomes(**load_tensors(test.folder / "outcomes.safetensors"))
 
 
 def example_in(test: Entry) -> Example:

@@ -22,14 +22,16 @@ from chaml_core.pipeline.training import Pipeline
 from chaml_core.runtime.cores import in_parallel, one_thread
 from chaml_core.runtime.progress import progress
 from chaml_core.runtime.text import counted
+from chaml_core.serving.model_format import INITIAL_WEIGHTS
 from chaml_core.serving.saved_model import SavedModel
+from chaml_core.transfer.model_spec import ModelSpec
 
 RIVAL = "champion"
 CHALLENGER, CHAMPION = f"{MODEL}/full", f"{RIVAL}/full"
 REQUESTS_IN_ALL = 20_000
 CITY_REQUESTS = 200  # enough to show harm in one city
-TRY_AGAIN = "Try other settings, and compare the runs in MLflow."
-KEEP_REFRESHING = "`chaml refresh` keeps the champion up to date."
+TRY_AGAIN = "Try other settings, and compare the runs in MLflow. `chaml refresh` keeps the champion up to date."
+TOO_LITTLE = "There is too little data to judge it"
 
 
 class Score(BaseModel):
@@ -85,6 +87,8 @@ def judge(pipeline: Pipeline, champion: SavedModel | None, dropped: Collection[s
     cut_us, config, tables = pipeline.dataset.plan.cut_us, pipeline.config.gate, pipeline.dataset.tables
     if cut_us is None:
         reason = "the paper's split has no cut in time, so no request is known to be fresh"
+        if champion is None:
+            return Decision(promote=True, reason=f"there was no champion. It was not judged: {reason}")
         return Decision(promote=False, reason=reason, remedy="Train with samples.split=time.")
     challenger = SavedModel(pipeline.saved_model.folder)
     # Another run may have added or dropped a city while this one trained.
@@ -93,7 +97,7 @@ def judge(pipeline: Pipeline, champion: SavedModel | None, dropped: Collection[s
     if differing := (needed - served - set(dropped)) | (served & set(dropped)):
         reason = f"the cities to serve changed while it trained, such as {min(differing)!r}"
         return Decision(promote=False, reason=reason, remedy="Train again.")
-    from_us = max(cut_us, champion.manifest.learnt_until_us) if champion else cut_us
+    from_us = max(model.manifest.learnt_until_us for model in (challenger, champion) if model)
     adapters = CityAdapter(challenger), CityAdapter(champion) if champion else None
     most = requests_a_city(len(pipeline.plans), max(REQUESTS_IN_ALL, 2 * config.min_requests), CITY_REQUESTS)
     ranked = in_parallel(partial(_ranks, *adapters, tables, from_us, most), pipeline.plans)
@@ -103,8 +107,16 @@ def judge(pipeline: Pipeline, champion: SavedModel | None, dropped: Collection[s
     may_trail = champion is not None and holds_forgotten_user(champion, pipeline.dataset)
     requests = [one.requests for one in ranks]
     decision = decide(requests, from_us, config, has_champion=champion is not None, may_trail=may_trail)
+    if champion and decision.score is None and _differ_only_in_data(challenger, champion):
+        return Decision(promote=True, reason="it has the champion's starting weights and settings, with today's data")
     decision.by_traffic = traffic_figures(ranks, {RIVAL: RIVAL} if champion else {}) if ranks else {}
     return decision
+
+
+def _differ_only_in_data(challenger: SavedModel, champion: SavedModel) -> bool:
+    """Whether the challenger is what a refresh would make, and so needs no fresh requests."""
+    same_weights = challenger.manifest.files[INITIAL_WEIGHTS] == champion.manifest.files[INITIAL_WEIGHTS]
+    return same_weights and ModelSpec.of(challenger.settings) == ModelSpec.of(champion.settings)
 
 
 def _ranks(
@@ -129,8 +141,10 @@ def decide(
 
     With `may_trail`, the champion's weights hold a forgotten user, so that it is worth a small loss to replace them.
     """
-    requests, needed = sum(map(len, cities)), config.min_requests if has_champion else 1
-    if requests < needed:
+    requests, needed = sum(map(len, cities)), config.min_requests
+    if not has_champion and not requests:
+        return Decision(promote=True, reason=f"there was no champion. {TOO_LITTLE}: there is no held-out request")
+    if has_champion and requests < needed:
         reason = f"too few fresh requests: {requests} since {to_iso(from_us)}, where {needed} are needed"
         remedy = "Train again when there are more events, or lower gate.min_requests."
         return Decision(promote=False, reason=reason, remedy=remedy)
@@ -141,19 +155,26 @@ def decide(
     score = Score(ndcg=figures.ndcg(MODEL), requests=requests, scored_on=scored_on)
     decision = Decision(promote=False, reason="", score=score, cities=city_scores(ranks))
     decision.best_rule, decision.lead_over_rule = figures.best_rule, figures.lead
-    if has_champion:
-        decision.lead_over_champion = compare(ranks, CHALLENGER, CHAMPION)
-        large = (rows for rows in cities if len(rows) >= min(config.min_requests, CITY_REQUESTS))
-        decision.lead_by_city = {rows["city"].iloc[0]: compare(rows, CHALLENGER, CHAMPION) for rows in large}
-    if objection := _objection(decision, figures.lead, config.margin, may_trail):
-        decision.reason, decision.remedy = objection, f"{TRY_AGAIN} {KEEP_REFRESHING}" if has_champion else TRY_AGAIN
+    over_rule = f"it scores {figures.lead.mean:+.3f} over the rule {figures.best_rule}"
+    if not has_champion:  # any model serves better than none
+        decision.promote, decision.reason = True, f"{over_rule}, and there was no champion"
+        if requests < needed:
+            decision.reason = (
+                f"there was no champion. {TOO_LITTLE}: {counted(requests, 'request')}, where {needed} are needed"
+            )
+        elif figures.lead.mean <= 0:
+            decision.reason = (
+                f"there was no champion, though {_objection(decision, figures.lead, config.margin, False)}"
+            )
         return decision
-    lead = decision.lead_over_champion
-    decision.promote = True
-    decision.reason = f"it scores {figures.lead.mean:+.3f} over the rule {figures.best_rule}"
-    if lead is None:
-        decision.reason += ", and there was no champion"
-    elif lead.mean >= 0:
+    lead = decision.lead_over_champion = compare(ranks, CHALLENGER, CHAMPION)
+    large = (rows for rows in cities if len(rows) >= min(config.min_requests, CITY_REQUESTS))
+    decision.lead_by_city = {rows["city"].iloc[0]: compare(rows, CHALLENGER, CHAMPION) for rows in large}
+    if objection := _objection(decision, figures.lead, config.margin, may_trail):
+        decision.reason, decision.remedy = objection, TRY_AGAIN
+        return decision
+    decision.promote, decision.reason = True, over_rule
+    if lead.mean >= 0:
         decision.reason += f" and {lead.mean:+.3f} over the champion"
     else:
         decision.reason += (

@@ -13,7 +13,9 @@ from chaml_core.models.base import Weights
 from chaml_core.models.registry import RecommenderSpec
 from chaml_core.pipeline.preparing import CityStage, PreparedCity
 from chaml_core.pipeline.stage import Stage
+from chaml_core.pipeline.starting_weights import Pretrained
 from chaml_core.runtime.cores import one_thread
+from chaml_core.runtime.randomness import make_rng
 from chaml_core.storage.cache import Cache, Entry
 from chaml_core.storage.tensor_files import load_tensors, save_tensors
 from chaml_core.transfer.base import Pretraining
@@ -75,6 +77,7 @@ class Pretrain(Stage):
     pretraining: Pretraining
     curriculum: Curriculum | None
     model: ModelSpec  # validation adapts and ranks
+    start: Pretrained | None
     cache: Cache = field(compare=False)
     on_validation: Callable[[TrainingHistory], object] = field(compare=False)
 
@@ -89,6 +92,10 @@ class Pretrain(Stage):
         names, path = [city.name for city in self.base], self.cache.scratch(self.kind, self)
         checkpointer = self.pretraining.checkpointer(names, validator, path, self.on_validation)
         recommender = self.model.recommender.build(len(categories))
+        if self.start:
+            recommender.pretrained = self.start.weights_for(self.model.recommender, categories)
+            if self.valid and self.model.adaptation.needs_pretraining is Pretraining:
+                checkpointer.consider_start(recommender.initial_weights(make_rng(self.pretraining.seed, "weights")))
         with cities_on_disk([partial(_tensors, city, categories) for city in self.base], folder) as cities:
             weights = self.pretraining.train(recommender, cities, self._pool_size, checkpointer)
         save_tensors(weights, folder / "weights.safetensors")

@@ -26,7 +26,8 @@ class Refresh:
         self._kept = [city for city in cities_to_keep(champion, tables) if city not in dropped]
         self.removed = sorted(served.keys() - set(self._kept))
         self.updated = [city for city in self._kept if old_digests.get(city) != tables.digest_of_city(city)]
-        new = [city for city in tables.cities if city not in served and can_be_learnt(champion, tables, city)]
+        min_users = champion.settings["roles"]["min_users"]
+        new = [city for city in tables.cities if city not in served and can_be_learnt(tables, city, min_users)]
         with tables.connected([*self.updated, *new]) as connection:
             self._sizes = self._adapter.sizes(connection)
         self.added = [city for city in new if self._is_large_enough(city)]

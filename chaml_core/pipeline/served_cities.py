@@ -25,11 +25,10 @@ DroppedCities = Mapping[str, tuple[float, float]]
 NONE_DROPPED: DroppedCities = {}
 
 
-def can_be_learnt(champion: SavedModel, tables: EventTables, city: str) -> bool:
+def can_be_learnt(tables: EventTables, city: str, min_users: int) -> bool:
     """Whether the log has a place table for the city, or enough users to hide any one person's trail."""
     events = tables.index.profile.cities.get(city)
-    needed = min(MIN_CITY_USERS, champion.settings["roles"]["min_users"])
-    return city in tables.index.listed or (events is not None and events.users >= needed)
+    return city in tables.index.listed or (events is not None and events.users >= min(MIN_CITY_USERS, min_users))
 
 
 def cities_to_keep(champion: SavedModel, tables: EventTables) -> list[str]:
@@ -37,7 +36,8 @@ def cities_to_keep(champion: SavedModel, tables: EventTables) -> list[str]:
     return [
         city
         for city in champion.manifest.cities
-        if can_be_learnt(champion, tables, city) or pc.any(champion.places(city)["listed"]).as_py()
+        if can_be_learnt(tables, city, champion.settings["roles"]["min_users"])
+        or pc.any(champion.places(city)["listed"]).as_py()
     ]
 
 
@@ -48,7 +48,7 @@ def missing_place_tables(champion: SavedModel, tables: EventTables, dropped: Col
     return [
         Finding(kind="missing_place_table", city=city, serious=True, message=message, remedy=remedy)
         for city in cities_to_keep(champion, tables)
-        if city not in dropped and not can_be_learnt(champion, tables, city)
+        if city not in dropped and not can_be_learnt(tables, city, champion.settings["roles"]["min_users"])
     ]
 
 
@@ -93,7 +93,7 @@ def read_served_cities(
         centres = [{"city": city, "poi_id": "", "lat": lat, "lon": lon} for city, (lat, lon) in dropped.items()]
         known = pa.concat_tables([champion.known_places, pa.Table.from_pylist(centres, champion.known_places.schema)])
     tables = _TablesWithout(read_event_tables(runner, events, reading, forgotten, signals, known).entry, set(dropped))
-    if not tables.index.events:
+    if dropped and not tables.cities:
         raise ChamlError("Every city of the log is dropped. `chaml refresh --restore-city NAME` brings one back.")
     return tables
 

@@ -4,16 +4,28 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+from chaml_core.data.clock import to_iso
 from chaml_core.data.config import Role
+from chaml_core.evaluation.calibration import Outcomes, Reliability, calibrated, reliability
 from chaml_core.evaluation.ranks import CityRanks
 from chaml_core.evaluation.summary import Summary, summarise
 from chaml_core.models.registry import RECOMMENDERS
-from chaml_core.pipeline.config import TrainConfig
+from chaml_core.pipeline.config import RANDOM, SHIPPED, TrainConfig
 from chaml_core.pipeline.dataset import ROLES, Dataset
-from chaml_core.pipeline.finishing import CountSmallCity, EvaluateModel, EvaluateRules, Refit, SaveModel, still_private
+from chaml_core.pipeline.finishing import (
+    CountSmallCity,
+    EvaluateModel,
+    EvaluateRules,
+    Refit,
+    SaveModel,
+    outcomes_in,
+    still_private,
+)
 from chaml_core.pipeline.learning import InitialWeights, Pretrain, TrainTeacher, teacher_result
 from chaml_core.pipeline.preparing import MakeSamples, PreparedCity, TrainPlaceVectors
 from chaml_core.pipeline.stage import Runner, Stage
+from chaml_core.pipeline.starting_weights import pretrained_for, why_random
+from chaml_core.ranking.probability import Calibration
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.serving.model_format import ModelManifest
 from chaml_core.serving.saved_model import SavedModel
@@ -34,6 +46,7 @@ class Pipeline:
     """Each result runs the stages that it needs when it is first asked for. A stage with nothing to do is not run.
 
     Cities whose role is not among `roles` are never opened. Places that are private in the `champion` stay so.
+    `start` is the model of `config.start_from`, if the caller has opened it.
     """
 
     def __init__(
@@ -44,11 +57,25 @@ class Pipeline:
         on_validation: Callable[[TrainingHistory], object] = lambda history: None,
         roles: Sequence[Role] = ROLES,
         champion: SavedModel | None = None,
+        start: SavedModel | None = None,
     ) -> None:
         config = dataset.effective_config(config)
         self.runner, self.dataset, self.config, self.parts = runner, dataset, config, config.parts
         self.plans = {plan.name: plan for plan in dataset.plan.cities if plan.role in roles}
         self._on_validation, self._champion = on_validation, champion
+        self.start = pretrained_for(config, start)
+
+    def start_notes(self) -> list[str]:
+        if self.start is None:
+            return [f"Training starts from random weights: {why_random(self.config)}."]
+        name = "the weights that chaml ships" if self.start.name == SHIPPED else f"the weights of {self.start.name}"
+        notes, learnt_until_us = [f"Training starts from {name}."], self.start.manifest.learnt_until_us
+        if self.plans and learnt_until_us > (self.dataset.plan.cut_us or 0):
+            notes.append(
+                f"They were learnt on events until {to_iso(learnt_until_us)}. If those include this run's held-out "
+                "events, its test figures are biased upward. The gate takes only later ones."
+            )
+        return notes
 
     @cached_property
     def sampled_cities(self) -> dict[str, PreparedCity]:
@@ -125,7 +152,14 @@ class Pipeline:
             names, valid = list(self.sampled_cities), []  # for their categories alone
         base, validating = ([self._learning(name) for name in group] for group in (names, valid))
         stage = Pretrain(
-            base, validating, parts.pretraining, parts.curriculum, parts.model, self.runner.cache, self._on_validation
+            base,
+            validating,
+            parts.pretraining,
+            parts.curriculum,
+            parts.model,
+            self.start,
+            self.runner.cache,
+            self._on_validation,
         )
         return InitialWeights(self.runner.run(stage))
 
@@ -146,6 +180,20 @@ class Pipeline:
         return summarise([CityRanks.read(test.folder) for test in self.tests.values()]) if self.tests else None
 
     @cached_property
+    def _outcomes(self) -> Outcomes | None:
+        return Outcomes.joined([outcomes_in(test) for test in self.tests.values()]) if self.tests else None
+
+    @cached_property
+    def calibration(self) -> Calibration:
+        """Fitted on the target cities' held-out requests, if they are enough."""
+        return calibrated(self._outcomes) if self._outcomes else Calibration()
+
+    @cached_property
+    def reliability(self) -> Reliability | None:
+        """Of the same requests."""
+        return reliability(self.calibration, self._outcomes) if self.calibration.requests and self._outcomes else None
+
+    @cached_property
     def refits(self) -> dict[str, Entry]:
         cities, initial = self.cities, self.initial_weights
         tables, model = self.dataset.tables, self.parts.model
@@ -162,10 +210,14 @@ class Pipeline:
     @cached_property
     def saved_model(self) -> Entry:
         metrics = self.summary.flat() if self.summary else {}
-        manifest = model_manifest(self.config, self.initial_weights.categories, metrics)
+        config = self.config.model_copy(update={"start_from": self.start.name if self.start else RANDOM})
+        manifest = model_manifest(config, self.initial_weights.categories, metrics)
+        manifest.calibration = self.calibration
         tables, plan = self.dataset.tables, self.dataset.plan
         manifest.data, manifest.learnt_until_us = tables.index.profile, plan.cut_us or plan.learning.end_us
         manifest.forgotten_users = manifest.forgotten_at_training = self.dataset.forgotten_users
+        if self.start:
+            manifest.learnt_until_us = max(manifest.learnt_until_us, self.start.manifest.learnt_until_us)
         manifest.training_users = self.dataset.digest_of_users(self._named("base"), manifest.learnt_until_us)
         manifest.source_digests = {name: tables.digest_of_city(name) for name in self.refits}
         private = still_private(self.refits, self._champion, self.parts.model.privacy)

@@ -1,7 +1,7 @@
 """One city's fitted model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from chaml_core.data.city import Requests, Visits
 from chaml_core.models.base import Recommender, Statistics, Weights
+from chaml_core.ranking.probability import Calibration
 from chaml_core.ranking.ranker import FallbackRanker, Ranker
 from chaml_core.runtime.errors import ChamlError
 
@@ -23,6 +24,7 @@ class CityModel(Ranker):
     statistics: Statistics
     last_event_us: int
     shortlist: int
+    calibration: Calibration = field(default_factory=Calibration)
 
     @property
     def max_candidates(self) -> int:

@@ -68,14 +68,14 @@ class Ranker(ABC):
     ) -> Iterator[Scored]:
         """Score each request's candidates, of which there are at least `k` if the catalogue has so many."""
         limit = max(self.max_candidates, k)
+        parts = chunks(len(requests), min(len(self.catalogue), limit), self.pairs_at_once)
 
         def scored(rows: slice) -> Scored:
-            chunk = requests[rows]
+            chunk = requests[rows] if len(parts) > 1 else requests
             restrict = partial(controls.restrict, rows) if controls else None
             places, is_real = self.candidates(visits, chunk, limit, restrict)
             return Scored(rows, places, self.score(visits, chunk, places).masked_fill(~is_real, -torch.inf))
 
-        parts = chunks(len(requests), min(len(self.catalogue), limit), self.pairs_at_once)
         # Waking a worker takes longer than it could save a single request.
         return in_parallel(scored, parts) if len(parts) > 1 else map(scored, parts)
 

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
+from chaml_core.evaluation.calibration import Reliability
 from chaml_core.evaluation.example import Example
 from chaml_core.reports.pages import BLUE, GREY, ORANGE, shortened, svg
 from chaml_core.transfer.checkpointer import TrainingHistory
@@ -37,6 +38,16 @@ def validation_curve(training: TrainingHistory, figure: str) -> str:
         axes.legend(frameon=False)
 
     return svg(draw, 3.4, 2.6)
+
+
+def reliability_diagram(reliability: Reliability) -> str:
+    def draw(axes: Axes) -> None:
+        sizes = 10 + 250 * np.array(reliability.requests) / max(reliability.requests)
+        axes.plot([0, 1], [0, 1], color=GREY, linestyle="--", zorder=0)
+        axes.scatter(reliability.predicted, reliability.observed, sizes, color=BLUE, clip_on=False)
+        axes.set(xlabel="probability of the top place", ylabel="how often it was next", xlim=(0, 1), ylim=(0, 1))
+
+    return svg(draw, 3.8, 3.4)
 
 
 def teacher_ranking(scores: Mapping[str, float], metric: str) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from chaml_core.evaluation.calibration import Reliability
 from chaml_core.evaluation.example import Example
 from chaml_core.evaluation.summary import Summary
 from chaml_core.models.rules import NEWCOMER_RULES, RULES
@@ -31,6 +32,7 @@ def render_report(
     teacher_scores: Mapping[str, float],
     order_stability: OrderStability | None,
     example: Example | None,
+    reliability: Reliability | None,
     notes: Sequence[str],
 ) -> str:
     """`summary` and `example` are None when no target city has a held-out request."""
@@ -48,6 +50,7 @@ def render_report(
         teacher_scores=teacher_scores,
         order_stability=order_stability,
         example=example,
+        reliability=reliability,
         notes=notes,
         plots=plots,
     )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from chaml_core.data.catalogue import Catalogue, Encoded, UnknownPlaces
+from chaml_core.data.catalogue import Encoded, UnknownPlaces
 from chaml_core.data.city import Requests
 from chaml_core.data.elsewhere import Travels
 from chaml_core.data.labels import where
@@ -115,7 +115,7 @@ def encode_requests(
                 city=city,
                 positions=tuple(positions),
                 request_ids=tuple(request.request_id for request in asked),
-                encoded=_encode_visits(city.catalogue, visits, history.utc_offset[rows]),
+                encoded=_encode_visits(city, visits, history.utc_offset[rows]),
                 requests=city.catalogue.requests(start, end, asked_us, offsets, (lat, lon), own_context, elsewhere),
                 controls=tuple(request.controls for request in asked),
                 visit_rows=visits,
@@ -129,11 +129,11 @@ def _moments(user: np.ndarray, time_us: np.ndarray) -> np.ndarray:
     return user + 1j * time_us
 
 
-def _encode_visits(catalogue: Catalogue, visits: VisitColumns, utc_offset: np.ndarray) -> Encoded:
+def _encode_visits(city: CityModel, visits: VisitColumns, utc_offset: np.ndarray) -> Encoded:
     """`visits` are one city's, by user and time."""
-    # A position equal to the place's own coordinates is a check-in. It would give the answer away.
-    is_check_in = (visits.user_lat == visits.lat) & (visits.user_lon == visits.lon)
-    position = np.where(is_check_in, np.nan, visits.user_lat), visits.user_lon
+    # As in sql/samples/histories.sql, a position at the place itself is a check-in, unless the log has round trips.
+    is_check_in = (visits.user_lat == visits.lat) & (visits.user_lon == visits.lon) & (not city.counts["round_trips"])
+    catalogue, position = city.catalogue, (np.where(is_check_in, np.nan, visits.user_lat), visits.user_lon)
     user = visits.user_id.codes
     start, keys = user.searchsorted(user), _moments(user, visits.time_us)
     moments = catalogue.requests(start, keys.searchsorted(keys), visits.time_us, utc_offset, position, visits.signals)

@@ -12,6 +12,7 @@ from chaml_core.data.config import Role
 from chaml_core.data.profile import DataProfile
 from chaml_core.models.base import Weights
 from chaml_core.ranking.city_model import CityModel
+from chaml_core.ranking.probability import Calibration
 from chaml_core.storage.files import folder_digests
 from chaml_core.storage.manifest import Manifest
 from chaml_core.storage.tensor_files import group, save_tensors
@@ -43,6 +44,7 @@ class ModelManifest(Manifest):
     categories: list[str]
     features: Mapping[str, Sequence[str]] = Field(default={})  # see `Recommender.feature_names`
     metrics: dict[str, float] = Field(default={})  # on the target cities' held-out requests
+    calibration: Calibration = Calibration()
     cities: dict[str, str] = Field(default={})  # name -> folder
     last_event_us: int = 0
     learnt_until_us: int = 0  # the starting weights were trained only on earlier events
@@ -92,5 +94,5 @@ def write_model(
         (folder / folders[name]).mkdir(parents=True)
         write(folder / folders[name])
         last_events.append(SavedCity.model_validate_json((folder / folders[name] / FACTS).read_bytes()).last_event_us)
-    contents = {"cities": folders, "last_event_us": max(last_events), "files": folder_digests(folder)}
+    contents = {"cities": folders, "last_event_us": max(last_events, default=0), "files": folder_digests(folder)}
     manifest.model_copy(update=contents | {"format_version": FORMAT_VERSION}).write(folder)

@@ -6,7 +6,8 @@ The folder is left as it is, and each file is converted when it is read. The for
 3. the places' flags, the profile of the data, and the end of the weights' training data;
 4. counts of newcomers, and the user's own columns;
 5. statistics of occasions and outings;
-6. the names of the features, and the facts from which a place's privacy follows.
+6. the names of the features, the facts from which a place's privacy follows, merged places, statistics of positions and
+   surroundings, and the calibration.
 
 Up to format 5, `adapt` stamped its own version on files that it had copied, so a version does not tell what they hold.
 """
@@ -32,6 +33,8 @@ from chaml_core.data.signals import with_place_signals
 from chaml_core.models.base import RATE_PREFIX
 from chaml_core.models.relational.occasions import CLOCK_POINTS, NEWCOMER, PROFILE
 from chaml_core.models.relational.outings import NEIGHBOURS
+from chaml_core.models.relational.positions import KNOTS
+from chaml_core.models.relational.surroundings import SURROUNDINGS
 from chaml_core.runtime.config_layers import merged
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.serving.model_format import FACTS, FORMAT_VERSION, PLACES, TENSORS, ModelManifest, SavedCity
@@ -43,9 +46,10 @@ _EARLIER_SETTINGS = {
     "precision": "fp32",
     "pretraining": "preset",
     "adaptation": "preset",
+    "start_from": "random",
     "privacy": {},
     "signals": {},
-    "relational": {"newcomer_weight": 0, "discovery_weight": 0, "feature_dropout": 0},
+    "relational": {"newcomer_weight": 0, "discovery_weight": 0, "feature_dropout": 0, "position_prior": False},
     "finetune": {"scratch_weight_decay": 0, "scratch_averaging": 0},
 }
 _LOG_VISITORS = 2  # the column of the default recommender's place traits, up to format 5
@@ -155,6 +159,7 @@ class ModelFiles:
         if "counts/visits" not in tensors:
             return {}
         tables = {"counts/arrival_keys": torch.zeros(0, dtype=torch.long), "counts/arrivals": torch.zeros(0)}
+        tables["counts/round_trips"] = torch.tensor(0)
         if self._is_relational:
             size = len(tensors["counts/visits"])
             tables |= {
@@ -164,6 +169,11 @@ class ModelFiles:
                 "statistics/city_hour_profiles": torch.zeros(len(PROFILE), CLOCK_POINTS),
                 "statistics/outing_places": torch.full((size, NEIGHBOURS), -1, dtype=torch.int32),
                 "statistics/outing_strengths": torch.zeros(size, NEIGHBOURS),
+                "statistics/surroundings": torch.zeros(size, len(SURROUNDINGS)),
+                "statistics/positions": torch.zeros(1),
+                "statistics/position_lifts": torch.zeros(KNOTS),
+                "statistics/trip_keys": torch.zeros(0, dtype=torch.long),
+                "statistics/trips": torch.zeros(0),
             }
         return tables
 

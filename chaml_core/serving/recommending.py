@@ -76,7 +76,7 @@ def rank_batch(batch: RequestBatch, k: int, details: bool = False) -> Recommenda
                 "source": [source] * len(places),
             }
             if details:
-                lists[group.positions[row]] |= details_of(group, ranker, row, places)
+                lists[group.positions[row]] |= details_of(group, ranker, row, places, scores)
 
     notes = list(batch.notes)
     if unknown := [place for group in batch.cities for place in dict.fromkeys(group.encoded.extra.ids)]:

@@ -13,7 +13,7 @@ from safetensors.torch import load
 from chaml_core.data.catalogue import Catalogue
 from chaml_core.data.config import Role
 from chaml_core.data.geography import Projection
-from chaml_core.data.place_table import PLACE_COLUMNS
+from chaml_core.data.place_table import PLACE_COLUMNS, as_places
 from chaml_core.data.signal_config import SignalConfig
 from chaml_core.models.base import Weights
 from chaml_core.models.registry import RECOMMENDERS, RecommenderSpec
@@ -68,11 +68,10 @@ class SavedModel:
 
     @cached_property
     def known_places(self) -> pa.Table:
-        tables = {
-            name: self.places(name).select([*PLACE_COLUMNS, "closed", "merged_into"]) for name in self.manifest.cities
-        }
+        tables = {name: self.places(name) for name in self.manifest.cities} or {"": as_places(pa.table({}))}
         return pa.concat_tables(
-            table.append_column("city", pa.repeat(name, len(table))) for name, table in tables.items()
+            table.select([*PLACE_COLUMNS, "closed", "merged_into"]).append_column("city", pa.repeat(name, len(table)))
+            for name, table in tables.items()
         )
 
     def city(self, name: str) -> CityModel:
@@ -99,6 +98,7 @@ class SavedModel:
             statistics=parts.get("statistics", {}),
             last_event_us=facts.last_event_us,
             shortlist=self._ranking.shortlist,
+            calibration=self.manifest.calibration,
         )
 
     def facts(self, city: str) -> SavedCity:
@@ -114,10 +114,7 @@ class SavedModel:
         if city in self._cities:
             return self._cities[city].catalogue.table
         content = self._files.read(f"{self.manifest.cities[city]}/{PLACES}")
-        table = pq.ParquetFile(pa.BufferReader(content)).read()
-        if "merged_into" in table.column_names:  # the format lets it be absent
-            return table
-        return table.append_column("merged_into", pa.nulls(len(table), pa.string()))
+        return pq.ParquetFile(pa.BufferReader(content)).read()
 
     def export(self, target: Location, new_cities: Mapping[str, CityWriter] | None = None, **entries: Any) -> None:
         """Replace the folder `target` by this model, with `new_cities`, and these `entries` in its manifest."""

@@ -252,7 +252,7 @@ class Params(ControlFields):
     k: Annotated[int, PlainValidator(_length, json_schema_input_type=Annotated[int, Field(ge=1)])] = Field(
         10, description="Places for each request."
     )
-    details: StrictBool = Field(False, description="Add name, category, lat, lon, distance_km and reason.")
+    details: StrictBool = Field(False, description="Add name, category, lat, lon, distance_km, reason and probability.")
 
     @model_validator(mode="before")
     @classmethod

@@ -1,6 +1,6 @@
 description: Three pacings of the teachers' order against no curriculum, with other orders as controls.
 reference: no curriculum
-settings: {transfer: chaml, curriculum: {order: easiest-first, pacing: single-step}}
+settings: {start_from: random, transfer: chaml, curriculum: {order: easiest-first, pacing: single-step}}
 rows:
   no curriculum: {transfer: haml}
   single step: {}

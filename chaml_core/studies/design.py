@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from chaml_core.pipeline.config import TrainConfig, make_config
+from chaml_core.pipeline.config import RANDOM, TrainConfig, make_config
 from chaml_core.pipeline.run_names import changed_settings
 from chaml_core.runtime.config_layers import flatten, merged, nested
 from chaml_core.runtime.errors import ChamlError
@@ -122,6 +122,8 @@ def make_design(name: str, given: Mapping[str, Any], seeds: str | None = None, s
             _check_comparable(where, config, rows[UNCHANGED])
     chosen = own_seeds if seeds is None else seed_list(seeds)
     notes = _overruled_notes(given, [merged(nested(study.settings), change) for change in changes.values()])
+    if all(config.start_from == RANDOM for config in rows.values()):
+        notes.append("Every row starts from random weights, and not from those that chaml ships.")
     return Design(Path(name).stem, study, settings, chosen, rows, reference, notes, seed_offsets)
 
 

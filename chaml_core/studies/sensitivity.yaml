@@ -1,6 +1,6 @@
 description: The city batch and the number of local steps, one at a time (the paper's Figure 3 c and d).
 reference: 4 cities, 1 local step
-settings: {transfer: chaml, meta.city_batch: 4, adapt.steps: 1}
+settings: {start_from: random, transfer: chaml, meta.city_batch: 4, adapt.steps: 1}
 rows:
   4 cities, 1 local step: {}
   1 city: {meta.city_batch: 1}

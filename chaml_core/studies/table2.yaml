@@ -1,6 +1,6 @@
 description: The paper's Table 2, with distance and the sampling shown apart, and the default recipe beside it.
 reference: din chaml
-settings: {recipe: paper}
+settings: {recipe: paper, start_from: random}
 rows:
   neumf none: {recommender: neumf, transfer: none}
   hgn none: {recommender: hgn, transfer: none}

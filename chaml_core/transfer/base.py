@@ -72,8 +72,10 @@ class TransferMethod:
     adaptation: str
 
 
-class RandomWeights(Pretraining):
-    title = "random weights"
+class NoPretraining(Pretraining):
+    """The weights stay as they start: random, or pretrained."""
+
+    title = "starting weights"
     uses_base_cities = False
 
     def train(

@@ -25,8 +25,11 @@ class MetaConfig(Settings):
     """Training on the base cities."""
 
     rate: float = Field(default=0.012, gt=0, description="Adam's learning rate.")  # β
+    pretrained_rate_share: float = Field(
+        default=0.25, gt=0, description="From pretrained weights, the rate starts at this share of itself."
+    )
     final_rate_share: float = Field(default=0.05, ge=0, le=1, description="The rate falls linearly to this share.")
-    weight_decay: float = Field(default=0.3, ge=0, description="Decoupled weight decay.")
+    weight_decay: float = Field(default=0.3, ge=0, description="Decoupled weight decay, toward any pretrained weights.")
     second_order: bool = Field(default=True, description="Differentiate through the local steps.")
     city_batch: int = Field(default=4, ge=1, description="Cities in a step.")  # B_c
     user_batch: int = Field(default=256, ge=1, description="Users of each city in a step.")  # B_u
@@ -137,6 +140,11 @@ class Checkpointer:
         if is_validated:
             self._on_validation(self.history)
 
+    def consider_start(self, weights: Weights) -> None:
+        """Keep these pretrained weights, unless a checkpoint does better on the validation cities."""
+        if not self.history.validations:
+            self._keep_if_best(weights)
+
     def _validations_due(self) -> int:
         """Validations are evenly spaced, and the last is at the last step."""
         return self.step * self._meta.validations // self._total_steps
@@ -147,7 +155,8 @@ class Checkpointer:
         self.history.validations.append(Validation(step=self.step, ndcg=ndcg, likelihood=likelihood))
         figures = [getattr(validation, self._meta.select_by) for validation in self.history.validations]
         best, best_at = max(zip(figures, (validation.step for validation in self.history.validations), strict=True))
-        if figures[-1] >= best - self._meta.select_margin * abs(best):
+        trails_start = self.step and not self.history.validations[0].step and figures[-1] <= figures[0]
+        if figures[-1] >= best - self._meta.select_margin * abs(best) and not trails_start:
             self.history.best_step, self.best_weights = self.step, frozen(weights)
         # While a curriculum holds cities back, a score that stalls says nothing of what is to come.
         whole = sum(step.pool == len(self.history.cities) for step in self.history.steps)

@@ -1,6 +1,7 @@
 """Transfer by plain training with Adam: sequential pretraining (appendix A.1.3), and fine-tuning on a city."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 
 import torch
@@ -15,20 +16,31 @@ from chaml_core.transfer.base import Adaptation, PoolSize, Pretraining
 from chaml_core.transfer.checkpointer import Checkpointer, StepRecord
 from chaml_core.transfer.single_city import Schedule, fit_city
 
+SMALL_CITY_SAMPLES = 3000  # a larger city can afford to move further from pretrained weights
+
 
 class FinetuneConfig(Settings):
-    """Training on one city with Adam, under `none`, `finetune` and `pooled`, until held-out users stop gaining."""
+    """Training on one city with Adam, until held-out users stop gaining."""
 
     budget: float = Field(default=0.02, ge=0, description="Most steps under `pooled`, as a share of `steps`.")
     rate: float = Field(default=0.0005, gt=0, description="Learning rate under `pooled`.")
     scratch_budget: float = Field(default=1, gt=0, description="Most steps under `none`, as a share of `steps`.")
     scratch_rate: float = Field(default=0.012, gt=0, description="Learning rate under `none`.")
-    scratch_weight_decay: float = Field(default=0.3, ge=0, description="Decoupled weight decay under `none`.")
+    scratch_weight_decay: float = Field(default=0.3, ge=0, description="Weight decay under `none` and `pretrained`.")
     scratch_averaging: float = Field(
         default=0.33,
         ge=0,
         le=1,
-        description="Under `none`, keep a moving average of the weights over this share of the steps so far.",
+        description="Under those two, keep a moving average of the weights over this share of the steps so far.",
+    )
+    pretrained_budget: float = Field(
+        default=1, ge=0, description="Most steps under `pretrained`, as a share of `steps`."
+    )
+    pretrained_rate: float = Field(
+        default=0.001, gt=0, description="Learning rate under `pretrained`. A large city takes up to four times it."
+    )
+    pretrained_min_samples: int = Field(
+        default=100, ge=10, description="Under `pretrained`, a city with fewer samples keeps the starting weights."
     )
     relay_rate: float = Field(default=0.003, gt=0, description="Learning rate on the base cities under `finetune`.")
     relay_users: int = Field(default=64, ge=1, description="Users in a step under `finetune`; the paper has 256.")
@@ -91,6 +103,30 @@ class FinetuneAfterSequential(Finetune):
     def schedule(self) -> Schedule:
         config, steps = self.finetune, self.share_of_steps(self.finetune.after_relay_budget)
         return Schedule(steps, config.after_relay_rate, "finetune.after_relay_rate", config.relay_users)
+
+
+class FinetunePretrained(Finetune):
+    """Trains for as long as held-out users gain, and keeps the starting weights unless the gain is clear."""
+
+    def schedule(self) -> Schedule:
+        config = self.finetune
+        return Schedule(
+            self.share_of_steps(config.pretrained_budget),
+            config.pretrained_rate,
+            "finetune.pretrained_rate",
+            weight_decay=config.scratch_weight_decay,
+            averaging=config.scratch_averaging,
+            is_pretrained=True,
+        )
+
+    def adapt_to(self, city: City, recommender: Recommender, weights: Weights) -> Weights:
+        samples, schedule = int((city.is_support | city.is_query).sum()), self.schedule()
+        if samples < self.finetune.pretrained_min_samples or not recommender.episodes(city, self.seed):
+            return weights
+        rate = schedule.learning_rate * min(max(samples / SMALL_CITY_SAMPLES, 1) ** 0.5, 4)
+        return fit_city(
+            recommender, network_weights(weights), city, replace(schedule, learning_rate=rate), self.seed
+        ).weights
 
 
 class TrainFromScratch(Finetune):

@@ -10,7 +10,14 @@ from chaml_core.transfer.checkpointer import State, StepRecord
 from chaml_core.transfer.maml import AdaptConfig, with_learned_rates
 from chaml_core.transfer.meta_gradient import TaskBatch, batched_gradient, parallel_gradient
 from chaml_core.transfer.sampler import Hardness, Task, TaskSampler
-from chaml_core.transfer.weights import frozen, optimiser_state, restore_optimiser, trainable, update_average
+from chaml_core.transfer.weights import (
+    decay_toward,
+    frozen,
+    optimiser_state,
+    restore_optimiser,
+    trainable,
+    update_average,
+)
 
 MAX_GRADIENT_NORM = 5.0
 LEARNED_RATE_SPEEDUP = 5  # they are logarithms, with far to go
@@ -61,10 +68,12 @@ class MetaLearner:
         for value, gradient in zip(self.weights.values(), gradients, strict=True):
             value.grad = gradient
         learning_rate = self._meta.rate * self._meta.rate_share(step, self._steps)
+        learning_rate *= self._meta.pretrained_rate_share if self._recommender.pretrained else 1
         for group, factor in zip(self._optimiser.param_groups, (1, LEARNED_RATE_SPEEDUP), strict=True):
             group["lr"] = learning_rate * factor
         torch.nn.utils.clip_grad_norm_(list(self.weights.values()), MAX_GRADIENT_NORM)
         self._optimiser.step()
+        decay_toward(self._recommender.pretrained, self.weights, learning_rate * self._meta.weight_decay)
         update_average(self.average, self.weights, min(self._meta.averaging * self._steps, (step + 1) / 3))
 
     def _describe(self, step: int, loss: float) -> StepRecord:

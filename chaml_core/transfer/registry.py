@@ -4,8 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from chaml_core.runtime.registry import Registry
-from chaml_core.transfer.base import Adaptation, NoAdaptation, Pretraining, RandomWeights, TransferMethod
-from chaml_core.transfer.finetuning import Finetune, FinetuneAfterSequential, SequentialPretraining, TrainFromScratch
+from chaml_core.transfer.base import Adaptation, NoAdaptation, NoPretraining, Pretraining, TransferMethod
+from chaml_core.transfer.finetuning import (
+    Finetune,
+    FinetuneAfterSequential,
+    FinetunePretrained,
+    SequentialPretraining,
+    TrainFromScratch,
+)
 from chaml_core.transfer.maml import LocalSteps
 from chaml_core.transfer.meta_learning import Caml, Chaml, Haml, HardCity, HardUser, Maml, Pooled
 from chaml_core.transfer.s2meta import ControlledSteps, S2Meta
@@ -17,7 +23,7 @@ PRETRAININGS = Registry[type[Pretraining]](
     "pretraining",
     "chaml.pretrainings",
     Pretraining,
-    {"none": RandomWeights, "relay": SequentialPretraining, "pooled": Pooled, **_MAML_FAMILY, "s2meta": S2Meta},
+    {"none": NoPretraining, "relay": SequentialPretraining, "pooled": Pooled, **_MAML_FAMILY, "s2meta": S2Meta},
 )
 ADAPTATIONS = Registry[type[Adaptation]](
     "adaptation",
@@ -28,6 +34,7 @@ ADAPTATIONS = Registry[type[Adaptation]](
         "local-steps": LocalSteps,
         "finetune": Finetune,
         "after-relay": FinetuneAfterSequential,
+        "from-pretrained": FinetunePretrained,
         "from-scratch": TrainFromScratch,
         "s2meta": ControlledSteps,
     },
@@ -38,6 +45,7 @@ TRANSFER_METHODS = Registry[TransferMethod](
     TransferMethod,
     {
         "none": TransferMethod("none", "from-scratch"),
+        "pretrained": TransferMethod("none", "from-pretrained"),
         "finetune": TransferMethod("relay", "after-relay"),
         "pooled": TransferMethod("pooled", "finetune"),
         "s2meta": TransferMethod("s2meta", "s2meta"),

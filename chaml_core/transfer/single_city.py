@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from chaml_core.runtime.cores import one_thread
 from chaml_core.runtime.errors import ChamlError
 from chaml_core.runtime.progress import progress
 from chaml_core.runtime.randomness import draw_index, make_rng, shuffled
-from chaml_core.transfer.weights import frozen, require_finite, trainable, update_average
+from chaml_core.transfer.weights import decay_toward, frozen, require_finite, trainable, update_average
 
 VALID_BATCHES = 4
 USERS_A_STEP = 256
@@ -22,6 +22,7 @@ HELD_OUT_SHARE = 0.2
 CHECK_GROWTH = 1.4
 LEAST_GAP = 2  # steps between checks
 PATIENCE_STEPS = 20  # a score has levelled off when at least these steps, and half of all so far, gained nothing
+CLEAR_GAIN = 0.1  # in the loss, divided by the root of the held-out requests
 
 Source = list[tuple[Episode, Tensor]]  # episodes, each with the users who may be drawn
 
@@ -35,6 +36,7 @@ class Schedule:
     least_gain: float = 0.001  # of the score; less is no gain
     weight_decay: float = 0  # decoupled
     averaging: float = 0  # what is scored and kept is a moving average over this share of the steps so far
+    is_pretrained: bool = False  # if so, the weights decay toward their start, and only a clear gain replaces it
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,8 @@ def train_until_level(
         loss = recommender.loss(recommender.scores(current, batch.inputs, rng), batch)
         require_finite(loss, schedule.rate_setting).backward()
         optimiser.step()
+        if schedule.is_pretrained:
+            decay_toward(weights, current, schedule.learning_rate * schedule.weight_decay)
         update_average(average, current, schedule.averaging * step)
         taken.append((loss.item(), len(batch.user.unique())))
         if step < min(next_check, schedule.steps):
@@ -109,10 +113,14 @@ def fit_city(
         return [(episode, users) for episode, users in pairs if len(users)]
 
     validating = with_users(held=True)
-    valid = [_draw(validating, schedule.users, rng) for _ in range(VALID_BATCHES)]
+    valid = [_draw(validating, schedule.users, rng) for _ in range(VALID_BATCHES * (1 + 2 * schedule.is_pretrained))]
 
     def score(current: Weights) -> float:
         losses = (recommender.loss(recommender.scores(current, batch.inputs), batch) * len(batch) for batch in valid)
         return -float(require_finite(torch.stack(list(losses)).sum(), schedule.rate_setting)) / sum(map(len, valid))
 
-    return train_until_level(recommender, weights, with_users(held=False), score, schedule, rng, may_stop)
+    fit = train_until_level(recommender, weights, with_users(held=False), score, schedule, rng, may_stop)
+    # The batches may hold a request several times.
+    requests = min(sum(map(len, valid)), HELD_OUT_SHARE * int((city.is_support | city.is_query).sum()))
+    is_slight = max(fit.curve.values()) - fit.curve[0] < CLEAR_GAIN / math.sqrt(max(requests, 1))
+    return replace(fit, weights=frozen(weights)) if schedule.is_pretrained and is_slight else fit

@@ -21,6 +21,12 @@ def update_average(average: Weights, weights: Weights, steps: float) -> None:
         average[name].lerp_(value.detach(), 1 / max(steps, 1))
 
 
+def decay_toward(anchor: Weights, weights: Weights, share: float) -> None:
+    """After AdamW has shrunk the `weights` by this `share`, make that a pull toward the `anchor` and not toward 0."""
+    for name in anchor.keys() & weights.keys():
+        weights[name].detach().add_(anchor[name], alpha=share)
+
+
 def require_finite(loss: Tensor, setting: str) -> Tensor:
     if not loss.isfinite():
         raise ChamlError(f"Training diverged: the loss is {loss.item()}. Lower {setting}.")

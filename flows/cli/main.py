@@ -22,6 +22,7 @@ COMMANDS = {
     "recommend": "Write the best places for each request.",
     "evaluate": "Score a saved model on later events.",
     "adapt": "Give a saved model new cities or places.",
+    "pretrain": "Train starting weights on simulated cities.",
     "serve": "Answer requests over HTTP with a saved or registered model.",
     "sequence": "Train context-aware GRUs to predict what follows a sequence.",
     "predict": "Write the likeliest next labels, with a model of `sequence`.",

@@ -37,7 +37,7 @@ def _controls(flags: dict[str, Any]) -> Controls:
     "--within-km", metavar="KM", help="Offer only places this near to the user's position, or else last place."
 )
 @click.option("--new-only", is_flag=True, help="Offer no place that is in the user's history.")
-@click.option("--details", is_flag=True, help="Add name, category, lat, lon, distance_km and reason.")
+@click.option("--details", is_flag=True, help="Add name, category, lat, lon, distance_km, reason and probability.")
 @home_option
 @reading_options
 def recommend(

@@ -31,7 +31,7 @@ def train_and_print(events: list[str], config: TrainConfig, export: Location | N
 
 
 @click.command()
-@click.argument("events", nargs=-1, required=True)
+@click.argument("events", nargs=-1)
 @click.option(
     "--export",
     type=location,
@@ -43,9 +43,12 @@ def train_and_print(events: list[str], config: TrainConfig, export: Location | N
 def train(events: tuple[str, ...], export: Location | None, home: str | None, config: TrainConfig) -> None:
     """Train on EVENTS (files, folders or globs), test on the target cities, and register the model.
 
-    Cities that are given no role get one by size. After an interruption, the same command resumes.
+    With --places, no events are needed. Cities that are given no role get one by size. After an interruption, the
+    same command resumes.
     """
     folder, sources, export = Home.at(home), absolute(events), absolute_location(export) if export else None
+    if not sources and not config.reading.place_tables:
+        raise click.UsageError("Give EVENTS, a place table (--places FILE), or both.")
     source_files([*sources, *config.reading.place_tables])  # a wrong path should not wait for Prefect to start
     if export:
         ModelManifest.check_export(export)

@@ -1,3 +1,4 @@
+import os
 import resource
 import shutil
 import subprocess
@@ -79,7 +80,7 @@ def test_a_write_that_runs_out_of_room_says_so_and_keeps_the_earlier_model(train
     assert "New" not in SavedModel(tmp_path / "model").manifest.cities
 
 
-def test_the_wheel_holds_every_source_file(tmp_path):
+def test_the_wheel_holds_every_file_and_needs_only_a_place_table(tmp_path):
     packages = {"chaml_core": "chaml_core", "flows": "chaml/flows", "tasks": "chaml/tasks", "sql": "chaml/sql"}
     for folder in packages:
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__"))
@@ -95,3 +96,15 @@ def test_the_wheel_holds_every_source_file(tmp_path):
     )
     with zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info" not in name} == expected
+        wheel.extractall(installed := tmp_path / "installed")
+
+    # Outside the checkout, a place table is all that it needs.
+    (installed / "places.csv").write_text("poi_id,lat,lon\na,45.76,4.84\nb,45.77,4.85\n")
+    script = (
+        "import chaml_core.api as api; model = api.train(None, places='places.csv'); print(api.__file__); "
+        "request = {'request_id': 1, 'timestamp': 1.8e9, 'history': []}; "
+        "print(*sorted(model.recommend_records([request]).poi_id))"
+    )
+    environment = os.environ | {"PYTHONPATH": str(installed), "NUMBA_DISABLE_JIT": "1"}  # compiling anew takes a minute
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=installed, env=environment, text=True)
+    assert printed.split() == [str(installed / "chaml_core/api.py"), "a", "b"]

@@ -19,7 +19,7 @@ def test_table2_has_every_recommender_and_the_papers_settings_on_the_given_budge
     rows = make_design("table2", {"steps": 7}).rows
     assert {row.recommender for row in rows.values()} == set(RECOMMENDERS.built_in)
     assert rows["din chaml"] == make_config({"recipe": "paper", "steps": 7})
-    assert rows["default recipe"] == make_config({"steps": 7})
+    assert rows["default recipe"] == make_config({"steps": 7, "start_from": "random"})
     assert (rows["din maml"].din.distance, rows["din maml, no distance"].din.distance) == (True, False)
     assert {row.steps for row in make_design("table2", {}).rows.values()} == {TrainConfig().steps}
 
@@ -28,7 +28,7 @@ def test_the_other_studies_take_the_recommender_and_share_the_default_run():
     designs = [make_design(name, {"recommender": "din"}) for name in ("ablation", "curriculum", "sensitivity")]
     for design in designs:
         assert {row.recommender for row in design.rows.values()} == {"din"}
-        assert make_config({"recommender": "din"}) in design.rows.values()
+        assert make_config({"recommender": "din", "start_from": "random"}) in design.rows.values()
         assert len({row.model_dump_json() for row in design.rows.values()}) * 3 == design.run_count == 21
     assert all(name == row.transfer for name, row in designs[0].rows.items())
 

@@ -17,13 +17,16 @@ class RelationalConfig(Settings):
     feature_dropout: float = Field(
         default=0.2, ge=0, lt=1, description="Share of a training request's features that is hidden."
     )
+    position_prior: bool = Field(
+        default=True, description="Add to each score how well the place's distance fits the user's position."
+    )
     candidates: int = Field(default=32, ge=2, description="Places in each training list, the answer included.")
     episodes: int = Field(default=72, ge=1, description="Most episodes (a cut and a share of the users) of a city.")
     day_zero_share: float = Field(
         default=0.125,
         ge=0,
         le=1,
-        description="Further episodes with few or no visits counted, as a share.",
+        description="Further episodes in which few users or none are counted, as a share.",
     )
     support_requests: int = Field(default=64, ge=1, description="Most support requests in a task.")
     query_requests: int = Field(default=256, ge=1, description="Most query requests in a task.")

@@ -20,7 +20,7 @@ from chaml_core.models.relational.features import relational_inputs
 from chaml_core.models.relational.signal_features import event_weights
 from chaml_core.models.relational.statistics import city_statistics
 from chaml_core.runtime.allocator import release_freed_memory
-from chaml_core.runtime.randomness import choose, make_rng
+from chaml_core.runtime.randomness import choose, make_rng, shuffled
 
 STATISTICS_BYTES = 1_200_000_000
 BYTES_A_PLACE = 1500  # about, in one episode's statistics
@@ -29,7 +29,7 @@ EVENTS_KEPT = 2_000_000  # a city keeps as many episodes as have masks over this
 MIN_THINNED_USERS = 40
 CUT_RANGE = (0.15, 0.85)  # as shares of the events
 SUPPORT_CUT = 0.5
-DAY_ZERO_EVENTS = (0, 30, 0, 150)  # counted in a day-zero episode, in turn
+DAY_ZERO_USERS = (0, 20, 5, 0, 60, 12, 0, 30)  # counted in a day-zero episode, in turn
 LEFT_OUT_SHARE = 0.15  # of positions, of context and of visits elsewhere: a request may come without any of them
 LEAST_WEIGHT = 1e-3  # so that no batch weighs nothing
 
@@ -155,22 +155,22 @@ class CutEpisode:
 
 
 class DayZeroEpisode(CutEpisode):
-    """A city that has just been added: its place table is whole, and only its first few events are counted.
+    """A city that has just been added: its place table is whole, and only a few users are counted.
 
     Requests still bring their users' own histories. There is too little to adapt on, so it has no support set.
     """
 
-    counted_events = 0
+    counted_users = 0
 
     @property
     def statistics(self) -> Statistics:
         return self._cache.get(self._key, self._early_statistics)
 
     def _early_statistics(self) -> Statistics:
-        time = self.city.visits.time
-        times = time.numpy()[self.before.numpy()]
-        end = np.partition(times, at := min(self.counted_events, len(times) - 1))[at]
-        return city_statistics(self.city, self.before & (time < end), self.known, self._signals)
+        user = self.city.visits.user
+        everybody = user[self.before].unique_consecutive()
+        counted = shuffled(everybody, make_rng("day zero", self.city.name, self.cut))[: self.counted_users]
+        return city_statistics(self.city, self.before & torch.isin(user, counted), self.known, self._signals)
 
     def support(self, users: Tensor, rng: torch.Generator) -> None:
         return None
@@ -228,7 +228,7 @@ class CutEpisodes(Sequence[CutEpisode]):
         share = _cut_share(index, self._day_zero_count)
         episode = DayZeroEpisode.at_share(self._city, self._city.seen, share, self._config, self._cache, self._signals)
         if episode:
-            episode.counted_events = DAY_ZERO_EVENTS[index % len(DAY_ZERO_EVENTS)]
+            episode.counted_users = DAY_ZERO_USERS[index % len(DAY_ZERO_USERS)]
         return episode
 
 

@@ -15,9 +15,11 @@ from chaml_core.models.relational.outings import add_outings
 from chaml_core.models.relational.pair_features import PAIR, Candidates, CityTables
 from chaml_core.models.relational.place_spread import SPREAD_TRAITS
 from chaml_core.models.relational.place_traits import ARRIVAL_TRAITS, USAGE_TRAITS
+from chaml_core.models.relational.positions import POSITION_FEATURES, add_positions, add_trips_from_here
 from chaml_core.models.relational.relations import RECENT_PLACES, relations_to_recent
 from chaml_core.models.relational.signal_features import SignalFeatures
 from chaml_core.models.relational.statistics import CITY_FEATURES
+from chaml_core.models.relational.surroundings import SURROUNDINGS
 from chaml_core.models.relational.taste_features import USER_FEATURES, add_tastes
 from chaml_core.runtime.compiled import array
 from chaml_core.runtime.tensor_trees import tensor_dataclass
@@ -28,6 +30,8 @@ CONTEXT_FEATURES = (
     *prefixed("last_place_", USAGE_TRAITS + ARRIVAL_TRAITS),
     *USER_FEATURES,
     *prefixed("last_place_", SPREAD_TRAITS),
+    *POSITION_FEATURES,
+    *prefixed("last_place_", SURROUNDINGS),
 )
 # The weights of the context features from this one on start at zero.
 FIRST_OPTIONAL_CONTEXT = CONTEXT_FEATURES.index(f"last_place_{ARRIVAL_TRAITS[0]}")
@@ -75,12 +79,15 @@ def relational_inputs(
     add_occasions(pair, lists, statistics, visits, requests)
     add_outings(pair, lists, statistics, histories, places.xy)
     of_user = add_tastes(pair, lists, statistics, places, histories, requests)
+    of_position = add_positions(pair, lists, statistics, visits, requests, histories)
+    add_trips_from_here(pair, histories, visit_candidate)
 
     of_city = array(statistics["city"])[None].repeat(len(pair), 0)
     traits, spread = city.traits[lists.last_row], len(SPREAD_TRAITS)
+    context = [histories.request, of_city, traits[:, :-spread], of_user, traits[:, -spread:], of_position]
     parts = {
         "pair": pair,
-        "context": np.concatenate([histories.request, of_city, traits[:, :-spread], of_user, traits[:, -spread:]], 1),
+        "context": np.concatenate([*context, city.surroundings[lists.last_row]], 1),
         "is_own": pair[..., PAIR.is_own] > 0,
         "category": lists.category,
         "last_category": lists.last_category,

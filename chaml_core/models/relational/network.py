@@ -11,7 +11,8 @@ from chaml_core.models.base import category_vectors
 from chaml_core.models.relational.config import RelationalConfig
 from chaml_core.models.relational.features import CONTEXT_FEATURES, RelationalInputs
 from chaml_core.models.relational.history_features import VISIT_FEATURES
-from chaml_core.models.relational.pair_features import FIRST_OPTIONAL, PAIR_FEATURES
+from chaml_core.models.relational.pair_features import FIRST_OPTIONAL, PAIR, PAIR_FEATURES
+from chaml_core.models.relational.positions import LIFT_SCALE
 from chaml_core.models.relational.relations import RELATIONS
 from chaml_core.models.relational.signal_features import signal_widths
 from chaml_core.runtime.hardware import in_full_precision
@@ -76,7 +77,9 @@ class RelationalNetwork(nn.Module):
             learned, layers = self.attend(inputs), [self.attended.weight]
         if self.uses_categories:
             # Whole categories are dropped, since a new city brings some that no base city had.
-            table = self.categories * dropout(self.categories.new_ones(len(self.categories), 1), CATEGORY_DROPOUT, rng)
+            table: Tensor = self.categories
+            if rng is not None:
+                table = table * dropout(table.new_ones(len(table), 1), CATEGORY_DROPOUT, rng)
             learned.append(category_vectors(table, inputs.category))
             layers.append(self.category.weight)
             context = context + self.last_category(category_vectors(table, inputs.last_category))
@@ -88,11 +91,13 @@ class RelationalNetwork(nn.Module):
         if learned:
             hidden = linear(hide(torch.cat(learned, -1)).flatten(0, 1), torch.cat(layers, 1), hidden)
         shift, scale, gate = self.modulation(silu(context))[:, None].split(self.config.hidden, -1)
-        hidden = (hidden.unflatten(0, inputs.is_own.shape) * (1 + scale)).add_(shift).relu_()
+        hidden = torch.addcmul(shift, hidden.unflatten(0, inputs.is_own.shape), 1 + scale).relu_()
         hidden = dropout(hidden, self.config.dropout, rng).flatten(0, 1)
         hidden = linear(hidden, self.second.weight, self.second.bias).relu_()
         explore, revisit = in_full_precision(self.head, hidden).unflatten(0, inputs.is_own.shape).unbind(-1)
-        return explore + inputs.is_own * (revisit + gate[..., 0])
+        logits = explore + inputs.is_own * (revisit + gate[..., 0])
+        # Bayes' rule. It has no weight, so training on a log without positions cannot unlearn it.
+        return logits.add(inputs.pair[..., PAIR.position_lift], alpha=LIFT_SCALE * self.config.position_prior)
 
 
 def _hide_features(features: Tensor, share: float, rng: torch.Generator | None) -> Tensor:

@@ -15,6 +15,7 @@ from chaml_core.models.relational.history_features import WEIGHTING, WEIGHTINGS,
 from chaml_core.models.relational.place_spread import SPREAD_TRAITS
 from chaml_core.models.relational.place_traits import ARRIVAL_TRAITS, PLACE_TRAITS, USAGE_TRAITS
 from chaml_core.models.relational.relations import RELATION, Relations
+from chaml_core.models.relational.surroundings import SURROUNDINGS
 from chaml_core.runtime.compiled import compiled
 
 # What is counted for each pair of places. Formulas: `statistics._moves`.
@@ -88,6 +89,22 @@ PAIR_FEATURES = (
     "two_outings_from_own",
     "outings_next_door",
     "outings_within_a_walk",
+    # `positions.add_positions`
+    "position_lift",
+    "at_position",
+    "from_position_log_trips",
+    "from_position_share",
+    "left_from_last",
+    "left_from_today",
+    "left_from_lately",
+    # `positions.add_trips_from_here`
+    "from_here_log_visits",
+    "from_here_log_near_hour",
+    "from_here_log_lately",
+    "from_here_share",
+    "from_here_share_near_hour",
+    "from_here_share_lately",
+    *prefixed("place_", SURROUNDINGS),  # `add_place_and_time`
 )
 PAIR = columns_of(PAIR_FEATURES)
 FIRST_OPTIONAL = PAIR.category_hour_lift
@@ -96,6 +113,7 @@ OWN_VISITS_COLUMNS = positions(prefixed("own_log_visits_", WEIGHTINGS), PAIR_FEA
 OWN_SHARE_COLUMNS = positions(prefixed("own_share_", SHARE_WEIGHTINGS), PAIR_FEATURES)
 OWN_SHARE_SOURCES = positions(SHARE_WEIGHTINGS, WEIGHTINGS)
 TRAIT_COLUMNS = positions(prefixed("place_", PLACE_TRAITS), PAIR_FEATURES)
+SURROUNDINGS_COLUMNS = positions(prefixed("place_", SURROUNDINGS), PAIR_FEATURES)
 MOVE_COUNT_COLUMNS = positions(prefixed("from_last_log_", MOVE_COUNTS), PAIR_FEATURES)
 MOVE_SHARE_COLUMNS = positions(prefixed("from_last_share_", MOVE_COUNTS), PAIR_FEATURES)
 
@@ -124,6 +142,7 @@ class CityTables(NamedTuple):
 
     visits: np.ndarray
     traits: np.ndarray
+    surroundings: np.ndarray
     hours: np.ndarray
     weekdays: np.ndarray
     city_hours: np.ndarray
@@ -189,6 +208,8 @@ def add_place_and_time(pair: np.ndarray, lists: Candidates, city: CityTables) ->
             row, category = lists.row[r, c], lists.category[r, c]
             for k in range(len(TRAIT_COLUMNS)):
                 pair[r, c, TRAIT_COLUMNS[k]] = city.traits[row, k]
+            for k in range(len(SURROUNDINGS_COLUMNS)):
+                pair[r, c, SURROUNDINGS_COLUMNS[k]] = city.surroundings[row, k]
             category_at_hour = city_at_hour
             at = _find(city.category_keys, category) if category else -1
             if at >= 0:

@@ -22,6 +22,7 @@ from chaml_core.models.relational.pair_features import FIRST_OPTIONAL, MOVE_COUN
 from chaml_core.models.relational.place_traits import PLACE_TRAITS
 from chaml_core.models.relational.relations import RELATIONS
 from chaml_core.models.relational.statistics import CITY_FEATURES, city_statistics
+from chaml_core.models.relational.surroundings import SURROUNDINGS
 
 MAX_ADAPTATION_REQUESTS = 2048
 _START_AT_ZERO = {"optional.weight", "categories", "modulation.weight", "signal_pair.weight", "signal_context.weight"}
@@ -31,6 +32,7 @@ class Relational(Recommender):
     config_class = RelationalConfig
     city_bias = "context.bias"
     reads_signals = True
+    takes_pretrained = True
 
     def __init__(self, config: RelationalConfig, categories: int) -> None:
         super().__init__(RelationalNetwork(config, categories), config.vector_width)
@@ -47,7 +49,7 @@ class Relational(Recommender):
         for name in _START_AT_ZERO & weights.keys():
             weights[name].zero_()
         weights["context.weight"][:, FIRST_OPTIONAL_CONTEXT:] = 0
-        return weights
+        return weights | {name: value.clone() for name, value in self.pretrained.items() if name in weights}
 
     def statistics(self, city: City) -> Statistics:
         return city_statistics(city, city.seen, signals=self._signals)
@@ -63,6 +65,7 @@ class Relational(Recommender):
             "attended.weight": same_place + related,
             "city": CITY_FEATURES,
             "traits": PLACE_TRAITS,
+            "surroundings": SURROUNDINGS,
             "moves": MOVE_COUNTS,
             "moves_out": MOVE_COUNTS,
         }

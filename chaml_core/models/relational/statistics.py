@@ -11,8 +11,10 @@ from chaml_core.models.relational.occasions import occasion_statistics
 from chaml_core.models.relational.outings import outing_graph
 from chaml_core.models.relational.pair_features import MOVE_COUNTS
 from chaml_core.models.relational.place_traits import place_traits
+from chaml_core.models.relational.positions import position_statistics
 from chaml_core.models.relational.related_places import related_places
 from chaml_core.models.relational.signal_features import signal_statistics
+from chaml_core.models.relational.surroundings import surroundings
 
 # The city as a whole. Formulas: `_city_features`.
 CITY_FEATURES = ("log_places", "log_events", "first_visit_share")
@@ -53,6 +55,7 @@ def city_statistics(
         "last_time": visits.time[rows].max() if len(rows) else torch.tensor(0),
         "city": _city_features(visits, rows, known),
         "traits": place_traits(visits, included, size),
+        "surroundings": surroundings(visits, rows, known),
         "hours": _around_the_clock(_total(place * 24 + hour, size * 24).view(size, 24)),
         "weekdays": _total(place * 7 + day, size * 7).view(size, 7),
         "city_hours": _around_the_clock(_total(hour, 24)[None] + 1)[0] / (len(rows) + 24),
@@ -66,6 +69,7 @@ def city_statistics(
         **related_places(visits, rows, size),
         **outing_graph(visits, rows, size),
         **occasion_statistics(visits, rows, size),
+        **position_statistics(visits, rows),
         **signal_statistics(city, included, signals),
     }
 

@@ -7,13 +7,14 @@ from chaml_core.data.city import Places, Requests
 from chaml_core.data.clock import DAY_US
 from chaml_core.data.elsewhere import HOURS_AGO, PLACES, VISITS
 from chaml_core.models.base import Statistics
+from chaml_core.models.relational.columns import columns_of
 from chaml_core.models.relational.history_features import Histories
 from chaml_core.models.relational.pair_features import PAIR, Candidates
 from chaml_core.models.relational.place_traits import PLACE_TRAITS
 from chaml_core.models.relational.relations import DISTRICT_KM2, NEXT_DOOR_KM2, PlaceTables
 from chaml_core.runtime.compiled import array, compiled
 
-# Formulas: `describe_user`.
+# Formulas: `_describe_user`.
 USER_FEATURES = (
     "is_newcomer",
     "own_mean_log_visitors",
@@ -22,6 +23,7 @@ USER_FEATURES = (
     "elsewhere_log_hours_ago",
     "elsewhere_new_place_share",
 )
+USER = columns_of(USER_FEATURES)
 OWN_PLACES = 64  # the latest that are read
 LOG_VISITORS = PLACE_TRAITS.index("log_visitors")
 MOST_DAYS = 180
@@ -42,21 +44,26 @@ def add_tastes(
         is_same = (category[:, None] == lists.category[..., None]) & (lists.category[..., None] > 0)
         pair[..., PAIR.elsewhere_log_same_category] = np.log1p(is_same.sum(2))
         pair[..., PAIR.elsewhere_last_same_category] = is_same[..., 0]
-    return describe_user(requests, own_mean_log_visitors, int(statistics["last_time"]))
+    days = (array(requests.time) - int(statistics["last_time"])) / DAY_US
+    return _describe_user(histories.own_count, own_mean_log_visitors, days, array(requests.elsewhere))
 
 
-def describe_user(requests: Requests, own_mean_log_visitors: np.ndarray, last_time: int) -> np.ndarray:
-    elsewhere, days = array(requests.elsewhere), (array(requests.time) - last_time) / DAY_US
-    visits, has_visits = elsewhere[:, VISITS], elsewhere[:, VISITS] > 0
-    features = {
-        "is_newcomer": 2 * (array(requests.end) == array(requests.start)),
-        "own_mean_log_visitors": own_mean_log_visitors,
-        "log_days_since_statistics": np.log1p(days.clip(0, MOST_DAYS)) / 2 - 1.5,
-        "elsewhere_log_visits": np.log1p(visits) / 2,
-        "elsewhere_log_hours_ago": has_visits * (np.log1p(elsewhere[:, HOURS_AGO]) / 2 - 3),
-        "elsewhere_new_place_share": has_visits * 3 * ((elsewhere[:, PLACES] + 1) / (visits + 2) - 0.5),
-    }
-    return np.stack([features[name] for name in USER_FEATURES], 1, dtype=f32)
+@compiled
+def _describe_user(
+    own_count: np.ndarray, own_mean_log_visitors: np.ndarray, days: np.ndarray, elsewhere: np.ndarray
+) -> np.ndarray:
+    """`days` [R] have passed since the last event in the city's statistics."""
+    user = np.zeros((len(days), len(USER)), f32)
+    for r in range(len(user)):
+        user[r, USER.is_newcomer] = 2 * (own_count[r] == 0)
+        user[r, USER.own_mean_log_visitors] = own_mean_log_visitors[r]
+        user[r, USER.log_days_since_statistics] = np.log1p(min(max(days[r], 0), MOST_DAYS)) / 2 - 1.5
+        visits = elsewhere[r, VISITS]
+        if visits > 0:
+            user[r, USER.elsewhere_log_visits] = np.log1p(visits) / 2
+            user[r, USER.elsewhere_log_hours_ago] = np.log1p(elsewhere[r, HOURS_AGO]) / 2 - 3
+            user[r, USER.elsewhere_new_place_share] = 3 * ((elsewhere[r, PLACES] + 1) / (visits + 2) - 0.5)
+    return user
 
 
 @compiled
