@@ -60,7 +60,10 @@ def main() -> None:
     for name, (events, rows) in studies.items():
         *base, smallest = events[events["role"] == "base"]["city"].value_counts().index
         roles = {"base": base, "valid": [smallest], "target": sorted(set(events[events["role"] == "valid"]["city"]))}
-        study = {"settings": {"roles": roles, "samples.cut": CUT.isoformat(), "meta.validations": 1}, "rows": rows}
+        study = {
+            "settings": {"start_from": "random", "roles": roles, "samples.cut": CUT.isoformat(), "meta.validations": 1},
+            "rows": rows,
+        }
         # The sets share some cities, which would otherwise be merged.
         options = ["--seeds", arguments.seeds, "--steps", arguments.steps, "--group-cities", "never"]
         figures = compare(arguments.work.absolute() / name, events.drop(columns="role"), study, options)

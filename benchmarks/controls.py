@@ -41,7 +41,7 @@ def difference(
     """The second row less the first. The first of `others` validates, and the rest are targets."""
     names = [f"Simulated {number}" for number in range(1, len(base) + len(others) + 1)]
     roles = {"base": names[: len(base)], "valid": [names[len(base)]], "target": names[len(base) + 1 :]}
-    study = {"settings": SETTINGS | {"roles": roles}, "rows": rows}
+    study = {"settings": SETTINGS | {"roles": roles, "start_from": "random"}, "rows": rows}
     return compare(folder, simulate([*base, *others]), study, options)[list(rows)[1]]["difference"]
 
 
