@@ -8,6 +8,7 @@ import torch
 from scipy import stats
 
 from chaml_core.evaluation import ranks
+from chaml_core.evaluation.calibration import Reliability
 from chaml_core.evaluation.ranks import rank_answers, sampled_lists
 from chaml_core.evaluation.summary import summarise
 from chaml_core.models.base import Recommender
@@ -136,11 +137,12 @@ def test_the_report_opens_with_the_verdict_and_keeps_names_as_text(trained):
         summarise([ranks]),
     )
     about = AboutRun("a run", datetime(2026, 5, 1, 3), "models:/chaml/4 was promoted.")
-    page = render_report(
-        about, quick_config(f"label={name}").as_json(), summary, record, {name: 0.5}, None, example, [name]
-    )
+    settings = quick_config(f"label={name}").as_json()
+    reliability = Reliability(requests=[300, 100], predicted=[0.1, 0.8], observed=[0.1, 0.6])
+    page = render_report(about, settings, summary, record, {name: 0.5}, None, example, reliability, [name])
+    assert "calibration error is 0.050" in page
     assert f"<h1>{summary.overall.verdict}</h1>" in page
-    assert (page.count("<svg"), page.count("<script"), page.count("&lt;script&gt;$x^$ 東京")) == (6, 0, 8)
+    assert (page.count("<svg"), page.count("<script"), page.count("&lt;script&gt;$x^$ 東京")) == (7, 0, 8)
     for text in (
         about.verdict,
         "2026-05-01 03:00 UTC",

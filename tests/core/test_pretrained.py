@@ -51,7 +51,7 @@ def test_a_place_table_alone_gives_a_model_that_recommends(town, tmp_path):
     places = town[PLACE].drop_duplicates()
     model = train(None, places=places)
     assert (model.cities, model.metrics) == ([BASE[0]], {})
-    assert hit_rate(model, town) > 0.6 > 3 * 10 / len(places)
+    assert hit_rate(model, town) > 0.6 > 2 * 10 / len(places)
 
     places.drop(columns="city").to_csv(tmp_path / "places.csv", index=False)
     options = ["--places", tmp_path / "places.csv", "--city", BASE[0], "--export", tmp_path / "model"]
@@ -153,8 +153,11 @@ def test_pretraining_is_seeded_and_its_weights_can_be_started_from(tmp_path, tow
 def test_a_model_that_never_saw_a_position_uses_one(town):
     model = train(town, steps=4)
     asked = town.groupby("user_id").tail(3).assign(request_id=lambda rows: rows.index.astype(str))
-    noise = np.random.default_rng(0).normal(0, 0.3 / 111, (2, len(asked)))
-    near = asked.assign(user_lat=asked["lat"] + noise[0], user_lon=asked["lon"] + noise[1])
-    lists = [model.recommend(town, requests.drop(columns=["poi_id", "lat", "lon"]), k=3) for requests in (asked, near)]
-    without, with_position = (len(pd.merge(one, asked[["request_id", "poi_id"]])) / len(asked) for one in lists)
-    assert with_position > without + 0.15
+
+    def hits(**position):
+        lists = model.recommend(town, asked.drop(columns=["poi_id", "lat", "lon"]).assign(**position), k=1)
+        return len(pd.merge(lists, asked[["request_id", "poi_id"]]))
+
+    points = asked[["lat", "lon"]].to_numpy() + 0.001
+    near, wrong = (hits(user_lat=one[:, 0], user_lon=one[:, 1]) for one in (points, np.roll(points, 30, 0)))
+    assert near > hits() > wrong

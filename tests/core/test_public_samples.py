@@ -8,8 +8,8 @@ from helpers import run_stages, shared
 
 
 @pytest.mark.parametrize("name", ["loc-gowalla_totalCheckins.txt", "weeplace_checkins.csv"])
-def test_a_sample_gives_a_model_of_its_usable_cities(name, tmp_path):
+def test_a_sample_gives_a_model_of_its_cities_with_five_users(name, tmp_path):
     run = run_stages(tmp_path, shared(f"inputs/{name}"), make_config({"steps": 4, "meta": {"validations": 1}}))
     plan = run.dataset.plan
     assert plan.named("base") and plan.named("target") and plan.named("unused")
-    assert sorted(load_model(run.saved_model.folder).cities) == sorted(plan.named("base", "valid", "target"))
+    assert set(load_model(run.saved_model.folder).cities) == {city.name for city in plan.cities if city.users >= 5}

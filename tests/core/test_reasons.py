@@ -51,7 +51,7 @@ def test_a_ranker_that_ignores_the_history_never_cites_it():
 def test_details_add_columns_that_are_true_and_change_no_list(model, events):
     requests = last_requests(events)
     lists = model.recommend(events, requests, details=True)
-    assert list(lists.columns[5:]) == ["name", "category", "lat", "lon", "distance_km", "reason"]
+    assert list(lists.columns[5:]) == ["name", "category", "lat", "lon", "distance_km", "reason", "probability"]
     pd.testing.assert_frame_equal(lists.iloc[:, :5], model.recommend(events, requests))
     rows = events[events["city"] == TARGET]
     places, asked_at = rows.drop_duplicates("poi_id").set_index("poi_id"), requests.set_index("request_id")["timestamp"]

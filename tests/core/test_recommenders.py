@@ -111,6 +111,7 @@ def test_each_preset_draws_and_adapts_as_its_name_says(events, tmp_path):
     meta = {"base cities", "local steps"}
     assert {transfer: traits(transfer) for transfer in TRANSFER_METHODS.built_in} == {
         "none": set(),
+        "pretrained": set(),
         "finetune": {"base cities"},
         "pooled": {"base cities"},
         "s2meta": {"base cities", "controllers"},

@@ -135,5 +135,5 @@ def test_routine_and_arrivals_go_by_the_hour():
 def test_one_city_trains_with_no_options(events, caplog):
     with caplog.at_level("INFO", "chaml"):
         model = train(events[events["city"] == BASE[0]], steps=30, samples={"cut": CUT})
-    assert "trained on its own events" in caplog.text
+    assert "adapted to its own events" in caplog.text
     assert model.metrics["test/full/ndcg_at_10"] > model.metrics["rules/popular/full/ndcg_at_10"]
