@@ -33,7 +33,7 @@ def test_every_command_refuses_somebodys_project_and_leaves_it_untouched(events,
         "forget": ["somebody"],
     }
     before = contents(project), project.stat().st_mode, sorted(project.rglob("*"))
-    for command in COMMANDS:
+    for command in COMMANDS.keys() - {"pretrain"}:  # which has no home
         done = CliRunner().invoke(main, [command, *map(str, arguments.get(command, [])), "--home", "project"])
         assert (done.exit_code, "is not a home that chaml made" in done.stderr) == (2, True), (command, done.output)
     assert (contents(project), project.stat().st_mode, sorted(project.rglob("*"))) == before
