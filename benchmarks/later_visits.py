@@ -62,8 +62,8 @@ def main() -> None:
         title = "no position" if has_positions else "noisy position"
         ranks[title].append(full_ranks(city.rank(visits, moved), answer)[0].numpy())
 
-    scores, is_own, answers = map(list, zip(*outcomes, strict=True))
-    everybody = Outcomes(side_by_side(scores, -torch.inf), side_by_side(is_own, False), torch.cat(answers))
+    scores, is_own, *others = map(list, zip(*outcomes, strict=True))
+    everybody = Outcomes(side_by_side(scores, -torch.inf), side_by_side(is_own, False), *map(torch.cat, others))
     figures = {
         kind: {"ndcg": round(one.ndcg, 4), one.best_rule: round(one.rule.ndcg, 4), "lead": str(one.rule.lead)}
         for kind, one in traffic_figures(tested).items()

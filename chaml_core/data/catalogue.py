@@ -20,6 +20,9 @@ from chaml_core.data.signal_config import EVENT_SIGNALS, PLACE_SIGNALS
 from chaml_core.data.signals import encode_signals, label_code, no_signals
 from chaml_core.data.spare_rows import SpareRows
 
+RARELY_VISITED = 10  # visitors
+LEAST_UNOFFERED_ODDS = 0.05  # new places open even where all are listed
+
 
 def column(table: pa.Table, name: str) -> Tensor:
     return torch.from_numpy(table[name].to_numpy().copy())
@@ -123,6 +126,19 @@ class Catalogue:
     def is_public(self) -> np.ndarray:
         """[P] whether a place may be offered to anybody."""
         return self.is_open & ~self.table["private"].to_numpy()
+
+    @cached_property
+    def unoffered_log_odds(self) -> float:
+        """The log-odds that a first visit goes to a place that is not offered to strangers, after Good and Turing.
+
+        Each first visit so far is left out in turn. Without it, the least visited of the unlisted places would be
+        unknown or private.
+        """
+        visitors, is_unlisted = self.table["visitors"].to_numpy(), ~self.table["listed"].to_numpy()
+        fewest = visitors[is_unlisted & self.is_public].min(initial=visitors.max())
+        is_hidden = self.table["private"].to_numpy() | (is_unlisted & (visitors <= min(fewest, RARELY_VISITED)))
+        odds = (visitors[is_hidden].sum() + 2) / (visitors[~is_hidden].sum() + 8)
+        return float(np.log(max(odds, LEAST_UNOFFERED_ODDS)))
 
     @cached_property
     def own_categories(self) -> list[str]:

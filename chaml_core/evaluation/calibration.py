@@ -23,6 +23,7 @@ class Outcomes(NamedTuple):
 
     scores: Tensor
     is_own: Tensor
+    unoffered: Tensor
     answer: Tensor  # [R] its column, or -1 if no list could hold it
 
     @classmethod
@@ -30,15 +31,15 @@ class Outcomes(NamedTuple):
     def of(cls, model: CityModel, visits: Visits, rows: Tensor) -> "Outcomes":
         """Score a sample of the events `rows`."""
         rows = shuffled(rows, make_rng("calibration", model.name))[:REQUESTS_A_CITY]
-        places, scores, is_own = Options.of(model, visits, visits.requests[rows])
+        places, scores, is_own, unoffered = Options.of(model, visits, visits.requests[rows])
         is_answer = (places == visits.place[rows, None]) & scores.isfinite()
-        return cls(scores, is_own, torch.where(is_answer.any(1), is_answer.int().argmax(1), -1))
+        return cls(scores, is_own, unoffered, torch.where(is_answer.any(1), is_answer.int().argmax(1), -1))
 
     @classmethod
     def joined(cls, cities: Sequence["Outcomes"]) -> "Outcomes":
         most = max(REQUESTS_IN_ALL // len(cities), 50)
-        scores, is_own, answer = ([values[:most] for values in column] for column in zip(*cities, strict=True))
-        joined = side_by_side(scores, -torch.inf), side_by_side(is_own, False), torch.cat(answer)
+        scores, is_own, *others = ([values[:most] for values in column] for column in zip(*cities, strict=True))
+        joined = side_by_side(scores, -torch.inf), side_by_side(is_own, False), *map(torch.cat, others)
         has_list = joined[0].isfinite().any(1)
         return cls(*(values[has_list] for values in joined))
 
@@ -64,7 +65,7 @@ class Reliability(BaseModel):
 
 def reliability(calibration: Calibration, outcomes: Outcomes) -> Reliability:
     top = outcomes.scores.argmax(1)
-    chances = log_odds(calibration.values, outcomes.scores, outcomes.is_own).softmax(1)
+    chances = log_odds(calibration.values, outcomes.scores, outcomes.is_own, outcomes.unoffered).softmax(1)
     return Reliability.of(chances[torch.arange(len(top)), top].numpy(), (top == outcomes.answer).numpy())
 
 
@@ -79,12 +80,12 @@ def calibrated(outcomes: Outcomes) -> Calibration:
 
     def loss() -> Tensor:
         optimiser.zero_grad()
-        chances = log_odds(values, outcomes.scores, outcomes.is_own).log_softmax(1)
+        chances = log_odds(values, outcomes.scores, outcomes.is_own, outcomes.unoffered).log_softmax(1)
         surprise = -chances[torch.arange(requests), outcomes.answer].clamp(min=-30)
         total = (surprise.sum() + (values - usual).square().sum()) / requests
         total.backward()
         return total
 
     optimiser.step(loss)
-    sharpness, own_bonus, unoffered = values.tolist()
-    return Calibration(sharpness=max(sharpness, 0), own_bonus=own_bonus, unoffered=unoffered, requests=requests)
+    sharpness, own_bonus, shift = values.tolist()
+    return Calibration(sharpness=max(sharpness, 0), own_bonus=own_bonus, unoffered_shift=shift, requests=requests)

@@ -18,6 +18,7 @@ class Options(NamedTuple):
     places: Tensor  # [R, C]
     scores: Tensor  # [R, C]; -inf is padding
     is_own: Tensor  # [R, C] whether the place is in the request's history
+    unoffered: Tensor  # [R] see `Catalogue.unoffered_log_odds`
 
     @classmethod
     def of(cls, ranker: Ranker, visits: Visits, requests: Requests) -> "Options":
@@ -25,7 +26,8 @@ class Options(NamedTuple):
         places = side_by_side([part.places for part in ranked], -1)
         is_own = [np.isin(row, own) for row, own in zip(places.numpy(), own_places(visits, requests), strict=True)]
         scores = side_by_side([part.scores for part in ranked], -torch.inf)
-        return cls(places, scores, torch.from_numpy(np.array(is_own)))
+        unoffered = torch.full([len(requests)], ranker.catalogue.unoffered_log_odds)
+        return cls(places, scores, torch.from_numpy(np.array(is_own)), unoffered)
 
 
 def side_by_side(parts: list[Tensor], padding: float) -> Tensor:
@@ -39,23 +41,23 @@ class Calibration(BaseModel, frozen=True):
 
     sharpness: float = 1  # multiplies the scores
     own_bonus: float = 0  # is added to the scores of the user's own places
-    unoffered: float = -1.4  # the log-odds that a first visit goes to a place that no list can hold
+    unoffered_shift: float = 0  # is added to the city's own log-odds of that option
     requests: int = 0  # the held-out requests that these were fitted on
 
     @property
     def values(self) -> Tensor:
-        return torch.tensor([self.sharpness, self.own_bonus, self.unoffered], dtype=torch.float32)
+        return torch.tensor([self.sharpness, self.own_bonus, self.unoffered_shift], dtype=torch.float32)
 
     def probabilities(self, options: Options, scores: Tensor, is_own: Tensor) -> Tensor:
         """Return the chances [R, K] of places with these `scores` [R, K], which need not be among the `options`."""
-        total = log_odds(self.values, options.scores, options.is_own).logsumexp(1, keepdim=True)
+        total = log_odds(self.values, options.scores, options.is_own, options.unoffered).logsumexp(1, keepdim=True)
         return (self.sharpness * scores + self.own_bonus * is_own - total).exp().clamp(max=1)
 
 
-def log_odds(values: Tensor, scores: Tensor, is_own: Tensor) -> Tensor:
+def log_odds(values: Tensor, scores: Tensor, is_own: Tensor, unoffered: Tensor) -> Tensor:
     """Return [R, C + 1] for the `values` of a calibration. The last column is for all places that no list can hold."""
-    sharpness, own_bonus, unoffered = values
+    sharpness, own_bonus, shift = values
     least = torch.finfo(scores.dtype).min / 4  # with -inf the gradient would be NaN
     logits = (sharpness * scores.nan_to_num(neginf=0) + own_bonus * is_own).masked_fill(scores.isneginf(), least)
     of_new_places = logits.masked_fill(is_own, least).logsumexp(1, keepdim=True)
-    return torch.cat([logits, of_new_places + unoffered], 1)
+    return torch.cat([logits, of_new_places + unoffered[:, None] + shift], 1)

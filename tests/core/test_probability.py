@@ -6,18 +6,20 @@ import torch
 from scipy.special import softmax
 
 from chaml_core.api import load_model
+from chaml_core.data.privacy import PrivacyConfig
 from chaml_core.evaluation.calibration import Outcomes, Reliability, calibrated, reliability
 from chaml_core.ranking.probability import Calibration, Options
 from chaml_core.serving.saved_model import SavedModel
-from helpers import last_requests, open_pipeline, quick_config
+from helpers import city_of, last_requests, open_pipeline, quick_config, visits_of
 
-TRUTH = Calibration(sharpness=0.7, own_bonus=0.8, unoffered=-0.4)
+TRUTH = Calibration(sharpness=0.7, own_bonus=0.8, unoffered_shift=-0.9)
+OF_THE_CITY = 0.5
 
 
 def chances(scores, is_own):
     """The places' chances under TRUTH, and last that of a place which no list holds."""
     odds = softmax(TRUTH.sharpness * scores + TRUTH.own_bonus * is_own, 1)
-    odds = np.column_stack([odds, np.exp(TRUTH.unoffered) * (odds * ~is_own).sum(1)])
+    odds = np.column_stack([odds, np.exp(OF_THE_CITY + TRUTH.unoffered_shift) * (odds * ~is_own).sum(1)])
     return odds / odds.sum(1, keepdims=True)
 
 
@@ -26,12 +28,13 @@ def outcomes(requests):
     scores, is_own = rng.normal(0, 3, (requests, 20)).astype(np.float32), rng.random((requests, 20)) < 0.2
     scores[:, -3:] = -np.inf
     answer = (chances(scores, is_own).cumsum(1) < rng.random((requests, 1))).sum(1)
-    return Outcomes(*map(torch.from_numpy, (scores, is_own, np.where(answer < 20, answer, -1))))
+    unoffered = np.full(requests, OF_THE_CITY, np.float32)
+    return Outcomes(*map(torch.from_numpy, (scores, is_own, unoffered, np.where(answer < 20, answer, -1))))
 
 
 def test_probabilities_follow_the_formula():
-    scores, is_own, _ = outcomes(5)
-    found = TRUTH.probabilities(Options(scores.long(), scores, is_own), scores, is_own)
+    scores, is_own, unoffered, _ = outcomes(5)
+    found = TRUTH.probabilities(Options(scores.long(), scores, is_own, unoffered), scores, is_own)
     np.testing.assert_allclose(found, chances(scores.numpy(), is_own.numpy())[:, :-1], atol=1e-6)
 
 
@@ -46,6 +49,17 @@ def test_the_fit_finds_the_truth_and_too_few_requests_leave_the_default():
 def test_the_calibration_error_weighs_each_bin_by_its_requests():
     found = Reliability.of(np.array([0.11, 0.19, 0.15, 1.0]), np.array([False, False, True, False]))
     assert found.error == pytest.approx(0.75 * (1 / 3 - 0.15) + 0.25)
+
+
+def test_a_city_whose_places_have_few_visitors_expects_more_places_that_no_list_holds():
+    visitors = {"a": 1, "b": 2, "c": 3, "d": 4, "e": 20}
+    city, catalogue = city_of(
+        visits_of(*((f"u{n}", place, n + ord(place)) for place in visitors for n in range(visitors[place])))
+    )
+    private, public = (PrivacyConfig(enabled=enabled).applied_to(city, catalogue) for enabled in (True, False))
+    assert np.exp([private.unoffered_log_odds, public.unoffered_log_odds]) == pytest.approx(
+        [(6 + 2) / (24 + 8), 3 / 37]
+    )
 
 
 def test_no_control_changes_a_probability(model, events):
